@@ -1,0 +1,104 @@
+"""Every error that thena raises.
+
+ThenaError
+├── DefinitionError          a declaration or an argument is wrong
+├── MissingExtraError        an optional dependency is not installed
+├── ProviderError            a model call failed
+│   └── ContextOverflowError
+├── OutputError              an answer does not fit its type
+├── FatalToolError           a tool ended the run
+├── NestingError             nested runs went too deep
+├── BudgetError              a limit can't be measured, or:
+│   └── BudgetExceededError
+├── CheckpointError          a run can't be saved or resumed
+│   └── RunClaimedError
+├── ReportError              a saved report can't be read
+└── ReplayError              a run differs from its recording
+"""
+
+from typing import Any
+
+from thena.values.usage import Usage
+
+
+class ThenaError(Exception):
+    """The base of every error that thena raises."""
+
+
+class DefinitionError(ThenaError):
+    """A declaration or an argument is wrong. The message names the place and the fix."""
+
+
+class MissingExtraError(ThenaError, ImportError):
+    """A feature needs an optional dependency that is not installed."""
+
+
+class ProviderError(ThenaError):
+    """A model call failed. `status` is the HTTP status, if a server gave one."""
+
+    def __init__(self, message: str, *, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class ContextOverflowError(ProviderError):
+    """The request is longer than the model's context."""
+
+
+class OutputError(ThenaError):
+    """An answer does not fit the type asked for. `text` is that answer."""
+
+    def __init__(self, message: str, *, text: str = "") -> None:
+        super().__init__(message)
+        self.text = text
+
+
+class FatalToolError(ThenaError):
+    """Raise it in a tool to end the run. Its cause reaches the caller and nobody else."""
+
+
+class NestingError(ThenaError):
+    """Runs are nested past the limit, which is how runaway recursion ends."""
+
+
+class BudgetError(ThenaError):
+    """A budget can't be kept, because one of its limits can't be measured."""
+
+
+class BudgetExceededError(BudgetError):
+    """A `Budget(mode="raise")` ran out. `limit` names the field, as in `"max_tokens"`."""
+
+    def __init__(self, limit: str, usage: Usage) -> None:
+        super().__init__(
+            f"The run reached its {limit} with {usage}. "
+            'Raise that limit, or use mode="stop" to get the work so far.'
+        )
+        self.limit = limit
+        self.usage = usage
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.limit, self.usage)
+
+
+class CheckpointError(ThenaError):
+    """A run can't be saved, found or resumed."""
+
+
+class RunClaimedError(CheckpointError):
+    """Another owner holds the run."""
+
+
+class ReportError(ThenaError):
+    """A saved report is missing, damaged or of a newer version."""
+
+
+class ReplayError(ThenaError):
+    """A run differs from its recording, or the recording can't be replayed."""
+
+
+def missing_extra(feature: str, extra: str) -> MissingExtraError:
+    """The error to raise, from an `ImportError`, when `feature` needs an extra."""
+    return MissingExtraError(
+        f"{feature} needs thena's {extra!r} extra. "
+        f'In your copy of thena, run: pip install ".[{extra}]"'
+    )

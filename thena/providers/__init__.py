@@ -1,0 +1,1 @@
+"""Models behind one interface, with one wire protocol a file."""

@@ -1,0 +1,102 @@
+"""The seam between the runner and a model: a request in, a reply out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias
+
+from aiohttp import ClientSession
+from msgspec import Struct
+
+from thena.errors import DefinitionError
+from thena.parsing import DEFAULT_PARSERS, Parser
+from thena.providers.settings import Pricing, Sampling, ToolMode
+from thena.values.messages import Message, ToolCall, ToolSpec
+from thena.values.usage import Usage
+
+Finish: TypeAlias = Literal["stop", "length", "refusal"]
+
+NO_SAMPLING = Sampling()
+
+
+class ChatRequest(Struct, frozen=True, kw_only=True):
+    """One model call. Derive a variant with `msgspec.structs.replace`.
+
+    Attributes:
+        messages: At most one system message, then the conversation.
+        tools: The tools that the model may call.
+        sampling: The agent's. By the time a provider sees it, it lies over the provider's own.
+        output_schema: A JSON Schema for the server to enforce on the answer, if it can.
+        path: The call's place in the run, which is the same in every run of the graph.
+        session: The app's connection pool.
+        on_text: Set when someone listens. Stream, and call it with each piece of text.
+        on_reasoning: The same, for reasoning.
+        memo: Scratch space that lasts as long as the history, so that a provider can encode
+            each message once.
+    """
+
+    messages: tuple[Message, ...]
+    tools: tuple[ToolSpec, ...] = ()
+    sampling: Sampling = NO_SAMPLING
+    output_schema: dict[str, Any] | None = None
+    path: str = ""
+    session: ClientSession | None = None
+    on_text: Callable[[str], None] | None = None
+    on_reasoning: Callable[[str], None] | None = None
+    memo: dict[Any, Any] = {}
+
+
+class _ReplyOptions(Struct, frozen=True, kw_only=True):
+    tool_calls: Sequence[ToolCall] = ()
+    usage: Usage | None = None
+    finish: Finish = "stop"
+    reasoning: str = ""
+    opaque: Any = None
+    model: str | None = None
+    attempts: int = 1
+
+
+class Reply(_ReplyOptions, frozen=True):
+    """What a model said.
+
+    Attributes:
+        content: Its text.
+        tool_calls: The calls that it asked for.
+        usage: Its token counts, or `None` if the server gave none.
+        finish: `"length"` if the token limit cut it, `"refusal"` if it declined.
+        reasoning: What it thought first.
+        opaque: JSON to keep on the message, which comes back to this provider alone.
+        model: The model that answered, as the server names it.
+        attempts: How many HTTP requests it took.
+    """
+
+    content: str = ""
+
+
+class Provider(ABC):
+    """A model. Subclass it and write `chat`.
+
+    The runner adds the rest: rescue of calls written as text, tool modes, validation, budgets
+    and recording. Override a setting as a class or instance attribute.
+    """
+
+    model: str = ""
+    sampling: Sampling | None = None
+    parsers: Sequence[Parser] = DEFAULT_PARSERS
+    tool_mode: ToolMode = "native"
+    pricing: Pricing | None = None
+
+    @property
+    def origin(self) -> str:
+        """Names who can read this provider's `opaque` fields. It is stored, so it holds no key."""
+        return f"{type(self).__name__}:{self.model}"
+
+    @abstractmethod
+    async def chat(self, request: ChatRequest) -> Reply:
+        """Make one model call. A failure raises `ProviderError`."""
+
+    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        """One vector for each text, in order."""
+        raise DefinitionError(
+            f"{type(self).__name__} can't embed. Use Ollama or an OpenAI provider with an "
+            "embedding model, or write embed() on your own provider."
+        )

@@ -1,0 +1,1 @@
+"""Events to log lines, JSON and HTML, with secrets masked."""

@@ -1,0 +1,1 @@
+"""What executes a graph. Read `runner`, then `turn`."""

@@ -1,0 +1,1 @@
+"""What flows through a run: messages, tool calls, usage, budgets and results."""

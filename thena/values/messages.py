@@ -1,0 +1,114 @@
+"""A conversation: its messages, and the tool calls in them."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct
+from msgspec.structs import force_setattr
+
+from thena.errors import DefinitionError
+from thena.values.images import Image
+from thena.values.text import encodable
+
+Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
+Prompt: TypeAlias = str | Sequence[str | Image]
+
+
+class ToolSpec(Struct, frozen=True):
+    """What a model is told of a tool. `schema` is the JSON Schema of its arguments."""
+
+    name: str
+    description: str
+    schema: dict[str, Any]
+
+
+class ToolCall(Struct, frozen=True, omit_defaults=True):
+    """A model's request to run a tool.
+
+    Attributes:
+        id: Unique in a run. A provider may leave it empty, and the runner fills it in.
+        name: The tool asked for.
+        arguments: JSON values, by parameter name.
+        source: `"rescued"` if the model wrote the call as text.
+        error: What the model is told in place of a result, if the call is cut off or
+            malformed. Such a call never runs.
+    """
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    source: Literal["native", "rescued"] = "native"
+    error: str | None = None
+
+
+class ToolResult(Struct, frozen=True, omit_defaults=True):
+    """What the model reads after a call. Return one from a tool to choose the words."""
+
+    content: str
+    is_error: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.content, str):
+            raise DefinitionError("A ToolResult's content is a string. Convert the value first.")
+        if not self.content.isascii():
+            force_setattr(self, "content", encodable(self.content))
+
+
+# msgspec makes all of a class's fields keyword-only or none, so the options sit in a base.
+class _MessageOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    agent: str | None = None
+    images: Sequence[Image] = ()
+    tool_calls: Sequence[ToolCall] = ()
+    tool_call_id: str | None = None
+    name: str | None = None
+    is_error: bool = False
+    reasoning: str = ""
+    opaque: Any = None
+    origin: str | None = None
+
+
+class Message(_MessageOptions, frozen=True):
+    """One message of a history. A list of them survives a trip through `msgspec.json` whole.
+
+    Attributes:
+        role: Who speaks.
+        content: The text.
+        agent: The agent whose turn added the message.
+        images: The pictures of a user message.
+        tool_calls: The calls of an assistant message.
+        tool_call_id: The call that a tool message answers.
+        name: The tool that a tool message comes from.
+        is_error: Whether a tool message reports a failure.
+        reasoning: What the model thought before an assistant message.
+        opaque: JSON that the provider needs back, such as signatures.
+        origin: The provider that made `reasoning` and `opaque`. No other is sent them.
+    """
+
+    role: Role
+    content: str
+
+    def __post_init__(self) -> None:
+        if self.role not in ("user", "assistant", "tool", "system"):
+            raise DefinitionError(
+                f"A Message's role is system, user, assistant or tool, not {self.role!r}."
+            )
+        if not isinstance(self.content, str):
+            raise DefinitionError("A Message's content is a string. Pass pictures as images=.")
+        if not self.content.isascii():
+            force_setattr(self, "content", encodable(self.content))
+        if not type(self.tool_calls) is type(self.images) is tuple:
+            force_setattr(self, "tool_calls", tuple(self.tool_calls))
+            force_setattr(self, "images", tuple(self.images))
+
+
+def user_message(prompt: Prompt) -> Message:
+    """The message that a run's prompt stands for."""
+    if isinstance(prompt, str):
+        return Message("user", prompt)
+    if not isinstance(prompt, list | tuple) or not all(isinstance(p, str | Image) for p in prompt):
+        raise DefinitionError(
+            f"A prompt is a string, or a list of strings and Images, not {prompt!r:.60}. "
+            "Pass earlier messages as history=, and other values as data=."
+        )
+    text = "\n\n".join(part for part in prompt if isinstance(part, str))
+    return Message("user", text, images=[part for part in prompt if isinstance(part, Image)])

@@ -1,0 +1,61 @@
+"""What the runner asks of a checkpoint store."""
+
+from datetime import datetime
+from typing import Protocol
+
+from msgspec import Struct
+
+
+class StoredRun(Struct, frozen=True, kw_only=True):
+    """A run as a store lists it.
+
+    Attributes:
+        run_id: The id to resume it by.
+        status: `running`, `failed`, `cancelled`, or the status of its result.
+        claimed: Whether an owner holds a live lease. A `running` run without one has crashed.
+        updated_at: When it was last written, in UTC.
+    """
+
+    run_id: str
+    status: str
+    claimed: bool
+    updated_at: datetime
+
+
+class Checkpoints(Protocol):
+    """Keeps each run as a list of entries that only grows, and lets one owner at a time add to it.
+
+    A method that fails raises `CheckpointError` and changes nothing. So does an unknown `run_id`.
+    One that takes an `owner` who no longer holds the run raises `RunClaimedError`.
+    """
+
+    @property
+    def lease_seconds(self) -> float:
+        """How long a claim lasts after the owner's last `create`, `claim`, `append` or `renew`."""
+
+    async def create(self, run_id: str, owner: str, entry: bytes) -> None:
+        """Add a `running` run with its first entry, held by `owner`. The id must be new."""
+
+    async def claim(self, run_id: str, owner: str) -> list[bytes]:
+        """Take a run that has no live lease, or raise `RunClaimedError`. Returns its entries."""
+
+    async def append(self, run_id: str, owner: str, entry: bytes) -> None:
+        """Store the next entry durably, mark the run `running` and renew the lease."""
+
+    async def renew(self, run_id: str, owner: str) -> None:
+        """Extend the lease."""
+
+    async def release(self, run_id: str, owner: str, status: str | None) -> None:
+        """Give the run up, and set its status unless that is `None`."""
+
+    async def read(self, run_id: str) -> list[bytes]:
+        """The run's entries in order, without claiming it."""
+
+    async def runs(self, *, status: str | None = None) -> list[StoredRun]:
+        """The stored runs, or those of one status, the most recently written first."""
+
+    async def delete(self, run_id: str) -> None:
+        """Remove a run. One with a live lease raises `RunClaimedError`."""
+
+    async def aclose(self) -> None:
+        """Close idle connections. The store stays usable, since several apps may share it."""

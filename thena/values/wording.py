@@ -1,0 +1,38 @@
+"""Every sentence that thena itself says to a model."""
+
+# Between turns
+
+DEFAULT_CUE = "It is your turn. Follow your instructions, using the conversation above."
+BLANK_REPLY = "Your last reply was empty. Please reply again."
+MEMORY = "What you should know:\n{entries}"
+MEMORY_ENTRY = "{agent}: {answer}"
+CUT_MESSAGES = "[{count} earlier messages were cut to fit the context.]"
+CUT_TEXT = "\n[{count} more characters were cut.]"
+
+# In place of a tool's result
+
+UNKNOWN_TOOL = "There is no tool named {name!r}. The tools are: {tools}."
+NO_TOOLS = "There is no tool named {name!r}. You have no tools, so answer in words."
+INVALID_ARGUMENTS = "Invalid arguments for {name}: {problem}. Its parameters are: {schema}"
+BROKEN_CALL = "{problem} Nothing was run. The tools are: {tools}."
+TOOL_RAISED = "{name} failed with {kind}: {message}"
+TOOL_TIMED_OUT = "{name} timed out after {seconds:g} seconds. Its outcome is unknown."
+UNSENDABLE_RESULT = "{name} ran, but its result can't be shown: {problem}."
+OUTCOME_UNKNOWN = "The call was started and then interrupted. Its outcome is unknown."
+NOT_RUN = "This call was not run."
+DENIED = "The call was denied, and was not run. {reason}"
+NO_ANSWER = "{name} ended without an answer ({status})."
+
+# Why a call is broken: the `problem` of BROKEN_CALL
+
+CUT_OFF = "Your tool call was cut off before its end. Write it again, shorter."
+MALFORMED = "Your tool call is malformed. Write it again, with its arguments as a JSON object."
+NOT_JSON = "Your arguments are not a valid JSON object ({problem}). Write the call again."
+TOO_LARGE = "Your tool call is too long or too deeply nested. Write a simpler one."
+SWALLOWED = "Your reply was lost, probably because it called a tool that does not exist."
+UNNAMED_TOOL = "unknown_tool"  # Servers refuse a history in which a call has no name.
+
+# Typed output
+
+OUTPUT_SCHEMA = "Give your final answer as JSON alone, fitting this schema:\n{schema}"
+INVALID_OUTPUT = "That answer is invalid: {problem}. Reply with only the corrected JSON."
