@@ -1,0 +1,98 @@
+"""What all tests share: real servers, seeded property tests, and a guard against leaks."""
+
+import asyncio
+from unittest.mock import Mock
+
+import aiohttp
+import aioresponses.core
+import hypothesis
+import pytest
+from pytest_asyncio import is_async_test
+
+from tests.servers import installs, models
+from tests.servers import postgres as postgres_server
+from tests.servers import temporal as temporal_server
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+class MockedResponse(aiohttp.ClientResponse):
+    """Supplies an argument that aiohttp 3.14 requires and aioresponses does not pass."""
+
+    def __init__(self, *arguments, **options):
+        if "stream_writer" in aiohttp.ClientResponse.__init__.__annotations__:
+            options.setdefault("stream_writer", Mock(output_size=0))
+        super().__init__(*arguments, **options)
+
+
+aioresponses.core.ClientResponse = MockedResponse
+
+
+@pytest.fixture(autouse=True)
+def no_leaks(request):
+    """Fail a test that leaves an aiohttp session open or, if it is async, a task running."""
+    sessions, initialize = [], aiohttp.ClientSession.__init__
+
+    def tracked(session, *arguments, **options):
+        initialize(session, *arguments, **options)
+        sessions.append(session)
+
+    if is_async_test(request.node):
+        request.getfixturevalue("no_tasks_left")
+    # Not the `monkeypatch` fixture, which would then outlast the test's own fixtures.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(aiohttp.ClientSession, "__init__", tracked)
+        yield
+    left_open = [session for session in sessions if not session.closed]
+    for session in left_open:
+        session.detach()  # Or its warning would fail whichever test next collects garbage.
+    assert not left_open, "The test left an aiohttp session open."
+
+
+@pytest.fixture
+async def no_tasks_left():
+    yield
+    for _ in range(10):  # A task that was cancelled, or lost its socket, needs a few turns to end.
+        await asyncio.sleep(0)
+    left_running = asyncio.all_tasks() - {asyncio.current_task()}
+    assert not left_running, "The test left a task running."
+
+
+@pytest.fixture(scope="session")
+def ollama():
+    """Ollama's URL. It serves `smol360`, `bare` (no tool support) and `minilm` (embeddings)."""
+    with models.ollama() as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def llama_server():
+    """llama-server's URL, without `/v1`."""
+    with models.llama_server() as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def postgres_cluster():
+    with postgres_server.cluster() as dsn:
+        yield dsn
+
+
+@pytest.fixture
+def postgres(postgres_cluster):
+    """The DSN of a fresh database, in which pgvector can be enabled."""
+    return postgres_server.new_database(postgres_cluster)
+
+
+@pytest.fixture(scope="session")
+def temporal():
+    """A Temporal server's host:port."""
+    with temporal_server.server() as address:
+        yield address
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    """The path of Chromium's executable."""
+    return installs.chromium()
