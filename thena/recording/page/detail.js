@@ -1,0 +1,161 @@
+// Everything that was recorded of one node.
+
+const SHOWN_CHARACTERS = 3000;
+const SHOWN_MESSAGES = 12;
+const PICTURE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+const ROLE_TONES = { system: "grey", user: "violet", assistant: "blue", tool: "green" };
+
+/** The keys of a node's data that get a block of their own, in order, with their titles. */
+const BLOCKS = { prompt: "Prompt", arguments: "Arguments", result: "Result", output: "Output" };
+
+// Characters that would be invisible, or would reorder the text around them.
+const UNSEEN = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
+
+const asText = (value, indent = 2) => (typeof value === "string" ? value : JSON.stringify(value, null, indent));
+const escapeOf = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
+
+/** `text` as nodes, with what matches `pattern` highlighted. */
+function marked(text, pattern) {
+  const visible = (part) => part.replace(UNSEEN, escapeOf);
+  const parts = pattern ? text.split(pattern) : [text];
+  return parts.map((part, index) => (index % 2 ? element("mark", {}, visible(part)) : visible(part)));
+}
+
+function facts(pairs, classes = "facts") {
+  const known = pairs.filter(([, value]) => value != null && value !== "");
+  const fact = ([name, value]) => element("div", {}, element("dt", {}, name), element("dd", {}, marked(String(value))));
+  return element("dl", { class: classes }, known.map(fact));
+}
+
+function asFact([key, value]) {
+  if (key === "cost_usd") return ["cost", formatCost(value)];
+  const isCount = key.endsWith("_tokens") && typeof value === "number";
+  return [key.replaceAll("_", " "), isCount ? formatCount(value) : value];
+}
+
+const section = (title, ...children) => element("section", {}, element("h3", {}, title), children);
+const folded = (title, open, ...children) =>
+  element("details", { open: open ? "" : null }, element("summary", {}, title), children);
+
+class Detail {
+  constructor(run, pattern) {
+    this.run = run;
+    this.pattern = pattern;
+  }
+
+  of(node) {
+    const isChat = node.kind === "chat";
+    const { request, sent, reply, raw, ...rest } = node.data;
+    const { usage, ...own } = isChat ? rest : node.data;
+    const entries = Object.entries({ ...own, ...usage }).filter(([, value]) => value != null);
+    const isShort = (value) => typeof value !== "object" && String(value).length <= 60;
+    const others = entries.filter(([key]) => !Object.hasOwn(BLOCKS, key));
+    const timing = [
+      ["started at", formatDuration(node.start_ms)],
+      ["duration", node.status === "running" ? "" : formatDuration(node.duration_ms)],
+    ];
+    const repeatsResult = node.kind === "tool" && node.error === own.result;
+    return [
+      node.error && !repeatsResult && element("p", { class: "notice red" }, this.text(node.error)),
+      facts([...timing, ...others.filter(([, value]) => isShort(value)).map(asFact)]),
+      Object.entries(BLOCKS).map(([key, title]) => own[key] != null && section(title, this.text(own[key]))),
+      others.map(([key, value]) => !isShort(value) && section(key, this.text(value))),
+      isChat && this.chat(node),
+    ];
+  }
+
+  chat(node) {
+    const { request, sent, raw } = node.data;
+    const reply = this.run.replyOf(node);
+    const original = raw != null && section("As the model wrote it", this.text(raw, "code"));
+    const adapted = "Before the provider's tool mode and sampling";
+    return [
+      node.status === "running" && element("p", { class: "muted" }, "Waiting for the model."),
+      reply && section("Received", this.message(reply)),
+      original,
+      request && section("Sent", this.request(sent ?? request)),
+      sent && request && folded(adapted, false, element("section", {}, this.request(request))),
+    ];
+  }
+
+  request(request) {
+    const tools = this.run.report.tools[request.tools] ?? [];
+    const names = `${plural(tools.length, "tool")}: ${tools.map((tool) => tool.name).join(", ")}`;
+    const sampling = Object.entries(request.sampling ?? {}).map(([key, value]) => [key, asText(value, 0)]);
+    return [
+      this.messages(this.run.messagesOf(request)),
+      tools.length > 0 && this.aside(names, tools),
+      request.output_schema && this.aside("Output schema", request.output_schema),
+      sampling.length > 0 && facts(sampling),
+    ];
+  }
+
+  /** A long conversation shows its opening, its end and its matches, and the rest on request. */
+  messages(messages) {
+    const isShown = (message, index) =>
+      index < 2 || index >= messages.length - SHOWN_MESSAGES || this.matches(message);
+    const parts = [];
+    messages.forEach((message, index) => {
+      if (isShown(message, index)) parts.push(this.message(message));
+      else if (Array.isArray(parts.at(-1))) parts.at(-1).push(message);
+      else parts.push([message]);
+    });
+    return parts.map((part) => (Array.isArray(part) ? this.gap(part) : part));
+  }
+
+  gap(messages) {
+    const onclick = ({ currentTarget }) =>
+      currentTarget.replaceWith(fill(new DocumentFragment(), messages.map((message) => this.message(message))));
+    return element("button", { onclick }, `Show ${plural(messages.length, "more message")}`);
+  }
+
+  message(message) {
+    const { role, content, reasoning, is_error } = message;
+    const speaker = element("span", { class: "muted clipped" }, marked(message.name ?? message.agent ?? ""));
+    return element(
+      "article",
+      { class: `message ${is_error ? "red" : ROLE_TONES[role]}` },
+      element("header", { title: message.tool_call_id }, element("b", {}, role), speaker, is_error && tag("red", "error")),
+      reasoning && this.aside("Reasoning", reasoning),
+      content && this.text(content, role === "tool" ? "code" : ""),
+      message.images?.map((index) => this.image(this.run.report.images[index])),
+      message.tool_calls?.map((call) => this.call(call)),
+    );
+  }
+
+  call(call) {
+    const name = element("b", { class: "clipped" }, marked(call.name, this.pattern));
+    const id = element("span", { class: "muted clipped" }, marked(call.id));
+    return element(
+      "div",
+      { class: `call ${call.error ? "red" : "green"}` },
+      element("header", {}, icon("tool"), name, id, call.source === "rescued" && tag("pink", "rescued")),
+      this.text(asText(call.arguments, asText(call.arguments, 0).length > 60 ? 2 : 0), "code"),
+      call.error && this.text(call.error),
+    );
+  }
+
+  /** A picture that the report holds is shown. One on the web is named, and never fetched. */
+  image({ url, media_type, data }) {
+    if (!data || !PICTURE_TYPES.includes(media_type)) return this.text(`Image: ${url ?? media_type}`, "code");
+    return element("img", { src: `data:${media_type};base64,${data}`, alt: "An image in the message" });
+  }
+
+  aside(title, value) {
+    return folded(title, this.matches(value), this.text(value));
+  }
+
+  text(value, classes = typeof value === "string" ? "" : "code") {
+    const whole = asText(value);
+    const block = element("div", { class: `text ${classes}` });
+    const showAll = () => fill(block, marked(whole, this.pattern));
+    const start = whole.slice(0, SHOWN_CHARACTERS);
+    if (start === whole || (this.matches(whole) && !this.matches(start))) return showAll();
+    const more = element("button", { onclick: showAll }, `Show all ${plural(whole.length, "character")}`);
+    return fill(block, marked(start, this.pattern), more);
+  }
+
+  matches(value) {
+    return Boolean(this.pattern) && occursIn(value, this.pattern);
+  }
+}
