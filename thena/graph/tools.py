@@ -1,0 +1,280 @@
+"""Tools: functions that a model may call."""
+
+import copy
+import math
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import KW_ONLY, dataclass, field
+from inspect import Parameter
+from types import MethodType
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, Protocol, Self, TypeAlias, overload
+
+from typing_extensions import ParamSpec, TypeVar
+
+from thena.errors import DefinitionError
+from thena.graph.context import RunContext
+from thena.graph.signatures import Signature, is_async, is_generator, split_docstring
+from thena.values.messages import ToolCall, ToolSpec
+from thena.values.schemas import Mismatch, Shape, shape_of
+
+UNKNOWN_ARGUMENT = "there is no parameter {name!r}"
+
+Parameters = ParamSpec("Parameters", default=...)
+Result_co = TypeVar("Result_co", covariant=True, default=Any)
+_Rest = ParamSpec("_Rest")
+_Result = TypeVar("_Result")
+_Instance = TypeVar("_Instance")
+
+Approval: TypeAlias = bool | Callable[[ToolCall, RunContext], bool | Awaitable[bool]]
+
+_VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+# With one of these, a schema may allow arguments that its `properties` do not list.
+_OPENING_KEYWORDS = {
+    *("additionalProperties", "patternProperties", "unevaluatedProperties"),
+    *("allOf", "anyOf", "oneOf", "if", "dependentSchemas", "dependencies", "$ref"),
+}
+
+
+class _TypedSchema(dict[str, Any]):
+    """A schema that remembers the signature it came from, so that `replace` keeps the types."""
+
+    shape: Shape
+    context_parameter: str | None
+
+
+@dataclass(frozen=True)
+class Tool(Generic[Parameters, Result_co]):
+    """A function that a model may call. `@tool` builds one from a signature.
+
+    Calling a tool calls its function, with no validation.
+
+    Attributes:
+        name: What the model calls it: up to 64 ASCII letters, digits, `_` and `-`.
+        description: What the model is told that it does.
+        schema: The JSON Schema of its arguments, which are an object.
+        fn: Takes the arguments by keyword, and the context if it has a `RunContext` parameter.
+        timeout: The seconds after which the model is told that the outcome is unknown.
+        approval: Whether a call pauses the run for a decision, or a predicate `(call, ctx)`.
+        idempotent: Whether a resumed run may repeat a call that was interrupted.
+    """
+
+    name: str
+    description: str
+    schema: dict[str, Any] = field(hash=False, repr=False)
+    fn: Callable[Parameters, Result_co] = field(hash=False, repr=False)
+    _: KW_ONLY
+    timeout: float | None = None
+    approval: Approval = field(default=False, hash=False)
+    idempotent: bool = False
+
+    if TYPE_CHECKING:
+        # Derived once, for the runner. `bind` gives a call's arguments as keywords for `fn`,
+        # checked, converted and copied, or raises `Mismatch`.
+        spec: ToolSpec = field(init=False)
+        bind: Callable[[dict[str, Any]], dict[str, Any]] = field(init=False)
+        context_parameter: str | None = field(init=False)
+        is_async: bool = field(init=False)
+
+        # What `_ToolMethod` does at run time.
+        @overload
+        def __get__(self, instance: None, owner: type, /) -> Self: ...
+        @overload
+        def __get__(
+            self: "Tool[Concatenate[_Instance, _Rest], _Result]", instance: _Instance, owner: Any, /
+        ) -> "Tool[_Rest, _Result]": ...
+        @overload
+        def __get__(self, instance: object, owner: Any, /) -> Self: ...
+        def __get__(self, instance: Any, owner: Any, /) -> Any: ...
+
+    def __post_init__(self) -> None:
+        place = f"tool {self.name!r}"
+        _check_options(self, place)
+        signature = Signature(self.fn)
+        _check_function(self.fn, signature, place)
+        context = signature.context_parameter(place)
+        if isinstance(self.schema, _TypedSchema):
+            shape = self.schema.shape
+            if self.schema.context_parameter in signature.parameters:
+                context = self.schema.context_parameter
+        else:
+            shape = _declared_shape(self.schema, signature, context, place)
+        vars(self).update(
+            spec=ToolSpec(self.name, self.description, shape.schema),
+            bind=shape.convert,
+            context_parameter=context,
+            is_async=is_async(self.fn),
+            __name__=signature.name,
+            __doc__=signature.docstring,
+            __wrapped__=self.fn,
+        )
+
+    def __call__(self, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result_co:
+        return self.fn(*args, **kwargs)
+
+
+class _ToolMethod:
+    """`@tool` in the body of a class: each instance has the tool, bound to itself."""
+
+    def __init__(self, function: Callable[..., Any], template: Tool) -> None:
+        self.__wrapped__ = function
+        self._template = template
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        bound, method = copy.copy(self._template), MethodType(self.__wrapped__, instance)
+        vars(bound).update(fn=method, __wrapped__=method)
+        return bound
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<method {self._template.name!r}, which is a tool only on an instance>"
+
+
+class _Decorator(Protocol):
+    def __call__(self, fn: Callable[_Rest, _Result], /) -> Tool[_Rest, _Result]: ...
+
+
+@overload
+def tool(
+    fn: Callable[_Rest, _Result],
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    timeout: float | None = None,
+    approval: Approval = False,
+    idempotent: bool = False,
+) -> Tool[_Rest, _Result]: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    timeout: float | None = None,
+    approval: Approval = False,
+    idempotent: bool = False,
+) -> _Decorator: ...
+def tool(
+    fn: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    timeout: float | None = None,
+    approval: Approval = False,
+    idempotent: bool = False,
+) -> Any:
+    """Make a `Tool` of a function, a method or any callable, as `@tool` or `@tool(...)`.
+
+    The name and description default to the function's name and docstring, and the schema comes
+    from its annotations. A `RunContext` parameter is injected, and hidden from the model.
+    """
+
+    def declare(fn: Callable[..., Any]) -> Any:
+        if not callable(fn):
+            raise DefinitionError(
+                f"tool() takes a function, not {fn!r:.60}. "
+                'Options are keywords, as in @tool(name="search").'
+            )
+        if isinstance(fn, Tool | _ToolMethod):  # Declaring it anew would drop its approval.
+            raise DefinitionError(
+                f"tool() was given {fn!r}, which is a tool already. "
+                "Use it as it is, or derive a variant with dataclasses.replace."
+            )
+        signature = Signature(fn)
+        if signature.needs_instance:
+            return _ToolMethod(fn, declare(MethodType(fn, object())))
+        chosen_name = signature.name if name is None else name
+        prose, descriptions = split_docstring(signature.docstring)
+        return Tool(
+            chosen_name,
+            prose if description is None else description,
+            _typed_schema(signature, descriptions, f"tool {chosen_name!r}"),
+            fn,
+            timeout=timeout,
+            approval=approval,
+            idempotent=idempotent,
+        )
+
+    return declare if fn is None else declare(fn)
+
+
+def _typed_schema(signature: Signature, descriptions: dict[str, str], place: str) -> _TypedSchema:
+    context = signature.context_parameter(place)
+    shape = signature.shape(place, descriptions, context)
+    schema = _TypedSchema(shape.schema)
+    schema.shape, schema.context_parameter = shape, context
+    return schema
+
+
+def _declared_shape(schema: Any, signature: Signature, context: str | None, place: str) -> Shape:
+    """The shape of a JSON Schema's arguments, without those that it or the function lacks."""
+    shape = shape_of(schema, place=place) if isinstance(schema, dict) else None
+    if shape is None or shape.schema.get("type", "object") != "object":
+        raise DefinitionError(
+            f"{place}: the schema must be a dict that describes an object, as in "
+            '{"type": "object", "properties": {...}}. To derive it from types, use @tool.'
+        )
+    listed = shape.schema.get("properties", {})
+    is_closed = "properties" in shape.schema and not shape.schema.keys() & _OPENING_KEYWORDS
+
+    def is_known(name: str) -> bool:
+        return name != context and signature.takes(name) and (name in listed or not is_closed)
+
+    def bind(arguments: dict[str, Any]) -> Any:
+        for name in arguments:
+            if not is_known(name):
+                raise Mismatch(UNKNOWN_ARGUMENT.format(name=name[:100]))
+        return shape.convert(arguments)
+
+    for name in listed:
+        if not is_known(name):
+            raise DefinitionError(
+                f"{place}: the schema has {name!r}, which the function does not take from a "
+                "model. Give it a parameter of that name, or **arguments."
+            )
+    for name in signature.required:
+        if name != context and not is_known(name):
+            raise DefinitionError(
+                f"{place}: the function needs {name!r}, which the schema lacks. "
+                "Add it to the schema, give it a default, or annotate it RunContext."
+            )
+    # OpenAI refuses a schema without these two.
+    return Shape({"type": "object", "properties": {}} | shape.schema, bind)
+
+
+def _check_options(tool: Tool[Any, Any], place: str) -> None:
+    timeout = tool.timeout
+    if not isinstance(tool.name, str) or not _VALID_NAME.fullmatch(tool.name):
+        problem = "servers refuse this name. Pass name= with 1 to 64 of A-Z, a-z, 0-9, _ and -"
+    elif not isinstance(tool.description, str):
+        problem = f"the description must be a string, not {tool.description!r:.60}"
+    elif not callable(tool.fn):
+        problem = f"fn must be a function, not {tool.fn!r:.60}"
+    elif timeout is not None and not _is_duration(timeout):
+        problem = f"timeout is {timeout!r}. Give a number of seconds above 0, or None for no limit"
+    elif not (isinstance(tool.approval, bool) or callable(tool.approval)):
+        problem = f"approval is {tool.approval!r}. Give True, False or a function (call, ctx)"
+    elif not isinstance(tool.idempotent, bool):
+        problem = f"idempotent is {tool.idempotent!r}. Give True or False"
+    else:
+        return
+    raise DefinitionError(f"{place}: {problem}.")
+
+
+def _is_duration(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < math.inf
+
+
+def _check_function(fn: Callable[..., Any], signature: Signature, place: str) -> None:
+    if is_generator(fn):
+        raise DefinitionError(f"{place} yields, but a model reads one result. Return a list.")
+    for name, parameter in signature.parameters.items():
+        if parameter.kind is Parameter.POSITIONAL_ONLY:
+            raise DefinitionError(
+                f"{place}: parameter {name!r} is positional-only, but arguments are passed "
+                "by name. Remove the `/`, or wrap the function."
+            )
