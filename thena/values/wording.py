@@ -36,3 +36,22 @@ UNNAMED_TOOL = "unknown_tool"  # Servers refuse a history in which a call has no
 
 OUTPUT_SCHEMA = "Give your final answer as JSON alone, fitting this schema:\n{schema}"
 INVALID_OUTPUT = "That answer is invalid: {problem}. Reply with only the corrected JSON."
+
+# Tools as text. The sentences of the constrained mode are tuned on a tiny model, for which each
+# word counts: after a change, run cookbook/compare_tool_modes.py.
+
+TOOL_ENTRY = "- {name}({parameters}): {description}"
+PROMPT_TOOLS = (
+    "You have these tools:\n{tools}\n\n"
+    'To use a tool, reply <tool_call>{{"name": NAME, "arguments": {{...}}}}</tool_call> and wait '
+    "for its result. If no tool fits, answer in words."
+)
+CONSTRAINED_TOOLS = (
+    "You have these tools:\n{tools}\n\n"
+    'To use a tool, reply {{"tool": NAME, "arguments": {{...}}}}. '
+    'If no tool fits, reply {{"tool": "none", "answer": TEXT}}.'
+)
+PAST_CALL = "I used the tool {name} with {arguments}."
+PAST_RESULT = "{name} returned: {content}"
+PAST_ERROR = "{name} failed: {content}"
+BROKEN_REPLY = "Your reply is not one valid JSON object. Write it again."

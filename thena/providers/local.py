@@ -1,0 +1,254 @@
+"""A model that runs in this process, on mistral.rs."""
+
+import asyncio
+import json
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cache
+from pathlib import Path
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any
+
+from thena.errors import (
+    ContextOverflowError,
+    DefinitionError,
+    ProviderError,
+    ThenaError,
+    missing_extra,
+)
+from thena.parsing import DEFAULT_PARSERS, Parser
+from thena.providers.base import ChatRequest, Provider, Reply, check_settings
+from thena.providers.settings import Pricing, Sampling, ToolMode, overlay
+from thena.values.usage import Usage
+
+# A tiny model is unreliable when it samples, and may repeat itself until its context is full.
+_DEFAULT_SAMPLING = Sampling(temperature=0, max_tokens=1024)
+
+# Fixed spacing keeps a model from writing blanks without end. Lenient skips the keywords that
+# the grammar can't enforce, which are still checked when the value is validated.
+_GRAMMAR_OPTIONS = {
+    "lenient": True,
+    "whitespace_flexible": False,
+    "item_separator": ", ",
+    "key_separator": ": ",
+}
+
+_WEIGHTS, _WEIGHTS_INDEX = "model.safetensors", "model.safetensors.index.json"
+
+
+@dataclass(frozen=True)
+class Local(Provider):
+    """A chat model in this process, with no server and no key. It needs the `local` extra.
+
+    The model is downloaded and loaded on first use, and every `Local` of that name then shares
+    it. Calls queue on one thread, and cancelling one stops its generation.
+
+    Attributes:
+        model: A name on the Hugging Face Hub, or a folder with safetensors weights.
+        sampling: Unless set, `temperature` is 0 and `max_tokens` is 1024. `seed` and `num_ctx`
+            are not used.
+        parsers: The formats of calls written as text.
+        tool_mode: `"constrained"` or `"prompt"`.
+        pricing: What to count a token as costing.
+    """
+
+    model: str = field()
+    _: KW_ONLY
+    sampling: Sampling | None = None
+    parsers: Sequence[Parser] = field(default=DEFAULT_PARSERS, repr=False)
+    tool_mode: ToolMode = "constrained"
+    pricing: Pricing | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.model, os.PathLike):
+            object.__setattr__(self, "model", os.fspath(self.model))
+        check_settings(self)
+        if self.tool_mode == "native":
+            raise DefinitionError(
+                'Local has no native tool calls. Use tool_mode="constrained" or "prompt".'
+            )
+
+    async def chat(self, request: ChatRequest) -> Reply:
+        """Make one model call, after those that are already waiting."""
+        if request.tools or any(message.images for message in request.messages):
+            raise ProviderError(
+                f"Local({self.model!r}) takes only text: no images, and tools only through an "
+                "Agent. For images, use a vision model on Ollama or another server."
+            )
+        call = _Call(request)
+        _queue_of(self.model).put(call)
+        try:
+            while isinstance(outcome := await call.outcomes.get(), tuple):
+                listener, text = outcome
+                listener(text)
+        finally:
+            call.abandoned = True
+        if isinstance(outcome, ThenaError):
+            raise outcome
+        return outcome
+
+
+_Piece = tuple[Callable[[str], None], str]
+
+
+class _Call:
+    """A request on its way to the model's thread, and the way back to the caller's loop."""
+
+    def __init__(self, request: ChatRequest) -> None:
+        self.request = request
+        self.outcomes: asyncio.Queue[_Piece | Reply | ThenaError] = asyncio.Queue()
+        self.abandoned = False
+        self._loop = asyncio.get_running_loop()
+
+    def send(self, outcome: _Piece | Reply | ThenaError) -> None:
+        try:
+            self._loop.call_soon_threadsafe(self.outcomes.put_nowait, outcome)
+        except RuntimeError:  # The loop is closed.
+            self.abandoned = True
+
+
+@cache
+def _queue_of(model: str) -> SimpleQueue[_Call]:
+    calls: SimpleQueue[_Call] = SimpleQueue()
+    # A daemon, so that neither a download nor a long prompt holds up the interpreter's exit.
+    Thread(target=_serve, args=(model, calls), name="thena-local", daemon=True).start()
+    return calls
+
+
+def _serve(model: str, calls: SimpleQueue[_Call]) -> None:
+    runner = None
+    while True:
+        call = calls.get()
+        try:
+            if not call.abandoned:
+                runner = runner or _load(model)
+                _generate(runner, model, call)
+        except BaseException as error:  # A panic in Rust is no Exception.
+            call.send(_explained(error, model, loaded=runner is not None))
+        del call
+
+
+def _explained(error: BaseException, model: str, *, loaded: bool) -> ThenaError:
+    if isinstance(error, ThenaError):
+        return error
+    words = str(error).strip().partition("\n")[0] or type(error).__name__
+    if not loaded:
+        failure = ProviderError(
+            f"Local({model!r}) can't be loaded: {words.rstrip('.')}. Name a folder, or a model on "
+            "the Hugging Face Hub, that holds a chat model as safetensors. A model's first use "
+            "needs the network."
+        )
+    elif "sequence length is greater" in words:
+        failure = ContextOverflowError(
+            f"Local({model!r}): {words.partition(',')[0]} tokens, which is the model's context. "
+            "Shorten the history, for instance with the context_window plugin."
+        )
+    else:
+        failure = ProviderError(f"Local({model!r}) failed: {words}")
+    failure.__cause__ = error
+    return failure
+
+
+def _engine() -> Any:
+    """The mistralrs module. Only RUST_LOG, as it stands at the import, keeps it from printing."""
+    chosen = "RUST_LOG" in os.environ
+    os.environ.setdefault("RUST_LOG", "off")
+    try:
+        import mistralrs
+    except ImportError as error:
+        raise missing_extra("Local", "local") from error
+    finally:
+        if not chosen:
+            del os.environ["RUST_LOG"]
+    return mistralrs
+
+
+def _load(model: str) -> Any:
+    engine = _engine()
+    folder = Path(model).expanduser()
+    if not folder.is_dir():
+        try:
+            folder = _download(model, local_files_only=True)
+        except FileNotFoundError:
+            folder = _download(model, local_files_only=False)
+    # On a CPU, 32-bit weights run about four times as fast as the 16-bit ones on disk.
+    which = engine.Which.Plain(model_id=str(folder), dtype=engine.ModelDType.F32)
+    return engine.Runner(which, token_source="none")
+
+
+def _download(name: str, *, local_files_only: bool) -> Path:
+    """The model's folder in the Hub's cache. The weights come last, so they mark it as whole."""
+    try:
+        from huggingface_hub import hf_hub_download, snapshot_download
+    except ImportError as error:
+        raise missing_extra("Local", "local") from error
+
+    settings = snapshot_download(
+        name,
+        allow_patterns=["*.json", "*.jinja"],
+        ignore_patterns=["*/*"],
+        local_files_only=local_files_only,
+    )
+    folder = Path(settings)
+    index = folder / _WEIGHTS_INDEX
+    shards = json.loads(index.read_bytes())["weight_map"].values() if index.exists() else [_WEIGHTS]
+    # One by one, because snapshot_download's threads would hold up an exit until they finish.
+    for shard in sorted(set(shards)):
+        hf_hub_download(name, shard, revision=folder.name, local_files_only=local_files_only)
+    return folder
+
+
+def _generate(runner: Any, model: str, call: _Call) -> None:
+    """Stream the reply to `call`. Dropping the stream is what stops the engine."""
+    request = call.request
+    content: list[str] = []
+    reasoning: list[str] = []
+    for chunk in runner.send_chat_completion_request(_engine_request(request)):
+        if call.abandoned:
+            return
+        delta = chunk.choices[0].delta
+        for text, parts, listener in (
+            (delta.reasoning_content, reasoning, request.on_reasoning),
+            (delta.content, content, request.on_text),
+        ):
+            if text:
+                parts.append(text)
+                if listener:
+                    call.send((listener, text))
+    cached = chunk.usage.prompt_tokens_details
+    usage = Usage(
+        input_tokens=chunk.usage.prompt_tokens,
+        output_tokens=chunk.usage.completion_tokens,
+        cached_tokens=cached.cached_tokens if cached else 0,
+    )
+    call.send(
+        Reply(
+            "".join(content),
+            reasoning="".join(reasoning),
+            usage=usage,
+            finish="length" if chunk.choices[0].finish_reason == "length" else "stop",
+            model=model,
+        )
+    )
+
+
+def _engine_request(request: ChatRequest) -> Any:
+    from mistralrs import ChatCompletionRequest
+
+    sampling = overlay(_DEFAULT_SAMPLING, request.sampling)
+    schema = request.output_schema
+    return ChatCompletionRequest(
+        model="default",
+        messages=[{"role": m.role, "content": m.content} for m in request.messages],
+        stream=True,
+        temperature=sampling.temperature,
+        top_p=sampling.top_p,
+        top_k=sampling.top_k,
+        max_tokens=sampling.max_tokens,
+        stop_seqs=list(sampling.stop) if sampling.stop else None,
+        repetition_penalty=sampling.repeat_penalty,
+        grammar=None if schema is None else json.dumps({**schema, "x-guidance": _GRAMMAR_OPTIONS}),
+        grammar_type=None if schema is None else "json_schema",
+    )
