@@ -4,7 +4,8 @@ import copy
 import math
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
 from inspect import Parameter
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Protocol, Self, TypeAlias, overload
@@ -172,34 +173,29 @@ def tool(
     The name and description default to the function's name and docstring, and the schema comes
     from its annotations. A `RunContext` parameter is injected, and hidden from the model.
     """
-
-    def declare(fn: Callable[..., Any]) -> Any:
-        if not callable(fn):
-            raise DefinitionError(
-                f"tool() takes a function, not {fn!r:.60}. "
-                'Options are keywords, as in @tool(name="search").'
-            )
-        if isinstance(fn, Tool | _ToolMethod):  # Declaring it anew would drop its approval.
-            raise DefinitionError(
-                f"tool() was given {fn!r}, which is a tool already. "
-                "Use it as it is, or derive a variant with dataclasses.replace."
-            )
-        signature = Signature(fn)
-        if signature.needs_instance:
-            return _ToolMethod(fn, declare(MethodType(fn, object())))
-        chosen_name = signature.name if name is None else name
-        prose, descriptions = split_docstring(signature.docstring)
-        return Tool(
-            chosen_name,
-            prose if description is None else description,
-            _typed_schema(signature, descriptions, f"tool {chosen_name!r}"),
-            fn,
-            timeout=timeout,
-            approval=approval,
-            idempotent=idempotent,
-        )
-
+    options: dict[str, Any] = {"timeout": timeout, "approval": approval, "idempotent": idempotent}
+    declare = partial(_declare, name=name, description=description, **options)
     return declare if fn is None else declare(fn)
+
+
+def _declare(fn: Any, **options: Any) -> Tool | _ToolMethod:
+    given = {
+        key: value for key, value in options.items() if value is not None and value is not False
+    }
+    if isinstance(fn, Tool):  # Declaring it anew would drop its approval.
+        return replace(fn, **given)
+    if not callable(fn):
+        raise DefinitionError(
+            f"tool() takes a function, not {fn!r:.60}. "
+            'Options are keywords, as in @tool(name="search").'
+        )
+    signature = Signature(fn)
+    if signature.needs_instance:
+        return _ToolMethod(fn, tool(MethodType(fn, object()), **given))
+    prose, descriptions = split_docstring(signature.docstring)
+    given = {"name": signature.name, "description": prose} | given
+    schema = _typed_schema(signature, descriptions, f"tool {given['name']!r}")
+    return Tool(schema=schema, fn=fn, **given)
 
 
 def _typed_schema(signature: Signature, descriptions: dict[str, str], place: str) -> _TypedSchema:

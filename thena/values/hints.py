@@ -52,7 +52,7 @@ class Translator:
             return self._union([option for option in arguments if option is not UnsetType])
         if origin is Literal:
             return self._choice(hint, arguments)
-        if origin in (Final, ReadOnly):
+        if origin in (Final, ReadOnly, Required, NotRequired):
             return self.translate(arguments[0])
         if isinstance(origin, type) and arguments:
             container: Any = list if origin is Iterable else origin
@@ -154,7 +154,7 @@ class Translator:
 
     def _union(self, hints: Sequence[Any]) -> Any:
         options = [self.translate(hint) for hint in hints]
-        union = Union[*options]
+        union = Union[tuple(options)]  # type: ignore[valid-type]  # noqa: UP007
         if _is_accepted(union):
             return union
         schemas = [self._schema(option) for option in options]

@@ -107,15 +107,19 @@ def description_of(cls: type) -> str:
 
 def _or_none(hint: Any) -> Any:
     """The schema shows the default of `limit: int = None`, so a model may well send it."""
-    inner = get_args(hint)[0] if get_origin(hint) is Annotated else hint
+    inner = _without_notes(hint)
     return hint if inner is Any or NoneType in get_args(inner) else Optional[hint]  # noqa: UP045
 
 
 def _key(name: str, hint: Any, required: bool) -> Field:
     # With postponed annotations, `__required_keys__` misses these two marks.
-    if get_origin(hint) in (Required, NotRequired):
-        hint, required = get_args(hint)[0], get_origin(hint) is Required
+    mark = get_origin(_without_notes(hint))
+    required = mark is Required or (required and mark is not NotRequired)
     return Field(name, hint, NODEFAULT if required else UNSET)
+
+
+def _without_notes(hint: Any) -> Any:
+    return get_args(hint)[0] if get_origin(hint) is Annotated else hint
 
 
 def _without_init_var(hint: Any) -> Any:
