@@ -1,79 +1,264 @@
-"""One pass over a reply, whole or streamed."""
+"""One left-to-right pass over a reply, whole or streamed."""
 
 import json
-import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import Struct
 
+from thena.parsing.chain import chain_of, sign_of_markup
+from thena.parsing.cursor import LOOKBEHIND, Incomplete, Place
+from thena.parsing.formats import DEFAULT_PARSERS
+from thena.parsing.literals import problem_of
+from thena.parsing.markers import markers_of
+from thena.parsing.parser import Parser
+from thena.parsing.passages import LOOKAHEADS, REASONING_CLOSERS, Passage
 from thena.values import wording
 from thena.values.messages import ToolCall
+from thena.values.text import encodable
+
+MAX_PLACES = 10_000
+_REREAD_PER_PLACE = 128
+
+# Past these, a stream is scanned less often than each chunk, which keeps its time linear.
+_PROMPT_HELD = 1024
+_PROMPT_SCANS = 2048
 
 
-class Parser(Struct, frozen=True):
-    name: str
+class Declared(Protocol):
+    """A tool, as far as parsing goes."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def schema(self) -> dict[str, Any]: ...
 
 
 class Rescued(Struct, frozen=True):
+    """A reply, taken apart.
+
+    Attributes:
+        content: What is left for the reader: the reply itself if it has no markup.
+        reasoning: What the model thought.
+        calls: The complete calls of declared tools, in the order written.
+        failed: The calls that can't run. One that is cut off, malformed or too large has an
+            `error`; one without names an unknown tool.
+    """
+
     content: str
     reasoning: str = ""
     calls: tuple[ToolCall, ...] = ()
     failed: tuple[ToolCall, ...] = ()
 
 
-DEFAULT_PARSERS: tuple[Parser, ...] = (Parser("json"),)
+def rescue(
+    text: str, tools: Iterable[Declared], parsers: Sequence[Parser] = DEFAULT_PARSERS
+) -> Rescued:
+    """Split a reply into content, reasoning and the tool calls written in it.
 
-
-def rescue(text: str, tools: Iterable[Any], parsers: Sequence[Parser] = DEFAULT_PARSERS) -> Rescued:
-    """Split a reply into content, reasoning and calls."""
-    reasoning = ""
-    if thought := re.match(r"(?s)\s*<think>(.*?)(?:</think>\s*|$)", text):
-        reasoning, text = thought[1].strip(), text[thought.end() :]
-    names = {tool.name for tool in tools} if parsers else set()
-    calls, failed, content, at = [], [], "", 0
-    while names and (found := re.compile(r"(<tool_call>\s*|```json\s*|(?={))").search(text, at)):
-        marked = found[0].startswith("<")
-        try:
-            value, end = json.JSONDecoder().raw_decode(text, found.end())
-            call = ToolCall("", value["name"], value["arguments"], "rescued")
-        except (ValueError, KeyError, TypeError):
-            if marked:
-                failed.append(ToolCall("", "", {}, "rescued", wording.MALFORMED))
-                text = text[: found.start()]
-            break
-        if not marked and call.name not in names:
-            break
-        (calls if call.name in names else failed).append(call)
-        content += text[at : found.start()]
-        at = len(text) - len(re.sub(r"^\s*(</tool_call>|```)?\s*", "", text[end:]))
-    return Rescued(content + text[at:], reasoning, tuple(calls), tuple(failed))
+    With no tools or no parsers, only reasoning is split off.
+    """
+    if not text or not sign_of_markup(tuple(parsers))(text):
+        return Rescued(text)
+    return Scanner(tools, parsers).close(text)
 
 
 class Scanner:
-    """`rescue` for a reply that arrives in chunks."""
+    """`rescue` for a reply that arrives in chunks. However it is cut, the result is the same.
+
+    Content goes to `on_text` and reasoning to `on_reasoning` as soon as each is known.
+    """
 
     def __init__(
         self,
-        tools: Iterable[Any],
-        parsers: Sequence[Parser],
-        on_text: Callable[[str], object],
-        on_reasoning: Callable[[str], object],
+        tools: Iterable[Declared],
+        parsers: Sequence[Parser] = DEFAULT_PARSERS,
+        on_text: Callable[[str], object] | None = None,
+        on_reasoning: Callable[[str], object] | None = None,
     ) -> None:
-        self._tools, self._parsers = tools, parsers
-        self._on_text, self._on_reasoning = on_text, on_reasoning
-        self._text, self._shown = "", 0
+        self._tools = {tool.name: tool.schema for tool in tools}
+        self._chain = chain_of(tuple(parsers), tuple(self._tools))
+        self._searching = bool(self._tools and parsers)
+        self._on_text, self._on_reasoning = on_text or len, on_reasoning or len
+        self._settled: list[str] = []
+        self._held: list[str] = []
+        self._content: list[str] = []
+        self._thoughts: list[list[str]] = []
+        self._calls: list[ToolCall] = []
+        self._has_markup = False
+        self._places = self._scans = self._wanted = self._mark = 0
+        self._enter(None)
 
     def feed(self, chunk: str) -> None:
-        self._text += chunk
-        if not re.search("[<{`]", self._text):
-            self._shown = len(self._text)
-            self._on_text(chunk)
+        """Take the next chunk."""
+        if self._held or self._stops.possible.search(chunk):
+            self._held.append(chunk)
+            self._wanted -= len(chunk)
+            if self._wanted <= 0:
+                self._scan(final=False)
+        elif chunk:
+            self._settled.append(chunk)
+            self._kept.append(chunk)
+            self._show(chunk)
 
-    def close(self) -> Rescued:
-        rescued = rescue(self._text, self._tools, self._parsers)
-        if rescued.reasoning:
-            self._on_reasoning(rescued.reasoning)
-        if rest := rescued.content[self._shown :]:
-            self._on_text(rest)
-        return rescued
+    def close(self, last: str = "") -> Rescued:
+        """End the reply, with its `last` chunk if there is one, and pass on what was held."""
+        if self._held or last:
+            self._held.append(last)
+            self._scan(final=True)
+        content = "".join(self._content)
+        if not self._has_markup and not self._calls:
+            return Rescued(content)
+        thoughts = ("".join(thought).strip() for thought in self._thoughts)
+        runnable = [call.error is None and call.name in self._tools for call in self._calls]
+        return Rescued(
+            content.strip() if self._has_markup else content,
+            "\n\n".join(filter(None, thoughts)),
+            tuple(call for call, runs in zip(self._calls, runnable, strict=True) if runs),
+            tuple(call for call, runs in zip(self._calls, runnable, strict=True) if not runs),
+        )
+
+    def _scan(self, *, final: bool) -> None:
+        before = "".join(self._settled[-LOOKBEHIND:])[-LOOKBEHIND:]
+        place = Place(before + "".join(self._held), len(before), self._tools, final)
+        self._mark = place.at
+        try:
+            while place.at < len(place.text):
+                place.approach(self._stops)
+                self._pass_on(place, place.at)
+                if place.at < len(place.text):
+                    self._visit(place)
+        except Incomplete:
+            pass
+        held = place.text[self._mark :]
+        self._held = [held] if held else []
+        self._scans += 1
+        self._wanted = max(len(held) - _PROMPT_HELD, (self._scans - _PROMPT_SCANS) // 32)
+
+    def _visit(self, place: Place) -> None:
+        """Settle what starts at this place. Nothing changes unless all of it could be read."""
+        place.start, place.reread = place.at, 0
+        if self._passage:
+            self._leave(place, self._passage)
+        elif self._places < MAX_PLACES:
+            self._try_readers(place)
+            self._places += 1 + place.reread // _REREAD_PER_PLACE
+        else:
+            self._give_up()
+
+    def _try_readers(self, place: Place) -> None:
+        furthest = place.start + 1
+        for openers, reader in self._chain.readers[place.text[place.start]]:
+            opener = place.match(openers, place.start)
+            if opener is None:
+                continue
+            place.open(opener)
+            if isinstance(reader, Parser):
+                if calls := _read_calls(reader, place):
+                    self._drop(place, with_space=place.starts_a_line)
+                    self._calls += calls
+                    return
+            elif passage := reader(place):
+                self._open(place, passage)
+                return
+            furthest = max(furthest, place.at)
+        self._pass_on(place, furthest)
+
+    def _open(self, place: Place, passage: Passage) -> None:
+        if passage.kind == "quoted":
+            self._pass_on(place, place.at)
+        elif passage.kind == "reasoned":
+            self._drop(place, with_space=not self._thoughts)
+            if not self._thoughts:
+                self._take_back()
+            return
+        else:
+            self._drop(place, with_space=False)
+        self._enter(passage)
+
+    def _leave(self, place: Place, passage: Passage) -> None:
+        closer = place.seek(self._stops)
+        lookahead = next(filter(closer.endswith, LOOKAHEADS), "")
+        place.at += len(closer) - len(lookahead)
+        if passage.kind == "quoted":
+            self._pass_on(place, place.at)
+        else:
+            self._drop(place, with_space=not any(map(str.strip, self._content[-LOOKBEHIND:])))
+        self._enter(None)
+
+    def _enter(self, passage: Passage | None) -> None:
+        self._passage = passage
+        self._stops = markers_of(passage.closers) if passage else self._chain.heads
+        self._kept, self._show = self._content, self._on_text
+        if passage and passage.kind == "reasoning":
+            self._kept, self._show = [], self._on_reasoning
+            self._thoughts.append(self._kept)
+
+    def _take_back(self) -> None:
+        """Make reasoning of all that came before the closer just dropped. Its calls were drafts."""
+        thought = "".join(self._settled[:-1])
+        self._thoughts.append([thought])
+        self._content.clear()
+        self._calls.clear()
+        if thought:
+            self._on_reasoning(thought)
+
+    def _give_up(self) -> None:
+        """Leave the rest unread. It is content, unless calls have shown that it may be markup."""
+        self._enter(Passage("quoted"))
+        if self._calls:
+            self._kept, self._show = [], len
+        if self._searching:
+            self._calls = [_failed("", wording.TOO_LARGE)]
+
+    def _pass_on(self, place: Place, end: int) -> None:
+        piece = place.text[self._mark : end]
+        self._mark = place.at = end
+        if piece:
+            self._settled.append(piece)
+            self._kept.append(piece)
+            self._show(piece)
+
+    def _drop(self, place: Place, *, with_space: bool) -> None:
+        if with_space:
+            place.run(r"\s*+")
+        self._settled.append(place.text[self._mark : place.at])
+        self._mark = place.at
+        self._has_markup = True
+
+
+def _read_calls(parser: Parser, place: Place) -> list[ToolCall]:
+    """The calls at a place, a broken one included. Leaves the place after their markup."""
+    calls, closers = [], tuple(parser.closers)
+    try:
+        for name, arguments in parser.read(place) or ():
+            calls.append(_checked(name, arguments))
+    except ValueError as error:
+        problem = problem_of(error)
+        calls.append(_failed(place.tool, problem))
+        if problem == wording.MALFORMED:
+            place.seek(markers_of(closers + REASONING_CLOSERS))
+        else:
+            place.rest()
+    if calls and closers:
+        place.skip(closers)
+    return calls
+
+
+def _checked(name: str, arguments: dict[str, Any]) -> ToolCall:
+    """A call, unless its arguments hold what JSON can't: NaN, an infinity or a lone surrogate."""
+    try:
+        _encode(arguments).encode()
+    except (ValueError, TypeError):
+        return _failed(name, wording.MALFORMED)
+    if not isinstance(arguments, dict):
+        return _failed(name, wording.MALFORMED)
+    return ToolCall("", encodable(name), arguments, "rescued")
+
+
+def _failed(name: str, problem: str) -> ToolCall:
+    return ToolCall("", encodable(name), {}, "rescued", problem)
+
+
+_encode = json.JSONEncoder(allow_nan=False, ensure_ascii=False).encode

@@ -1,0 +1,80 @@
+"""Parsers and passages, arranged to be looked up quickly for one set of tools."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from thena.errors import DefinitionError
+from thena.parsing.cursor import Place
+from thena.parsing.markers import Markers
+from thena.parsing.parser import ANY_TOOL, Parser
+from thena.parsing.passages import JSON_ANSWER, PASSAGES, Passage
+
+Reader = Parser | Callable[[Place], Passage | None]
+
+_HEAD_LENGTH = 4
+
+
+class Chain(NamedTuple):
+    """Where to stop in a text, and what to try there.
+
+    Attributes:
+        heads: The first few characters of each opener. They are quick to compile and to search
+            for, so a reply pays only for the formats that it comes near.
+        readers: The openers and their readers in order of priority, by first character.
+    """
+
+    heads: Markers
+    readers: dict[str, list[tuple[Markers, Reader]]]
+
+
+@lru_cache(maxsize=128)
+def chain_of(parsers: tuple[Parser, ...], names: tuple[str, ...]) -> Chain:
+    """The chain for these tools. With no tools or no parsers, it has passages alone."""
+    rows: list[tuple[Sequence[str], Reader]] = [
+        (_spelled_out(parser, names), parser) for parser in _checked(parsers) if names
+    ]
+    rows += PASSAGES if rows else (*PASSAGES, JSON_ANSWER)
+    readers: dict[str, list[tuple[Markers, Reader]]] = {}
+    for openers, reader in rows:
+        for first in {opener[0] for opener in openers}:
+            alike = tuple(opener for opener in openers if opener[0] == first)
+            readers.setdefault(first, []).append((_openers(alike), reader))
+    heads = {opener[:_HEAD_LENGTH] for openers, _ in rows for opener in openers}
+    return Chain(_openers(tuple(sorted(heads))), readers)
+
+
+@lru_cache(maxsize=32)
+def sign_of_markup(parsers: tuple[Parser, ...]) -> Callable[[str], object]:
+    """A search for one character out of each opener. A reply with none of them is plain."""
+    openers = [opener for parser in _checked(parsers) for opener in parser.openers]
+    openers += [opener for markers, _ in PASSAGES for opener in markers]
+    signs = set()
+    for opener in openers:
+        fixed = opener.replace(ANY_TOOL, "")
+        marks = [mark for mark in fixed if not mark.isalnum() and mark not in " _|"]
+        if not marks:
+            return bool
+        signs.add(marks[0])
+    return re.compile(f"[{''.join(map(re.escape, sorted(signs)))}]").search
+
+
+@lru_cache(maxsize=1024)
+def _openers(openers: tuple[str, ...]) -> Markers:
+    return Markers(openers, opening=True)
+
+
+def _spelled_out(parser: Parser, names: tuple[str, ...]) -> list[str]:
+    spelled = {opener.replace(ANY_TOOL, name) for opener in parser.openers for name in names}
+    return sorted(filter(None, spelled))
+
+
+def _checked(parsers: tuple[Parser, ...]) -> tuple[Parser, ...]:
+    for parser in parsers:
+        if not isinstance(parser, Parser):
+            raise DefinitionError(
+                f"parsers= holds {parser!r:.60}, which is not a Parser. "
+                "Write parsers=(Parser(name, openers, read), *DEFAULT_PARSERS)."
+            )
+    return parsers

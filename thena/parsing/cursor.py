@@ -1,0 +1,203 @@
+"""A place in a reply, and the steps that read on from it.
+
+A step that needs text which has not arrived raises `Incomplete`, and the scanner reads that place
+again later. So code that reads through a cursor is right for streams without knowing of them.
+"""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, NoReturn, Protocol
+
+from thena.parsing import literals
+from thena.parsing.literals import Broken, Notation
+from thena.parsing.markers import Markers, markers_of
+from thena.values import wording
+
+LOOKBEHIND = 16
+_LONGEST_MARKER = 200
+
+
+class Cursor(Protocol):
+    """What a `Parser` reads with. It starts just after the opener.
+
+    Whitespace before a marker, a name or a value is skipped, and a marker's letter case is free.
+    A step that finds the call cut off or malformed raises, and the model is told.
+    """
+
+    @property
+    def tools(self) -> Mapping[str, dict[str, Any]]:
+        """The JSON Schema of each declared tool, by name."""
+
+    def sees(self, *markers: str) -> bool:
+        """Whether one of the markers is next. The cursor stays."""
+
+    def take(self, *markers: str) -> str:
+        """Read one of the markers if it is next. Returns it as written, or `""`."""
+
+    def expect(self, *markers: str) -> str:
+        """Read one of the markers, which must be next."""
+
+    def name(self) -> str:
+        """Read a word of letters, digits, `_`, `-` and `.`. Returns `""` if none is next."""
+
+    def json(self) -> Any:
+        """Read an object or an array, in JSON or loose JSON."""
+
+    def until(self, *markers: str) -> str:
+        """Read through the first of the markers. Returns the text before it, as written."""
+
+
+class Incomplete(BaseException):
+    """What is here depends on text still to come. A parser's `except Exception` lets it pass."""
+
+
+class Place:
+    """A `Cursor`, with the further steps that the scanner and the built-in formats need.
+
+    Attributes:
+        text: What is held of the reply, after up to `LOOKBEHIND` characters already settled.
+        final: Whether the reply ends with `text`.
+        opener: The opener, as written.
+        start: Where the opener starts.
+        at: Where the next step reads.
+        tool: The tool that the call being read names, once that is known.
+        starved: Whether a step met the end of the reply where a marker might have been.
+        reread: How many characters were stepped back over.
+    """
+
+    def __init__(self, text: str, at: int, tools: Mapping[str, dict[str, Any]], final: bool):
+        self.text, self.tools, self.final = text, tools, final
+        self.start = self.at = at
+        self.opener, self.tool, self.starved, self.reread = "", "", False, 0
+
+    def open(self, opener: re.Match[str]) -> None:
+        """Start to read after an opener."""
+        self.opener, self.at, self.tool, self.starved = opener[0], opener.end(), "", False
+
+    def sees(self, *markers: str) -> bool:
+        return self._next(markers) is not None
+
+    def take(self, *markers: str) -> str:
+        found = self._next(markers)
+        if found is None:
+            return ""
+        self.at = found.end()
+        return found[0]
+
+    def expect(self, *markers: str) -> str:
+        self.starved = False
+        return self.take(*markers) or self.fail()
+
+    def name(self) -> str:
+        return self.run(r"\s*+(?:\w[\w.-]*+)?").lstrip()
+
+    def json(self) -> Any:
+        return literals.decode(self.bracketed(literals.JSON, "{", "["))
+
+    def until(self, *markers: str) -> str:
+        start = self.at
+        marker = self.seek(markers_of(markers)) or self.fail(wording.CUT_OFF)
+        self.at += len(marker)
+        return self.text[start : self.at - len(marker)]
+
+    def skip(self, markers: tuple[str, ...], *, most: int = 16) -> None:
+        """Read the markers that are next, and one that the end of the reply cuts short."""
+        self.starved = False
+        for _ in range(most):
+            if not self.take(*markers):
+                break
+        if self.starved:
+            self.rest()
+
+    def run(self, pattern: str) -> str:
+        """Read a run of characters. The pattern must match each start of a run, even `""`."""
+        start, self.at = self.at, self._end_of(pattern)
+        return self.text[start : self.at]
+
+    def peek(self, pattern: str) -> str:
+        """The run of characters that is next. The cursor stays."""
+        return self.text[self.at : self._end_of(pattern)]
+
+    def bracketed(self, notation: Notation, *brackets: str) -> str:
+        """Read from one of the opening `brackets` through its partner, without decoding."""
+        self.expect(*brackets)
+        start = self.at - 1
+        self.at, problem = literals.extent(self.text, start, notation)
+        if problem == wording.MALFORMED and notation is literals.GEMMA:
+            self.starved = False
+            problem = wording.CUT_OFF if self.sees(*literals.GEMMA_QUOTES) else None
+            self.fail(problem)
+        if problem:
+            self.fail(problem)
+        return self.text[start : self.at]
+
+    def match(self, markers: Markers, at: int) -> re.Match[str] | None:
+        """The marker that is exactly at `at`."""
+        near_the_end = not self.final or len(self.text) - at < _LONGEST_MARKER
+        cut = at == len(self.text) or (near_the_end and markers.partial.match(self.text, at))
+        if cut and not self.final:
+            raise Incomplete
+        found = markers.whole.match(self.text, at)
+        if cut and not found:
+            self.starved = True
+        return found
+
+    def seek(self, markers: Markers) -> str:
+        """Move to the next marker and return it unread, or to the end and return `""`."""
+        self.approach(markers)
+        found = self.match(markers, self.at)
+        return found[0] if found else ""
+
+    def approach(self, markers: Markers) -> None:
+        """Move to the first place where a marker is, or may yet be."""
+        found = (markers.whole if self.final else markers.possible).search(self.text, self.at)
+        self.at = found.start() if found else len(self.text)
+
+    def rest(self) -> None:
+        """Read all that is left of the reply."""
+        if not self.final:
+            raise Incomplete
+        self.at = len(self.text)
+
+    def back(self, to: int) -> None:
+        """Step back. The scanner limits how much is read twice."""
+        self.reread += self.at - to
+        self.at = to
+
+    def fail(self, problem: str | None = None) -> NoReturn:
+        """Give the call up. By default it is cut off if the reply ended, and else malformed."""
+        problem = problem or (wording.CUT_OFF if self.starved else wording.MALFORMED)
+        if problem == wording.CUT_OFF:
+            self.rest()
+        raise Broken(problem)
+
+    def follows(self, pattern: str) -> bool:
+        """Whether the few characters before the opener end in `pattern`."""
+        before = self.text[max(self.start - LOOKBEHIND, 0) : self.start]
+        return _compiled(rf"(?:{pattern})\Z").search(before) is not None
+
+    @property
+    def starts_a_line(self) -> bool:
+        """Whether the opener is first on its line, or comes straight after other markup."""
+        return self.follows(r"(?:^\ufeff?|[\r\n])[ \t]*|[]>]")
+
+    @property
+    def mid_sentence(self) -> bool:
+        """Whether the opener stands where a word would, as a marker does that is spoken of."""
+        return self.follows(r"""[\w,] |(?:^|\s)["'“‘(*]+|[「“]""")
+
+    def _next(self, markers: tuple[str, ...]) -> re.Match[str] | None:
+        return self.match(markers_of(markers), self._end_of(r"\s*+"))
+
+    def _end_of(self, pattern: str) -> int:
+        found = _compiled(pattern).match(self.text, self.at)
+        assert found is not None
+        if found.end() == len(self.text) and not self.final:
+            raise Incomplete
+        return found.end()
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern)

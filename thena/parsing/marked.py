@@ -1,0 +1,238 @@
+"""Calls that a marker announces. Whatever is wrong with one, it is never the answer."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from thena.parsing import literals, parameters
+from thena.parsing.cursor import Place
+from thena.parsing.envelopes import calls_in, declared_name, tool_named_in
+from thena.parsing.literals import Broken, problem_of
+from thena.parsing.parameters import read_parameters
+from thena.parsing.parser import Call
+from thena.parsing.passages import read_harmony_header
+from thena.parsing.tags import FUNCTION_OPENERS, INVOKE_OPENERS, WRAPPERS
+from thena.values import wording
+
+FENCES = ("```json", "```")
+
+_SEPARATORS = ("[ARGS]", "<|tool_sep|>", "<|tool_call_argument_begin|>")
+_MOST_WRAPPERS = 8
+
+
+class NoCall(Broken):
+    """Nothing like a call follows a marker."""
+
+
+def read_block(place: Place) -> Iterator[Call]:
+    """Read the calls that a marker opens, unless a sentence only speaks of it."""
+    opened = place.at
+    place.back(place.start)
+    try:
+        yield from read_wrapped(place)
+    except NoCall:
+        if not _is_mentioned(place, opened):
+            raise
+        place.back(opened)
+
+
+def read_wrapped(place: Place) -> Iterator[Call]:
+    """Read any wrappers, then one body or several. Models mix wrappers and bodies freely."""
+    for _ in range(_MOST_WRAPPERS):
+        if not place.take(*WRAPPERS):
+            break
+    fenced = place.take(*FENCES)
+    calls = _read_body(place)
+    if not calls:
+        raise NoCall(wording.CUT_OFF if place.starved else wording.MALFORMED)
+    while calls:
+        yield from calls
+        place.tool = ""
+        calls = _read_another(place)
+    if fenced:
+        close_fence(place)
+
+
+def close_fence(place: Place) -> None:
+    """Read a closing fence if one is next, and not the opening of another."""
+    if not place.sees("```json", "```tool_"):
+        place.skip(("```",), most=1)
+        place.run("`*+")
+
+
+def read_harmony(place: Place) -> Iterator[Call]:
+    """Read a gpt-oss message that has a recipient, with or without its special tokens."""
+    opened = place.at
+    _, addressed, recipient = read_harmony_header(place).partition("to=")
+    if place.text[place.start] == "=" and place.follows("to"):
+        addressed, recipient = "=", place.text[place.start + 1 : place.at]
+    if not addressed or not recipient.strip():
+        place.back(opened)
+        return
+    name = declared_name(recipient.replace("<", " <").split()[0], place.tools)
+    for word in ("json", "commentary", "analysis"):
+        name = name if name in place.tools else name.removesuffix(word)
+    place.starved = False
+    if place.take("<|message|>") or place.sees("{") or (place.starved and not place.mid_sentence):
+        place.tool = name
+        yield name, read_arguments(place)
+    else:
+        place.back(opened)
+
+
+def read_arguments(place: Place) -> dict[str, Any]:
+    """Read a JSON object of arguments, which may be fenced."""
+    fenced = place.take(*FENCES)
+    arguments: dict[str, Any] = literals.decode(place.bracketed(literals.JSON, "{"))
+    if fenced:
+        close_fence(place)
+    return arguments
+
+
+def read_python_call(place: Place) -> list[Call]:
+    """Read `f(a=1)`, or `print(f(a=1))`. Reads nothing if no call is next."""
+    start = place.at
+    name = place.name()
+    printed = name == "print" and name not in place.tools and place.run(r"\(?")
+    if printed:
+        name = place.name()
+    if not name or not place.peek(r"\(?"):
+        place.back(start)
+        return []
+    place.tool = declared_name(name, place.tools)
+    source = place.bracketed(literals.PYTHON, "(")
+    if source[1:].lstrip()[0] in "\"'":
+        raise Broken
+    arguments = literals.decode(f"{{{source[1:-1]}}}", literals.PYTHON)
+    if printed:
+        place.expect(")")
+    return [(place.tool, arguments)]
+
+
+def read_python_list(place: Place) -> list[Call]:
+    """Read `[f(a=1), g()]`, all or nothing."""
+    place.expect("[")
+    calls = read_python_call(place)
+    while calls and place.expect(",", "]") == ",":
+        more = read_python_call(place)
+        if not more:
+            place.expect("]")
+            break
+        calls += more
+    return calls
+
+
+def _read_body(place: Place) -> list[Call]:
+    place.starved = False
+    if place.sees("{", "[ {"):
+        return _read_json(place)
+    if place.take(*FUNCTION_OPENERS):
+        return _read_function(place)
+    if invoke := place.take(*INVOKE_OPENERS):
+        return _read_invoke(place, parameters.DSML if "DSML" in invoke else parameters.INVOKE)
+    if place.sees("["):
+        return read_python_list(place)
+    return read_python_call(place) or _read_named(place)
+
+
+def _read_another(place: Place) -> list[Call]:
+    """Read a further call of the same block, if one is next."""
+    start = place.at
+    place.take(";", ",")
+    if place.sees('{ "', "{ '"):
+        calls = _read_json(place)
+    else:
+        calls = read_python_call(place) if place.text[start - 1] == ")" else []
+    if not calls:
+        place.back(start)
+    return calls
+
+
+def _is_mentioned(place: Place, opened: int) -> bool:
+    """Whether a sentence goes on around a marker that no call follows."""
+    if place.tool in place.tools:
+        return False
+    if place.mid_sentence or not place.opener.endswith((">", "]")):
+        return True
+    place.back(opened)
+    line = place.peek(r"[^\r\n]{0,400}+").rstrip()
+    if not line:
+        return not (place.starts_a_line or place.starved)
+    return line[0] in " ,.:;?!)\"'*|" and not line.endswith((">", "]"))
+
+
+def _read_json(place: Place) -> list[Call]:
+    start = place.at
+    try:
+        return calls_in(place.json(), place.tools, marked=True)
+    except ValueError as error:
+        place.tool = tool_named_in(place.text[start : place.at], place.tools)
+        if place.tool or problem_of(error) != wording.MALFORMED:
+            raise
+        return []
+    finally:
+        place.starved = False
+
+
+def _read_function(place: Place) -> list[Call]:
+    """Read on from `<function=`: a name, then JSON or Qwen's parameters."""
+    place.take('"')
+    name = declared_name(place.name(), place.tools)
+    place.take('"')
+    place.take(">", "=", ",")
+    if place.sees("{", *FENCES):
+        place.tool = name
+        arguments = read_arguments(place)
+        place.take(">")
+        return [(name, arguments)]
+    return _read_elements(place, name, parameters.QWEN)
+
+
+def _read_invoke(place: Place, elements: parameters.Elements) -> list[Call]:
+    """Read on from `<invoke name=`: a name, then parameters or JSON."""
+    place.take('"', "'")
+    name = declared_name(place.name(), place.tools)
+    place.take('"', "'")
+    if place.take("/>"):
+        return [(name, {})]
+    place.take(">")
+    if place.sees("{"):
+        place.tool = name
+        return [(name, read_arguments(place))]
+    return _read_elements(place, name, elements)
+
+
+def _read_elements(place: Place, name: str, elements: parameters.Elements) -> list[Call]:
+    is_tool = name in place.tools
+    has_body = place.sees(elements.key) or (
+        place.sees(elements.end, "</tool_call>") and (is_tool or not place.mid_sentence)
+    )
+    if not name or not (has_body or (is_tool and (place.starved or not place.mid_sentence))):
+        return []
+    place.tool = name
+    return [(name, read_parameters(place, elements))]
+
+
+def _read_named(place: Place) -> list[Call]:
+    """Read a body that starts with the tool's name: Gemma, DeepSeek, Kimi, Mistral or GLM."""
+    gemma = place.take("call:")
+    spaced = place.peek(" ?")
+    name = place.name()
+    if name == "function" and name not in place.tools and place.take("<|tool_sep|>"):
+        name, spaced = place.name(), ""
+    name = declared_name(name, place.tools)
+    if not name:
+        return []
+    if gemma:
+        place.tool = name
+        return [(name, literals.decode(place.bracketed(literals.GEMMA, "{"), literals.GEMMA))]
+    place.run(r"(?::\d*+)?")
+    if place.take("[CALL_ID]"):
+        place.name()
+    is_named = name in place.tools or not spaced
+    if place.take(*_SEPARATORS) or (is_named and place.sees("{", *FENCES)):
+        place.tool = name
+        return [(name, read_arguments(place))]
+    if (is_named and place.opener == "<tool_call>") or place.sees(parameters.GLM.key):
+        return _read_elements(place, name, parameters.GLM)
+    place.tool = name if name in place.tools and not spaced else ""
+    return []

@@ -1,0 +1,145 @@
+"""Arguments written as XML-like elements, whose text is typed by the tool's schema."""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+from thena.parsing.cursor import Place
+from thena.parsing.literals import decode_text
+from thena.parsing.markers import markers_of
+from thena.values import wording
+
+_JSON_TYPES = {
+    type(None): {"null"},
+    bool: {"boolean"},
+    int: {"integer", "number"},
+    float: {"integer", "number"},
+    str: {"string"},
+    list: {"array"},
+    dict: {"object"},
+}
+_WORDS = {"true": True, "false": False, "null": None, "none": None}
+_CALL_ENDS = ("</tool_call>", "</seed:tool_call>", "</minimax:tool_call>", "</function_calls>")
+_NEXT_CALL = ("<tool_call>", "<function=", "<invoke name=")
+
+
+class Elements(NamedTuple):
+    """The markers of one XML-like format.
+
+    Attributes:
+        key: What comes before a parameter's name.
+        value: What comes between the name, with its attributes, and the value.
+        close: What ends the value.
+        end: What ends the call.
+        padded: Whether a newline is added at each end of a value.
+    """
+
+    key: str
+    value: str
+    close: str
+    end: str
+    padded: bool = False
+
+
+QWEN = Elements("<parameter=", ">", "</parameter>", "</function>", padded=True)
+GLM = Elements("<arg_key>", "</arg_key> <arg_value>", "</arg_value>", "</tool_call>")
+INVOKE = Elements("<parameter name=", ">", "</parameter>", "</invoke>")
+DSML = Elements("<|DSML|parameter name=", ">", "</|DSML|parameter>", "</|DSML|invoke>")
+
+
+def read_parameters(place: Place, elements: Elements) -> dict[str, Any]:
+    """Read the arguments of a call to `place.tool`, up to the call's end."""
+    schema = place.tools.get(place.tool, {})
+    properties = schema.get("properties", {})
+    arguments: dict[str, Any] = {}
+    while place.take(elements.key):
+        head = place.run(r"[^<>]{0,400}+")
+        place.expect(elements.value)
+        key = (re.findall(r"""^\s*["']([^"']*)""", head) or [head.strip()])[0]
+        if key in arguments:
+            place.fail(wording.MALFORMED)
+        text = _read_value(place, elements, properties.keys() - {key, *arguments})
+        match re.findall(r"""\sstring=["'](true|false)""", head):
+            case ["true"]:
+                arguments[key] = text
+            case ["false"]:
+                arguments[key] = _typed(text, set())
+            case _:
+                arguments[key] = _typed(text, _types(properties.get(key), schema))
+
+    place.starved = False
+    if not place.sees(elements.end, *_CALL_ENDS, *_NEXT_CALL, elements.key):
+        # With no end marker, only a call that gives every parameter is known to be whole.
+        longer_name = any(name.startswith(place.tool) for name in place.tools.keys() - {place.tool})
+        complete = "properties" in schema and arguments.keys() >= properties.keys()
+        if not complete or (longer_name and not arguments):
+            place.fail()
+    return arguments
+
+
+def _read_value(place: Place, elements: Elements, keys_to_come: set[str]) -> str:
+    """Read a value. A closing marker in it is data, unless what follows could follow a value."""
+    start, depth = place.at, 0
+    stops = markers_of((elements.close, f"> {elements.key}"))
+    while marker := place.seek(stops):
+        end, place.at = place.at, place.at + len(marker)
+        if marker.startswith(">"):
+            depth += 1
+            continue
+        place.starved = False
+        if depth:
+            depth -= 1
+        elif place.sees(elements.key, elements.end, *_CALL_ENDS, *_NEXT_CALL) or place.starved:
+            break
+        place.at -= 1  # The marker's ">" may be the one before a nested element.
+    else:
+        place.fail(wording.CUT_OFF)
+
+    text = place.text[start:end]
+    swallowed = re.findall(rf"""\n[ \t]*+{re.escape(elements.key)}["']?([\w.-]++)""", text)
+    if keys_to_come.intersection(swallowed) and elements.close not in text:
+        place.fail(wording.MALFORMED)
+    if not elements.padded:
+        return text
+    newline = "\r\n" if text.startswith("\r\n") else "\n"
+    return text.removeprefix(newline).removesuffix(newline)
+
+
+def _typed(text: str, types: set[str]) -> Any:
+    """`text` as one of `types`, or as any JSON if there are none. Else it stays text."""
+    if types == {"string"}:
+        return text
+    word = text.strip()
+    try:
+        value = _WORDS[word.lower()] if word.lower() in _WORDS else decode_text(word)
+        json.dumps(value, allow_nan=False)
+    except ValueError:
+        return text
+    if "string" in types and (word == "none" or not _JSON_TYPES[type(value)] & types - {"string"}):
+        return text
+    return value
+
+
+def _types(schema: Any, root: dict[str, Any]) -> set[str]:
+    """The JSON types that a schema admits, through references and unions."""
+    types: set[str] = set()
+    pending, followed = [schema], set()
+    while pending:
+        part = pending.pop()
+        if not isinstance(part, dict):
+            continue
+        named = part.get("type", [])
+        types.update([named] if isinstance(named, str) else named)
+        for value in [part["const"]] if "const" in part else part.get("enum", ()):
+            types |= _JSON_TYPES.get(type(value), set())
+        pending += [*part.get("anyOf", ()), *part.get("oneOf", ()), *part.get("allOf", ())]
+        if (reference := part.get("$ref")) and reference not in followed:
+            followed.add(reference)
+            pending.append(_resolved(reference, root))
+    return types
+
+
+def _resolved(reference: str, root: Any) -> Any:
+    for step in reference.split("/")[1:]:
+        root = root.get(step) if isinstance(root, dict) else None
+    return root

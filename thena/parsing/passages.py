@@ -1,0 +1,144 @@
+"""Stretches of a reply that are not searched for calls: reasoning, code and quoted results.
+
+A passage is passed on as it arrives, so only its opener and its closer are ever held.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from thena.parsing.cursor import Place
+from thena.parsing.markers import markers_of
+
+
+class Passage(NamedTuple):
+    """A stretch that runs to one of its `closers`, or to the end of the reply.
+
+    `reasoning` and `answer` lose their markers, and `quoted` keeps them. `reasoned` is a closer
+    with no opener: the passage is what came before it.
+    """
+
+    kind: Literal["reasoning", "answer", "quoted", "reasoned"]
+    closers: tuple[str, ...] = ()
+
+
+_TAGS = ("think", "thinking", "thought", "reasoning", "reasoning_scratchpad", "seed:think")
+_REASONING = {
+    "[think]": "[/think]",
+    "<|start_thinking|>": "<|end_thinking|>",
+    "<|channel>thought": "<channel|>",
+}
+_RESULTS = {
+    "<tool_response>": "</tool_response>",
+    "<tool_result>": "</tool_result>",
+    "<function_results>": "</function_results>",
+    "<|tool_response>": "<tool_response|>",
+    "<start_function_response>": "<end_function_response>",
+    "[tool_results]": "[/tool_results]",
+    "[tool_result]": "[end_tool_result]",
+}
+
+REASONING_CLOSERS = (*(f"</{tag} >" for tag in _TAGS), *_REASONING.values())
+HARMONY_OPENERS = ("<|start|>", "<|channel|>")
+_HARMONY_CLOSERS = ("<|end|>", "<|return|>", "<|call|>", *HARMONY_OPENERS)
+
+# A closer that ends in one of these has only looked ahead, and leaves it to be read.
+LOOKAHEADS = ("<", "[", *HARMONY_OPENERS)
+
+_SPOKEN_OF = r"""["'”’,.…)]| (?:and|or|to|is|tags?|tokens?|blocks?|markers?)\b"""
+
+
+def read_harmony_header(place: Place) -> str:
+    """Read a message's header, from its opener up to `<|message|>` or the arguments."""
+    place.back(place.start)
+    words = r"[\w.= \t\r\n-]{0,200}+"
+    place.run(words)
+    for _ in range(4):
+        if place.take(*HARMONY_OPENERS, "<|constrain|>"):
+            place.run(words)
+    return place.text[place.start : place.at]
+
+
+def _reasoning(place: Place) -> Passage | None:
+    closer = _closer(place, _REASONING)
+    if closer is None:
+        tag = place.opener[1:].lower()
+        attributes = place.run(r"(?:\s[^<>]{0,200}+)?")
+        if attributes.endswith("/") or not place.run(">?"):
+            return None
+        closer = f"</{tag} >"
+    if not place.starts_a_line:
+        inside = place.at
+        if place.mid_sentence and re.match(_SPOKEN_OF, place.peek(r"(?: \w*+|.)?")):
+            return None
+        closed = place.seek(markers_of((closer,)))
+        empty = place.at == inside
+        place.back(inside)
+        if not closed or (empty and place.mid_sentence):
+            return None
+    return Passage("reasoning", (closer,))
+
+
+def _lone_closer(place: Place) -> Passage | None:
+    if place.mid_sentence or place.follows(r"\.\.\.|…|(?i:<think>)"):
+        after = place.peek(r" ?.?")
+        if re.match(r""" [a-z]|["'”’,.;)*]""", after) or (not after and place.follows(" ")):
+            return None
+    return Passage("reasoned")
+
+
+def _harmony(place: Place) -> Passage | None:
+    header = read_harmony_header(place)
+    if "to=" in header or not place.take("<|message|>"):
+        place.back(place.start + 1)
+        return None
+    return Passage("reasoning" if "analysis" in header else "answer", _HARMONY_CLOSERS)
+
+
+def _response(place: Place) -> Passage | None:
+    return None if place.mid_sentence else Passage("answer", ("<|END_RESPONSE|>",))
+
+
+def _result(place: Place) -> Passage | None:
+    closer = _closer(place, _RESULTS)
+    if closer is None or (place.mid_sentence and not place.sees("{", "[")):
+        return None
+    return Passage("quoted", (closer,))
+
+
+def _code(place: Place) -> Passage | None:
+    place.back(place.start)
+    fence = place.run(r"`++|~++")
+    if len(fence) > 8:
+        return None
+    if len(fence) >= 3:
+        label = place.peek(r"[^`\n]{0,80}+\n?" if place.starts_a_line else r"[\w+#-]{0,20}+\r?\n?")
+        if label.endswith("\n"):
+            return Passage("quoted", (f"{fence} \n", f"{fence}<", f"{fence}["))
+    if fence[0] == "~" or place.follows("[a-zA-Z0-9]"):
+        return None
+    return Passage("quoted", (fence, "\n"))
+
+
+def _json_answer(place: Place) -> Passage | None:
+    return Passage("quoted", ("\n<",)) if place.starts_a_line else None
+
+
+def _closer(place: Place, closers: dict[str, str]) -> str | None:
+    opener = place.opener.lower().replace("｜", "|").replace("▁", "_")
+    return closers.get(opener)
+
+
+Opening = tuple[tuple[str, ...], Callable[[Place], Passage | None]]
+
+PASSAGES: tuple[Opening, ...] = (
+    ((*(f"<{tag}" for tag in _TAGS), *_REASONING), _reasoning),
+    (REASONING_CLOSERS, _lone_closer),
+    (HARMONY_OPENERS, _harmony),
+    (("<|START_RESPONSE|>",), _response),
+    (tuple(_RESULTS), _result),
+    (("`", "~~~"), _code),
+)
+
+# Where no parser steps over JSON, this keeps a reasoning tag in one of its strings as data.
+JSON_ANSWER: Opening = (('{ "', '[ { "'), _json_answer)

@@ -1,0 +1,43 @@
+"""The markers that models put around their calls, by family. Any of them may wrap any body."""
+
+TAGS = {
+    "hermes": ("<tool_call>",),  # Qwen's XML and GLM use it too.
+    "tagged_json": (
+        "<function_call>",
+        "<tool_use>",
+        "<tool_calls>",
+        "<toolcall>",
+        "[TOOL_CALL]",
+        "[TOOL_REQUEST]",
+        "<|action_start|>",
+        "<|plugin|>",
+    ),
+    "llama": ("<|python_tag|>", "<|python_start|>"),
+    "lfm": ("<|tool_call_start|>",),
+    "mistral": ("[TOOL_CALLS]",),
+    "seed": ("<seed:tool_call>",),
+    "deepseek": ("<|tool_calls_begin|>", "<|tool_call_begin|>"),
+    "dsml": ("<|DSML|function_calls>", "<|DSML|tool_calls>"),
+    "kimi": ("<|tool_calls_section_begin|>",),
+    "granite": ("<|tool_call|>",),
+    "command_r": ("<|START_ACTION|>",),
+    "function_calls": ("<function_calls>", "<minimax:tool_call>"),
+    "gemma": ("<start_function_call>", "<|tool_call>"),
+}
+WRAPPERS = tuple(tag for tags in TAGS.values() for tag in tags)
+
+# These start a body, with or without a wrapper.
+FUNCTION_OPENERS = ("<function=", "<function>", "<function/")
+INVOKE_OPENERS = ("<invoke name=", "<|DSML|invoke name=")
+
+CLOSERS = (
+    *("</tool_call>", "</function_call>", "</tool_use>", "</tool_calls>", "</toolcall>"),
+    *("</tools>", "[/TOOL_CALL]", "[/TOOL_CALLS]", "[END_TOOL_REQUEST]", "<|action_end|>"),
+    *("<|python_end|>", "<|tool_call_end|>", "<|tool_calls_end|>", "<|tool_calls_section_end|>"),
+    *("</seed:tool_call>", "</function_calls>", "</minimax:tool_call>", "</function>", "</invoke>"),
+    *("</|DSML|invoke>", "</|DSML|function_calls>", "</|DSML|tool_calls>"),
+    *("<|/tool_call|>", "<|END_ACTION|>", "<end_function_call>", "<tool_call|>", "<|call|>"),
+    # The ends of a turn, which some servers leave in.
+    *("<|eom_id|>", "<|eot_id|>", "<|eom|>", "<|eot|>", "<|end|>", "<|return|>", "<|im_end|>"),
+    *("<|END_OF_TURN_TOKEN|>", "<|end_of_sentence|>", "<end_of_turn>", "</s>"),
+)

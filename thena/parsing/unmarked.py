@@ -1,0 +1,182 @@
+"""Calls that only their shape announces. Each must name a declared tool, or it is content."""
+
+from thena.parsing import literals
+from thena.parsing.cursor import Place
+from thena.parsing.envelopes import calls_in, looks_like_a_call, tool_named_in
+from thena.parsing.literals import problem_of
+from thena.parsing.marked import (
+    FENCES,
+    NoCall,
+    close_fence,
+    read_arguments,
+    read_python_list,
+    read_wrapped,
+)
+from thena.parsing.parser import Call
+from thena.parsing.tags import CLOSERS, FUNCTION_OPENERS, INVOKE_OPENERS, WRAPPERS
+from thena.values import wording
+
+JSON_OPENERS = ('{ "', "{ '", '[ { "', "[ { '")
+
+_IN_CODE = r"= ?|\w\("
+
+
+def read_bare_json(place: Place) -> list[Call]:
+    """Read JSON that stands alone or amid prose. Data is stepped over, with all that it holds."""
+    opened = place.at
+    place.run(r"""[^"'{\n]{0,200}+""")
+    if not place.sees('" :', "' :"):
+        place.back(opened)
+        return []
+    place.back(place.start)
+    calls = _read_json(place)
+    return [] if place.follows(_IN_CODE) else calls
+
+
+def read_introduced_json(place: Place) -> list[Call]:
+    """Read JSON after an opener that may as well be prose, such as `<tools>`."""
+    opened = place.at = place.at - place.opener.endswith("[")
+    fenced = place.take(*FENCES)
+    calls = _read_json(place) if place.sees(*JSON_OPENERS) else []
+    if not calls:
+        place.back(opened)
+    elif fenced:
+        close_fence(place)
+    return calls
+
+
+def read_fence(place: Place) -> list[Call]:
+    """Read a fence that holds calls. Any other is left to be a quoted passage."""
+    opened = place.at
+    language = place.run(r"`*+[ \t]*+\w*+").strip("` \t").lower()
+    is_plain = language in {"", "json"} or (language == "xml" and place.follows(r"^\s*"))
+    calls: list[Call] = []
+    if language in {"tool_code", "tool_call", "tool_calls"}:
+        calls += read_wrapped(place)
+    while is_plain:
+        start = place.at
+        if place.sees(*WRAPPERS, *FUNCTION_OPENERS, *INVOKE_OPENERS):
+            more = _unless_no_call(place)
+        else:
+            more = _read_json(place) if place.sees(*JSON_OPENERS) else []
+        if not more:
+            place.back(start)
+            break
+        calls += more
+        place.skip(CLOSERS)
+    if calls:
+        close_fence(place)
+    else:
+        place.back(opened)
+    return calls
+
+
+def read_bare_python(place: Place) -> list[Call]:
+    """Read `[f(a=1)]`, unless it is a part of code or of a sentence."""
+    if place.follows(rf"{_IN_CODE}|[a-zA-Z0-9_]"):
+        return []
+    place.back(place.start)
+    try:
+        calls = read_python_list(place)
+    except ValueError as error:
+        if _is_meant(place, error):
+            raise
+        return []
+    line = place.peek(r"[ \t]*+.?")
+    if line.startswith("(") or (place.mid_sentence and line.strip() not in {"", "<"}):
+        return []
+    return calls
+
+
+def read_name_and_json(place: Place) -> list[Call]:
+    """Read a tool's name and its arguments: on two lines, or with the rest of a function tag."""
+    opened = place.at = place.at - 1
+    place.back(place.start)
+    place.take(">>>", "function=", "=")
+    name = place.tool = place.name()
+    on_its_own_line = "\n" in place.peek(r"\s*+") and (
+        place.starts_a_line or place.opener.startswith(">>>")
+    )
+    place.take(">")
+    try:
+        arguments = read_arguments(place)
+    except ValueError as error:
+        if problem_of(error) == wording.CUT_OFF and on_its_own_line:
+            raise
+    else:
+        declared = place.tools.get(name, {}).get("properties", arguments)
+        if place.sees("</function>") or (on_its_own_line and arguments.keys() <= declared.keys()):
+            return [(name, arguments)]
+    if place.sees("</function>"):
+        place.fail(wording.MALFORMED)
+    place.back(opened)
+    return []
+
+
+def read_action(place: Place) -> list[Call]:
+    """Read a ReAct step, or Command R's older form. What it invents after the call is dropped."""
+    opened = place.at
+    calls = read_introduced_json(place)
+    if not calls:
+        place.take("`")
+        name = place.name()
+        place.take("`")
+        place.starved = False
+        has_input = place.take("Action Input:")
+        is_declared = name in place.tools and (has_input or place.starved)
+        if not (is_declared or (has_input and _is_unknown_tool(place, name))):
+            place.back(opened)
+            return []
+        place.tool = name
+        calls = [(name, read_arguments(place))]
+    if place.sees("Observation:", "Final Answer:"):
+        place.rest()
+    return calls
+
+
+def _unless_no_call(place: Place) -> list[Call]:
+    try:
+        return list(read_wrapped(place))
+    except NoCall:
+        return []
+
+
+def _is_unknown_tool(place: Place, name: str) -> bool:
+    return name.lower() not in {"", "none"} and place.sees("{", *FENCES)
+
+
+def _read_json(place: Place) -> list[Call]:
+    """Read JSON values in a row for as long as they are calls. A first that is not stays read."""
+    calls = _read_value(place)
+    while calls:
+        end = place.at
+        more = place.take(";", ",") and place.sees(*JSON_OPENERS) and _read_value(place)
+        if not more:
+            place.back(end)
+            place.take(";")
+            break
+        calls += more
+    return calls
+
+
+def _read_value(place: Place) -> list[Call]:
+    start = place.at
+    try:
+        source = place.bracketed(literals.JSON, "{", "[")
+        if tool_named_in(source, place.tools) not in place.tools:
+            return []
+        calls = calls_in(literals.decode(source), place.tools, marked=False)
+    except ValueError as error:
+        source = place.text[start : place.at]
+        place.tool = tool_named_in(source, place.tools)
+        if place.tool in place.tools and looks_like_a_call(source) and _is_meant(place, error):
+            raise
+        if problem_of(error) == wording.TOO_LARGE:
+            place.rest()
+        return []
+    return calls if any(name in place.tools for name, _ in calls) else []
+
+
+def _is_meant(place: Place, error: ValueError) -> bool:
+    """Whether a broken call was meant as one. Amid a line, a malformed one is an illustration."""
+    return place.starts_a_line or problem_of(error) != wording.MALFORMED
