@@ -1,0 +1,112 @@
+"""A run's tree as it grows, and the document that it becomes."""
+
+from datetime import UTC, datetime
+from time import perf_counter
+
+from msgspec.structs import asdict
+
+from thena.events import NodeFinished, NodeStarted
+from thena.recording.masking import LABELS, Json
+from thena.recording.reading import VERSION, nodes
+from thena.recording.tables import pack_chats
+from thena.values.usage import Usage
+from thena.values.wording import UNNAMED_TOOL
+
+_STATUS_OF_ROOT = {"ok": "done", "error": "failed", "cancelled": "cancelled", "paused": "paused"}
+_KEPT_WITHOUT_CONTENT = (LABELS - {"call_id"}) | {"usage"}
+
+
+class Draft:
+    """Collects a run's masked events, at a fixed cost for each."""
+
+    def __init__(self, run_id: str) -> None:
+        self.run_id = run_id
+        self._started_at = datetime.now(UTC)
+        self._origin = perf_counter()
+        self._nodes: dict[str, Json] = {}
+
+    def start(self, event: NodeStarted) -> None:
+        node = self._nodes[event.path] = {
+            "kind": event.kind,
+            "name": event.name,
+            "path": event.path,
+            "status": "cancelled",
+            "start_ms": round((perf_counter() - self._origin) * 1000, 3),
+            "duration_ms": 0.0,
+            "error": None,
+            "data": event.data,
+            "children": [],
+        }
+        if event.parent is None:
+            self._root = node
+        else:
+            self._nodes[event.parent]["children"].append(node)
+
+    def finish(self, event: NodeFinished) -> None:
+        node = self._nodes[event.path]
+        node["status"] = event.status
+        node["duration_ms"] = round(event.duration_ms, 3)
+        node["error"] = event.error
+        node["data"] = node["data"] | event.data
+
+    def document(self, earlier: Json | None, *, content: bool) -> Json:
+        """The content of `report.json`, continuing an `earlier` one. It uses the draft up."""
+        root = self._root
+        document: Json = {
+            "version": VERSION,
+            "run_id": self.run_id,
+            "name": root["name"],
+            "started_at": self._started_at.isoformat(timespec="milliseconds"),
+            "duration_ms": root["duration_ms"],
+            "status": root["data"].get("status") or _STATUS_OF_ROOT[root["status"]],
+            "usage": root["data"].get("usage") or asdict(Usage()),
+            "content": content and (earlier is None or earlier["content"]),
+            "root": root,
+            "messages": [],
+            "tools": [],
+            "images": [],
+        }
+        if earlier:
+            document |= {key: earlier[key] for key in ("started_at", "messages", "tools", "images")}
+        pack_chats([node for node in nodes(root) if node["kind"] == "chat"], document)
+        if earlier:
+            for node in nodes(root):
+                node["start_ms"] = round(node["start_ms"] + earlier["duration_ms"], 3)
+            _continue(earlier["root"], root)
+            document["duration_ms"] = root["duration_ms"]
+        if not document["content"]:
+            _remove_content(document)
+        return document
+
+
+def _continue(earlier: Json, node: Json) -> None:
+    """Give `node` the start, data and children that it had before the run was resumed."""
+    end = node["start_ms"] + node["duration_ms"]
+    node["start_ms"] = earlier["start_ms"]
+    node["duration_ms"] = round(end - earlier["start_ms"], 3)
+    if node["kind"] not in ("chat", "tool"):
+        node["data"] = earlier["data"] | node["data"]
+    children = {child["path"]: child for child in earlier["children"]}
+    for child in node["children"]:
+        if child["path"] in children:
+            _continue(children[child["path"]], child)
+        children[child["path"]] = child
+    node["children"] = list(children.values())
+
+
+def _remove_content(document: Json) -> None:
+    declared = {tool["name"] for tools in document["tools"] for tool in tools}
+    for node in nodes(document["root"]):
+        node["data"] = {
+            key: value
+            for key, value in node["data"].items()
+            if key in _KEPT_WITHOUT_CONTENT
+            or (isinstance(value, int | float) and key not in ("output", "reply"))
+        }
+        if node["kind"] == "tool":
+            node["error"] = None
+            if node["name"] not in declared:
+                node["name"] = UNNAMED_TOOL
+        elif node["error"]:
+            node["error"] = node["error"].partition(":")[0]
+    document |= {"messages": [], "tools": [], "images": []}

@@ -1,0 +1,158 @@
+"""A node's raw data as it is recorded. Each message is masked once, however often it is sent."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from msgspec.structs import asdict
+
+from thena.recording.redaction import Redact
+from thena.recording.snapshots import Snapshots
+from thena.values.messages import Message, ToolSpec
+from thena.values.prefixes import shared_prefix
+from thena.values.text import encodable
+from thena.values.usage import Usage
+
+Json: TypeAlias = dict[str, Any]
+
+# The keys of a chat's data that hold a request.
+REQUESTS = ("request", "sent")
+
+# Fields that hold thena's own words. Readers act on them, so `redact` never sees them.
+LABELS = frozenset(
+    {"call_id", "finish", "provider", "source", "status", "stopped_by", "tool_call_source"}
+)
+_COUNTS = frozenset({"attempts", "cached_tokens", "input_tokens", "output_tokens", "iteration"})
+
+
+@dataclass(slots=True, eq=False)
+class Thread:
+    """A history that only grows, as it was sent and as it is recorded."""
+
+    raw: tuple[Message, ...]
+    masked: list[Json]
+
+
+@dataclass(slots=True)
+class Excerpt:
+    """The messages of one request: its system message, if any, and the start of a thread."""
+
+    system: list[Json]
+    thread: Thread
+    length: int
+
+    def messages(self) -> list[Json]:
+        return self.system + self.thread.masked[: self.length]
+
+
+class Masker(Snapshots):
+    """Masks the data of one run's nodes. A request's messages come out as an `Excerpt`."""
+
+    def __init__(self, redact: Redact | None) -> None:
+        super().__init__(redact)
+        self._messages: dict[object, tuple[Message, Json]] = {}
+        self._threads: dict[object, Thread] = {}
+        self._tools: dict[object, tuple[Sequence[ToolSpec], list[Json]]] = {}
+
+    def data(self, raw: Mapping[str, Any]) -> Json:
+        """The masked copy of what the runner knows about a node."""
+        data: Json = {}
+        for key, value in raw.items():
+            if value is None or (key in _COUNTS and type(value) is int):
+                data[key] = value
+            elif key in LABELS and type(value) is str:
+                data[key] = encodable(value)
+            elif key in REQUESTS and type(value) is dict and "messages" in value:
+                data[key] = self.request(value, form=key)
+            elif key == "reply" and isinstance(value, Message):
+                data[key] = self._shared(value)
+                if changed := _changed_parts(value, data[key]):
+                    data["masked"] = changed
+            elif key == "usage" and isinstance(value, Usage):
+                data[key] = asdict(value)
+            elif key in ("prompt", "output", "result", "arguments", "raw", "model", "is_error"):
+                data[key] = self.value(value)
+            else:
+                data |= self.fields({key: value})
+        return data
+
+    def request(self, raw: Mapping[str, Any], *, form: str = "request") -> Json:
+        """The masked copy of a request's `messages`, `tools`, `sampling` and `output_schema`."""
+        sampling = vars(raw["sampling"]) if raw.get("sampling") else {}
+        chosen = {key: value for key, value in sampling.items() if value is not None}
+        return {
+            "messages": self._excerpt(tuple(raw["messages"]), form),
+            "tools": self._tool_list(raw.get("tools", ())),
+            "sampling": {key: self.value(value) for key, value in chosen.items()},
+            "output_schema": self.value(raw.get("output_schema"), by_name=False),
+        }
+
+    def _excerpt(self, messages: tuple[Message, ...], form: str) -> Excerpt:
+        # The system message stays out of the thread, since it may change on every turn.
+        start = 1 if messages and messages[0].role == "system" else 0
+        history = messages[start:]
+        thread = self._nearest_thread(history, form)
+        shared = shared_prefix(thread.raw, history)
+        if shared < len(history):
+            if shared < len(thread.raw):
+                thread = Thread((), thread.masked[:shared])
+            thread.raw = history
+            for message in history[shared:]:
+                thread.masked.append(self._shared(message))
+                # A user's message may be the cue, which every thread has.
+                if message.role != "user":
+                    self._threads[form, _likeness(message)] = thread
+        return Excerpt([self._shared(messages[0])] if start else [], thread, len(history))
+
+    def _nearest_thread(self, history: tuple[Message, ...], form: str) -> Thread:
+        """The thread that `history` most likely continues. A wrong guess costs only time."""
+        for message in reversed(history):
+            if thread := self._threads.get((form, _likeness(message))):
+                return thread
+        return Thread((), [])
+
+    def _shared(self, message: Message) -> Json:
+        likeness = _likeness(message)
+        known = self._messages.get(likeness)
+        if known is None or known[0] != message:
+            known = self._messages[likeness] = (message, self.message(message))
+        return known[1]
+
+    def _tool_list(self, tools: Sequence[ToolSpec]) -> list[Json]:
+        names = tuple([tool.name for tool in tools])
+        known = self._tools.get(names)
+        if known is None or known[0] != tools:
+            known = self._tools[names] = (tools, [self._tool(tool) for tool in tools])
+        return known[1]
+
+    def _tool(self, tool: ToolSpec) -> Json:
+        return {
+            "name": self.text(tool.name),
+            "description": self.text(tool.description),
+            "schema": self.value(tool.schema, by_name=False),
+        }
+
+
+def standalone(data: Json) -> Json:
+    """Masked data as plain JSON, with each request's messages in a list."""
+    for form in REQUESTS:
+        request = data.get(form)
+        if isinstance(request, dict) and isinstance(request.get("messages"), Excerpt):
+            data = data | {form: request | {"messages": request["messages"].messages()}}
+    return data
+
+
+def _likeness(message: Message) -> object:
+    """A cheap key that equal messages share, and others seldom do."""
+    call_id = message.tool_calls[0].id if message.tool_calls else message.tool_call_id
+    return message.role, message.content, message.agent, call_id, message.images
+
+
+def _changed_parts(reply: Message, masked: Json) -> list[str]:
+    parts = ["content"] if masked["content"] != reply.content else []
+    for call, copy in zip(reply.tool_calls, masked.get("tool_calls", ()), strict=True):
+        arguments = copy["arguments"]
+        # The second test passes what only changed its form, such as a tuple.
+        if arguments != call.arguments and arguments != Snapshots(None).value(call.arguments):
+            return [*parts, "arguments"]
+    return parts
