@@ -227,7 +227,7 @@ def test_a_parameter_may_have_any_name():
     ],
 )
 def test_a_context_parameter_is_found_by_its_type_and_hidden(annotation):
-    def find(query: str, run: annotation = None): ...
+    def find(query: str, run: annotation): ...
 
     for made in (tool(find), Tool("find", "", QUERY, find)):
         assert (made.context_parameter, list(made.schema["properties"])) == ("run", ["query"])

@@ -62,7 +62,7 @@ class Tool(Generic[Parameters, Result_co]):
     name: str
     description: str
     schema: dict[str, Any] = field(hash=False, repr=False)
-    fn: Callable[Parameters, Result_co] = field(hash=False, repr=False)
+    fn: Callable[..., Result_co] = field(hash=False, repr=False)
     _: KW_ONLY
     timeout: float | None = None
     approval: Approval = field(default=False, hash=False)

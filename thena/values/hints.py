@@ -11,7 +11,18 @@ from datetime import datetime
 from enum import Enum
 from pathlib import PurePath
 from types import UnionType
-from typing import Annotated, Any, Final, Literal, NewType, Union, get_args, get_origin
+from typing import (
+    Annotated,
+    Any,
+    Final,
+    Literal,
+    NewType,
+    NotRequired,
+    Required,
+    Union,
+    get_args,
+    get_origin,
+)
 
 import msgspec
 from msgspec import NODEFAULT, UNSET, Meta, UnsetType
