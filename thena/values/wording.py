@@ -18,9 +18,13 @@ BROKEN_CALL = "{problem} Nothing was run. The tools are: {tools}."
 TOOL_RAISED = "{name} failed with {kind}: {message}"
 TOOL_TIMED_OUT = "{name} timed out after {seconds:g} seconds. Its outcome is unknown."
 UNSENDABLE_RESULT = "{name} ran, but its result can't be shown: {problem}."
+BINARY_RESULT = "it is binary data, not text"  # A `problem` of UNSENDABLE_RESULT.
 OUTCOME_UNKNOWN = "The call was started and then interrupted. Its outcome is unknown."
 NOT_RUN = "This call was not run."
 DENIED = "The call was denied, and was not run. {reason}"
+CHANGED_AFTER_APPROVAL = (
+    "The arguments were changed after the approval step, so the call was not run."
+)
 NO_ANSWER = "{name} ended without an answer ({status})."
 
 # Why a call is broken: the `problem` of BROKEN_CALL
