@@ -1,0 +1,218 @@
+"""Vector memory in Qdrant, embedded or on a server."""
+
+import asyncio
+import json
+import os
+import threading
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from thena.errors import DefinitionError, VectorStoreError, missing_extra
+from thena.memory.layout import MARK, check_mark, check_name, check_size
+from thena.memory.store import Entry, Hit, Scalar, Selector
+
+if TYPE_CHECKING:
+    from qdrant_client import QdrantClient
+    from qdrant_client.models import Filter, PointStruct
+
+_T = TypeVar("_T")
+
+_POINTS_A_WRITE = 128
+_SERVER_THREADS = 8
+_SERVER_TIMEOUT_SECONDS = 30
+_FIELDS_OF_A_HIT = ["text", "id", "dataset", "payload"]
+
+
+class QdrantStore:
+    """Keeps vector memory in Qdrant, through its official client. Needs the `qdrant` extra.
+
+    The client runs on the store's own threads, so it never holds up the event loop.
+
+    Args:
+        path: A folder, for Qdrant embedded in this process. `":memory:"` keeps nothing on disk.
+        url: A Qdrant server, instead of `path`.
+        api_key: That server's key.
+        collection: The collection's name. It is made on the first write.
+    """
+
+    def __init__(
+        self,
+        *,
+        path: str | os.PathLike[str] | None = None,
+        url: str | None = None,
+        api_key: str | None = None,
+        collection: str = "thena_memory",
+    ) -> None:
+        if not find_spec("qdrant_client"):  # Importing it takes a second, so a thread does that.
+            raise missing_extra("QdrantStore", "qdrant")
+        if bool(path) == bool(url):
+            raise DefinitionError("QdrantStore takes either path= (a folder) or url= (a server).")
+        check_name(collection)
+        self._collection = collection
+        self._is_embedded = not url
+        self._options: dict[str, Any] = (
+            {"path": os.fspath(path), "force_disable_check_same_thread": True}
+            if path
+            else {"url": url, "api_key": api_key, "timeout": _SERVER_TIMEOUT_SECONDS}
+        )
+        self._client: QdrantClient | None = None
+        self._threads: ThreadPoolExecutor | None = None
+        self._lock = threading.RLock()
+
+    def __repr__(self) -> str:
+        return f"QdrantStore(collection={self._collection!r})"
+
+    async def upsert(self, entries: Sequence[Entry]) -> None:
+        """Store the entries, a batch at a time, so that searches get a turn."""
+        for start in range(0, len(entries), _POINTS_A_WRITE):
+            await self._call(self._upsert, entries[start : start + _POINTS_A_WRITE])
+
+    async def search(self, vector: Sequence[float], selector: Selector, limit: int) -> list[Hit]:
+        """The `limit` selected entries that are nearest to `vector`, the nearest first."""
+        return await self._call(self._search, vector, selector, limit)
+
+    async def delete(self, selector: Selector) -> int:
+        """Remove the selected entries, and return how many there were."""
+        return await self._call(self._delete, selector)
+
+    async def aclose(self) -> None:
+        """Finish the calls under way, and give up the folder or the connections."""
+        threads, self._threads = self._threads, None
+        if threads:
+            await asyncio.to_thread(self._close, threads)
+
+    async def _call(self, operation: Callable[..., _T], *arguments: object) -> _T:
+        if not self._threads:
+            count = 1 if self._is_embedded else _SERVER_THREADS
+            self._threads = ThreadPoolExecutor(count, thread_name_prefix="thena-qdrant")
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._threads, self._perform, operation, *arguments)
+
+    # The rest runs on threads.
+
+    def _perform(self, operation: Callable[..., _T], *arguments: object) -> _T:
+        try:
+            with self._lock if self._is_embedded else nullcontext():
+                return operation(self._open(), *arguments)
+        except VectorStoreError:
+            raise
+        except Exception as error:  # The client's errors share no base class.
+            advice = (
+                "Check that path= is a folder that you can write, and that no other store has open."
+                if self._is_embedded
+                else "Check url= and api_key=, and that the server is up."
+            )
+            raise VectorStoreError(
+                f"QdrantStore failed: {type(error).__name__}: {error}. {advice}"
+            ) from error
+
+    def _open(self) -> "QdrantClient":
+        from qdrant_client import QdrantClient
+
+        with self._lock:
+            self._client = self._client or QdrantClient(**self._options, check_compatibility=False)
+            return self._client
+
+    def _close(self, threads: ThreadPoolExecutor) -> None:
+        threads.shutdown()
+        with self._lock:
+            client, self._client = self._client, None
+            if client:
+                client.close()
+
+    def _upsert(self, client: "QdrantClient", entries: Sequence[Entry]) -> None:
+        vector = entries[0].vector
+        with self._lock:
+            size = self._size(client) or self._create(client, len(vector))
+        check_size(self._collection, size, vector)
+        client.upsert(self._collection, [_point(entry) for entry in entries])
+
+    def _search(
+        self, client: "QdrantClient", vector: Sequence[float], selector: Selector, limit: int
+    ) -> list[Hit]:
+        if not (size := self._size(client)):
+            return []
+        check_size(self._collection, size, vector)
+        found = client.query_points(
+            self._collection,
+            list(vector),
+            using=MARK,
+            query_filter=_filter(selector),
+            limit=limit,
+            with_payload=_FIELDS_OF_A_HIT,
+        )
+        return [Hit(score=point.score, **point.payload or {}) for point in found.points]
+
+    def _delete(self, client: "QdrantClient", selector: Selector) -> int:
+        if not self._size(client):
+            return 0
+        count = client.count(self._collection, _filter(selector)).count
+        client.delete(self._collection, _filter(selector))
+        return count
+
+    def _size(self, client: "QdrantClient") -> int | None:
+        """The size of the collection's vectors, or `None` if there is no collection yet."""
+        if not client.collection_exists(self._collection):
+            return None
+        vectors = client.get_collection(self._collection).config.params.vectors
+        named = vectors if isinstance(vectors, dict) else {}
+        check_mark(self._collection, next(iter(named), None))
+        return named[MARK].size
+
+    def _create(self, client: "QdrantClient", size: int) -> int:
+        from qdrant_client import models
+
+        vectors = {MARK: models.VectorParams(size=size, distance=models.Distance.COSINE)}
+        try:
+            client.create_collection(self._collection, vectors)
+        except Exception:
+            if made_meanwhile := self._size(client):
+                return made_meanwhile
+            raise
+        if not self._is_embedded:  # A server in strict mode filters on indexed fields only.
+            for field in ("id", "dataset", "labels"):
+                keyword = models.PayloadSchemaType.KEYWORD
+                client.create_payload_index(self._collection, field, keyword)
+        return size
+
+
+def _point(entry: Entry) -> "PointStruct":
+    from qdrant_client.models import PointStruct
+
+    fields = {name: getattr(entry, name) for name in _FIELDS_OF_A_HIT}
+    return PointStruct(
+        id=_digest(entry.dataset, entry.id),
+        vector={MARK: list(entry.vector)},
+        payload={**fields, "labels": _labels(entry.payload)},
+    )
+
+
+def _filter(selector: Selector) -> "Filter":
+    from qdrant_client.models import FieldCondition, Filter, MatchAny
+
+    choices = [("labels", [label]) for label in _labels(selector.where)]
+    if selector.dataset is not None:
+        choices.append(("dataset", [selector.dataset]))
+    if selector.ids is not None:
+        choices.append(("id", list(selector.ids)))
+    return Filter(must=[FieldCondition(key=key, match=MatchAny(any=any)) for key, any in choices])
+
+
+def _labels(payload: Mapping[str, Any]) -> list[str]:
+    """A keyword for each pair that `where` can ask for.
+
+    Qdrant itself would read a key as a path, can't match a float, and needs an index for each key.
+    """
+    return [
+        _digest(key, int(value) if isinstance(value, float) and value.is_integer() else value)
+        for key, value in payload.items()
+        if isinstance(value, Scalar)
+    ]
+
+
+def _digest(*values: Scalar) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, json.dumps(values)))

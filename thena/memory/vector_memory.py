@@ -1,0 +1,164 @@
+"""Texts in, texts out: an embedder in front of a vector store."""
+
+import math
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+from thena.errors import DefinitionError, ProviderError
+from thena.memory.arguments import (
+    checked_list,
+    checked_name,
+    checked_payload,
+    checked_selector,
+    checked_text,
+)
+from thena.memory.store import Entry, Hit, Scalar, Selector, VectorStore
+
+
+class Embedder(Protocol):
+    """Turns texts into vectors, as `Ollama` and the OpenAI providers do."""
+
+    async def embed(self, texts: Sequence[str], /) -> Sequence[Sequence[float]]:
+        """One vector for each text, in order."""
+
+
+@dataclass(frozen=True)
+class VectorMemory:
+    """Remembers texts and recalls them by meaning. Nothing is recalled unless you call `recall`.
+
+    Use it in `async with`, or call `aclose`, to close the store.
+    """
+
+    store: VectorStore
+    embedder: Embedder
+
+    def __post_init__(self) -> None:
+        if not hasattr(self.store, "upsert") or not hasattr(self.embedder, "embed"):
+            raise DefinitionError(
+                "VectorMemory takes a store and then an embedder, as in "
+                'VectorMemory(QdrantStore(path="memory"), Ollama("all-minilm")).'
+            )
+
+    async def remember(
+        self,
+        text: str,
+        dataset: str = "default",
+        payload: Mapping[str, Any] | None = None,
+        id: str | None = None,
+    ) -> str:
+        """Store a text and return its id. It replaces any entry of that id in the dataset."""
+        [stored] = await self.remember_many([text], dataset, payloads=[payload], ids=[id])
+        return stored
+
+    async def remember_many(
+        self,
+        texts: Iterable[str],
+        dataset: str = "default",
+        *,
+        payloads: Iterable[Mapping[str, Any] | None] | None = None,
+        ids: Iterable[str | None] | None = None,
+    ) -> list[str]:
+        """Store texts and return their ids. All are checked and embedded before any is written.
+
+        `payloads` and `ids`, if given, hold one item for each text.
+        """
+        dataset = checked_name(dataset, "dataset")
+        texts = [checked_text(text, "A text") for text in checked_list(texts, "texts")]
+        copies = [checked_payload(one, "A payload") for one in _each(texts, payloads, "payloads")]
+        names = [
+            str(uuid.uuid4()) if id is None else checked_name(id, "An id")
+            for id in _each(texts, ids, "ids")
+        ]
+        if texts:
+            rows = zip(texts, await self._embed(texts), names, copies, strict=True)
+            await self.store.upsert(
+                [
+                    Entry(text=text, vector=vector, id=id, dataset=dataset, payload=payload)
+                    for text, vector, id, payload in rows
+                ]
+            )
+        return names
+
+    async def recall(
+        self,
+        query: str,
+        limit: int = 5,
+        dataset: str | None = "default",
+        where: Mapping[str, Scalar] | None = None,
+        score_threshold: float | None = None,
+    ) -> list[Hit]:
+        """The texts nearest in meaning to `query`, the nearest first.
+
+        Args:
+            query: What to look for. A blank one finds nothing.
+            limit: How many hits to give at most.
+            dataset: Where to look. `None` searches every dataset.
+            where: Keys that the payload must have, with these values.
+            score_threshold: The lowest score to give.
+        """
+        if not isinstance(limit, int) or limit < 1:
+            raise DefinitionError(f"limit must be a whole number from 1, not {limit!r:.60}.")
+        if not isinstance(score_threshold, int | float | None):
+            raise DefinitionError(f"score_threshold must be a number, not {score_threshold!r:.60}.")
+        selector = checked_selector(None, dataset, where)
+        if isinstance(query, str) and not query.strip():
+            return []
+        [vector] = await self._embed([checked_text(query, "The query")])
+        hits = await self.store.search(vector, selector, limit)
+        return [hit for hit in hits if score_threshold is None or hit.score >= score_threshold]
+
+    async def forget(
+        self,
+        *,
+        ids: Iterable[str] | None = None,
+        dataset: str | None = None,
+        where: Mapping[str, Scalar] | None = None,
+    ) -> int:
+        """Remove the entries that match every selector given, and return how many there were.
+
+        Without `dataset`, it looks in every dataset. A call with no selector is refused.
+        """
+        selector = checked_selector(ids, dataset, where)
+        if selector == Selector():
+            raise DefinitionError(
+                "forget() with no selector would remove everything. Pass ids=, dataset= or where=."
+            )
+        return await self.store.delete(selector)
+
+    async def aclose(self) -> None:
+        """Close the store. It opens again if it is used again."""
+        await self.store.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    async def _embed(self, texts: list[str]) -> list[list[float]]:
+        vectors = [list(map(float, vector)) for vector in await self.embedder.embed(texts)]
+        sizes = sorted({len(vector) for vector in vectors})
+        if len(vectors) != len(texts):
+            problem = f"{len(vectors)} vectors for {len(texts)} texts"
+        elif len(sizes) > 1 or sizes == [0]:
+            problem = f"vectors of size {' and '.join(map(str, sizes))}"
+        elif not all(math.isfinite(sum(vector)) for vector in vectors):
+            problem = "a vector that holds NaN or infinity"
+        else:
+            return vectors
+        raise ProviderError(
+            f"{type(self.embedder).__name__}.embed gave {problem}. "
+            "Check that its model is an embedding model."
+        )
+
+
+def _each(texts: list[str], items: object, what: str) -> list[Any]:
+    """One of `items` for each text, or `None` for each if there are no items."""
+    listed = [None] * len(texts) if items is None else checked_list(items, what)
+    if len(listed) != len(texts):
+        raise DefinitionError(
+            f"remember_many got {len(texts)} texts and {len(listed)} {what}. Give one for each."
+        )
+    return listed
