@@ -1,0 +1,149 @@
+"""Connections to PostgreSQL, for any event loop and across a restart of the server."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING
+
+from thena.errors import DefinitionError, ThenaError, missing_extra
+
+if TYPE_CHECKING:
+    from asyncpg import Connection
+
+_MAX_CONNECTIONS = 8
+_PING_SECONDS = 2
+_RECONNECT_DELAYS = (0.1, 0.5, 1, 2, 4)
+
+
+@dataclass(frozen=True)
+class _OnLoop:
+    """A connection works only on the event loop that opened it."""
+
+    lifetime: AsyncGenerator[None, None]
+    idle: list["Connection"] = field(default_factory=list)
+    slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_MAX_CONNECTIONS))
+
+
+class Pool:
+    """Unlike asyncpg's pool, it can be closed while in use, and need not be closed at all.
+
+    Args:
+        dsn: Never shown, since it may hold a password.
+        name: The class that errors name.
+        error: What a failure of the database is raised as.
+        on_open: Prepares each new connection.
+        timeout: Seconds to wait for a connection, and for each statement.
+    """
+
+    def __init__(
+        self,
+        dsn: str,
+        *,
+        name: str,
+        error: type[ThenaError],
+        on_open: Callable[["Connection"], Awaitable[object]] | None = None,
+        timeout: float = 30,
+    ) -> None:
+        try:
+            import asyncpg
+        except ImportError as cause:
+            raise missing_extra(name, "postgres") from cause
+        if not isinstance(dsn, str) or not dsn.startswith(("postgresql://", "postgres://")):
+            raise DefinitionError(
+                f"{name} takes a DSN such as postgresql://user:password@host/database."
+            )
+        self._name, self._error, self._on_open = name, error, on_open
+        self._connect: Callable[[], Awaitable[Connection]] = partial(
+            asyncpg.connect, dsn, timeout=timeout, command_timeout=timeout
+        )
+        self._failures = (
+            OSError,
+            asyncpg.PostgresError,
+            asyncpg.InterfaceError,
+            asyncpg.InternalClientError,
+        )
+        self._loops: dict[asyncio.AbstractEventLoop, _OnLoop] = {}
+        self._has_connected = False
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator["Connection"]:
+        """A connection that has just answered, for the length of the block."""
+        here = await self._on_this_loop()
+        try:
+            async with here.slots:
+                connection = await self._live_one_of(here.idle) or await self._open()
+                async with _dropped_on_failure(connection):
+                    yield connection
+                here.idle.append(connection)
+        except self._failures as cause:
+            raise self._error(
+                f"{self._name} failed: {type(cause).__name__}: {cause}. "
+                "Check the DSN, and that the server is up and lets this user write."
+            ) from cause
+
+    async def aclose(self) -> None:
+        """Close the idle connections of this event loop. The pool stays usable."""
+        here = self._loops.get(asyncio.get_running_loop())
+        while here and here.idle:
+            with suppress(*self._failures):
+                await here.idle.pop().close()
+
+    async def _on_this_loop(self) -> _OnLoop:
+        loop = asyncio.get_running_loop()
+        if loop not in self._loops:
+            self._loops[loop] = _OnLoop(self._lifetime(loop))
+            await anext(self._loops[loop].lifetime)
+        return self._loops[loop]
+
+    async def _lifetime(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None, None]:
+        """`asyncio.run` closes a loop's generators as it ends, and with this one, its share."""
+        try:
+            yield
+        finally:
+            await self.aclose()
+            del self._loops[loop]
+
+    async def _live_one_of(self, idle: list["Connection"]) -> "Connection | None":
+        """Test before use: a write that fails may have been stored, so it can't be tried again."""
+        while idle:
+            with suppress(*self._failures):
+                async with _dropped_on_failure(idle.pop()) as connection:
+                    await connection.execute("SELECT 1", timeout=_PING_SECONDS)
+                    return connection
+        return None
+
+    async def _open(self) -> "Connection":
+        """A wrong DSN fails at once, but a server that has answered gets time to restart."""
+        for delay in _RECONNECT_DELAYS if self._has_connected else ():
+            with suppress(*self._failures):
+                return await self._open_once()
+            await asyncio.sleep(delay)
+        return await self._open_once()
+
+    async def _open_once(self) -> "Connection":
+        try:
+            connection = await self._connect()
+        except (ValueError, OverflowError) as cause:
+            if isinstance(cause, OSError):  # A certificate that is not trusted is both.
+                raise
+            # The parser's message quotes the part that it trips on, often the password.
+            raise self._error(
+                f"{self._name} can't read its DSN. Check its port and options, and "
+                "percent-encode any of @ : / ? # [ ] in the password."
+            ) from None
+        if self._on_open:
+            async with _dropped_on_failure(connection):
+                await self._on_open(connection)
+        self._has_connected = True
+        return connection
+
+
+@asynccontextmanager
+async def _dropped_on_failure(connection: "Connection") -> AsyncIterator["Connection"]:
+    try:
+        yield connection
+    except BaseException:
+        connection.terminate()
+        raise

@@ -1,0 +1,177 @@
+"""The tables, statements and lease rules that both SQL stores share."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from thena.errors import (
+    CheckpointError,
+    DefinitionError,
+    RunClaimedError,
+    RunExistsError,
+    UnknownRunError,
+)
+from thena.values.stores import StoredRun
+
+TABLES_VERSION = 1
+
+# Each database fills in {bytes}, its type for them, and {now}, its clock in Unix seconds.
+CREATE_TABLES = f"""
+    CREATE TABLE IF NOT EXISTS thena_tables (version INTEGER NOT NULL);
+    CREATE TABLE IF NOT EXISTS thena_runs (
+        run_id TEXT NOT NULL PRIMARY KEY,
+        status TEXT NOT NULL,
+        owner TEXT,
+        lease_until DOUBLE PRECISION NOT NULL,
+        updated_at DOUBLE PRECISION NOT NULL,
+        entry_count INTEGER NOT NULL
+    );
+    CREATE TABLE IF NOT EXISTS thena_entries (
+        run_id TEXT NOT NULL REFERENCES thena_runs ON DELETE CASCADE,
+        number INTEGER NOT NULL,
+        entry {{bytes}} NOT NULL,
+        PRIMARY KEY (run_id, number)
+    );
+    INSERT INTO thena_tables SELECT {TABLES_VERSION} WHERE NOT EXISTS (SELECT 1 FROM thena_tables);
+"""
+READ_VERSION = "SELECT max(version) FROM thena_tables"
+
+_CREATE = """
+    INSERT INTO thena_runs (run_id, status, owner, lease_until, updated_at, entry_count)
+    VALUES ($1, 'running', $2, {now} + $3, {now}, 1) ON CONFLICT DO NOTHING
+"""
+_CLAIM = """
+    UPDATE thena_runs SET owner = $2, lease_until = {now} + $3
+    WHERE run_id = $1 AND lease_until <= {now}
+"""
+# These three ask who the owner is, and not what time it is. So a late owner may go on until
+# another claims the run, and a wrong clock can never give a run two writers.
+_APPEND = """
+    UPDATE thena_runs
+    SET entry_count = entry_count + 1, status = 'running', updated_at = {now},
+        lease_until = {now} + $3
+    WHERE run_id = $1 AND owner = $2
+"""
+_RENEW = "UPDATE thena_runs SET lease_until = {now} + $3 WHERE run_id = $1 AND owner = $2"
+_RELEASE = """
+    UPDATE thena_runs
+    SET owner = NULL, lease_until = 0, status = coalesce($3, status),
+        updated_at = CASE WHEN status = coalesce($3, status) THEN updated_at ELSE {now} END
+    WHERE run_id = $1 AND owner = $2
+"""
+_DELETE = "DELETE FROM thena_runs WHERE run_id = $1 AND lease_until <= {now}"
+_EXISTS = "SELECT 1 FROM thena_runs WHERE run_id = $1"
+_READ = "SELECT entry FROM thena_entries WHERE run_id = $1 ORDER BY number"
+_LIST = """
+    SELECT run_id, status, lease_until > {now}, updated_at FROM thena_runs
+    WHERE status = coalesce($1, status) ORDER BY updated_at DESC, run_id
+"""
+
+_HELD = (
+    "has an owner at work on it. Try again when that one has finished; "
+    "if its process died, its lease runs out by itself."
+)
+_LOST = (
+    "was taken over by another owner after this one's lease ran out. "
+    "Raise lease_seconds if a step can block the event loop for that long."
+)
+
+
+class SqlCheckpoints(ABC):
+    """The `Checkpoints` protocol over any database that can `_change` a run and `_select` rows."""
+
+    def __init__(self, lease_seconds: float) -> None:
+        if not isinstance(lease_seconds, int | float) or not 0 < lease_seconds < math.inf:
+            raise DefinitionError(
+                f"{type(self).__name__}: lease_seconds is a number above 0, not {lease_seconds!r}."
+            )
+        self._lease_seconds = lease_seconds
+
+    @property
+    def lease_seconds(self) -> float:
+        """How long a run stays claimed after the last sign of life from its owner."""
+        return self._lease_seconds
+
+    async def create(self, run_id: str, owner: str, entry: bytes) -> None:
+        """Add a `running` run with its first entry, held by `owner`. The id must be new."""
+        if not await self._change(_CREATE, run_id, owner, self.lease_seconds, entry=entry):
+            raise RunExistsError(
+                f"Run {run_id!r} is already in {self!r}. "
+                "Continue it with app.resume, or choose another run_id."
+            )
+
+    async def claim(self, run_id: str, owner: str) -> list[bytes]:
+        """Take a run that has no live lease, or raise `RunClaimedError`. Returns its entries."""
+        if not await self._change(_CLAIM, run_id, owner, self.lease_seconds):
+            raise await self._refusal(run_id, _HELD)
+        return await self.read(run_id)
+
+    async def append(self, run_id: str, owner: str, entry: bytes) -> None:
+        """Store the next entry durably, mark the run `running` and renew the lease."""
+        if not await self._change(_APPEND, run_id, owner, self.lease_seconds, entry=entry):
+            raise await self._refusal(run_id, _LOST)
+
+    async def renew(self, run_id: str, owner: str) -> None:
+        """Extend the lease."""
+        if not await self._change(_RENEW, run_id, owner, self.lease_seconds):
+            raise await self._refusal(run_id, _LOST)
+
+    async def release(self, run_id: str, owner: str, status: str | None) -> None:
+        """Give the run up, and set its status unless that is `None`."""
+        if not await self._change(_RELEASE, run_id, owner, status):
+            raise await self._refusal(run_id, _LOST)
+
+    async def read(self, run_id: str) -> list[bytes]:
+        """The run's entries in order, without claiming it."""
+        if rows := await self._select(_READ, run_id):
+            return [entry for (entry,) in rows]
+        raise self._unknown(run_id)
+
+    async def runs(self, *, status: str | None = None) -> list[StoredRun]:
+        """The stored runs, or those of one status, the most recently written first."""
+        return [_stored_run(*row) for row in await self._select(_LIST, status)]
+
+    async def delete(self, run_id: str) -> None:
+        """Remove a run. One with a live lease raises `RunClaimedError`."""
+        if not await self._change(_DELETE, run_id):
+            raise await self._refusal(run_id, _HELD)
+
+    @abstractmethod
+    async def aclose(self) -> None:
+        """Close idle connections. The store stays usable, since several apps may share it."""
+
+    @abstractmethod
+    async def _change(
+        self, statement: str, run_id: str, *arguments: object, entry: bytes | None = None
+    ) -> bool:
+        """Whether `statement` changed the run's row. If so, `entry` is stored with it, as one."""
+
+    @abstractmethod
+    async def _select(self, query: str, argument: object) -> Sequence[Any]:
+        """The rows that `query` finds."""
+
+    def _check_version(self, version: int | None) -> None:
+        if version != TABLES_VERSION:
+            raise CheckpointError(
+                f"The tables of {self!r} are of version {version}, and this thena knows version "
+                f"{TABLES_VERSION}. Upgrade thena, or use another database."
+            )
+
+    async def _refusal(self, run_id: str, reason: str) -> CheckpointError:
+        if await self._select(_EXISTS, run_id):
+            return RunClaimedError(f"Run {run_id!r} {reason}")
+        return self._unknown(run_id)
+
+    def _unknown(self, run_id: str) -> UnknownRunError:
+        return UnknownRunError(f"There is no run {run_id!r} in {self!r}. Its runs() lists them.")
+
+
+def _stored_run(run_id: str, status: str, claimed: int, updated_at: float) -> StoredRun:
+    return StoredRun(
+        run_id=run_id,
+        status=status,
+        claimed=bool(claimed),
+        updated_at=datetime.fromtimestamp(updated_at, UTC),
+    )
