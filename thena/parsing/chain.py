@@ -47,9 +47,12 @@ def chain_of(parsers: tuple[Parser, ...], names: tuple[str, ...]) -> Chain:
 
 @lru_cache(maxsize=32)
 def sign_of_markup(parsers: tuple[Parser, ...]) -> Callable[[str], object]:
-    """A search for one character out of each opener. A reply with none of them is plain."""
+    """A search for one character out of each opener. A reply with none of them is plain.
+
+    The exception is a reply that starts with `STRIPPED_ANALYSIS`.
+    """
     openers = [opener for parser in _checked(parsers) for opener in parser.openers]
-    openers += [opener for markers, _ in PASSAGES for opener in markers]
+    openers += [opener for markers, _ in PASSAGES for opener in markers if not opener.isalpha()]
     signs = set()
     for opener in openers:
         fixed = opener.replace(ANY_TOOL, "")

@@ -14,7 +14,8 @@ from thena.parsing.literals import Broken, Notation
 from thena.parsing.markers import Markers, markers_of
 from thena.values import wording
 
-LOOKBEHIND = 16
+LOOKBEHIND = 80
+_NEARBY = 16
 _LONGEST_MARKER = 200
 
 
@@ -63,6 +64,7 @@ class Place:
         at: Where the next step reads.
         tool: The tool that the call being read names, once that is known.
         starved: Whether a step met the end of the reply where a marker might have been.
+        after_calls: Whether the reply has had a call before this place.
         reread: How many characters were stepped back over.
     """
 
@@ -70,6 +72,7 @@ class Place:
         self.text, self.tools, self.final = text, tools, final
         self.start = self.at = at
         self.opener, self.tool, self.starved, self.reread = "", "", False, 0
+        self.after_calls = False
 
     def open(self, opener: re.Match[str]) -> None:
         """Start to read after an opener."""
@@ -174,8 +177,13 @@ class Place:
 
     def follows(self, pattern: str) -> bool:
         """Whether the few characters before the opener end in `pattern`."""
-        before = self.text[max(self.start - LOOKBEHIND, 0) : self.start]
-        return _compiled(rf"(?:{pattern})\Z").search(before) is not None
+        nearby = self.text[max(self.start - _NEARBY, 0) : self.start]
+        return _compiled(rf"(?:{pattern})\Z").search(nearby) is not None
+
+    @property
+    def before(self) -> str:
+        """The text that leads up to the opener."""
+        return self.text[max(self.start - LOOKBEHIND, 0) : self.start]
 
     @property
     def starts_a_line(self) -> bool:
@@ -185,7 +193,7 @@ class Place:
     @property
     def mid_sentence(self) -> bool:
         """Whether the opener stands where a word would, as a marker does that is spoken of."""
-        return self.follows(r"""[\w,] |(?:^|\s)["'“‘(*]+|[「“]""")
+        return self.follows(r"""[\w,*•-] |(?:^|\s)["'“‘(*]+|[「“]""")
 
     def _next(self, markers: tuple[str, ...]) -> re.Match[str] | None:
         return self.match(markers_of(markers), self._end_of(r"\s*+"))

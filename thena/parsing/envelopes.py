@@ -13,7 +13,7 @@ _WRAPPER_KEYS = ("function", "function_call", "tool_call", "toolCall", "tool_use
 
 _LABEL_KEYS = {"id", "type", "index", "call_id", "tool_call_id", "toolCallId"}
 _REMARK_KEYS = {"thought", "thoughts", "reason", "reasoning"}
-_RESULT_KEYS = {"result", "output", "response", "error"}
+_RESULT_KEYS = ("result", "output", "response", "error")
 _CALL_TYPES = ("function", "function_call", "tool", "tool_call", "tool_use")
 
 _NAMED = rf"""["'](?:{"|".join(_NAME_KEYS)})["']\s*+:\s*+["']\s*+([\w.-]++)\s*+["']"""
@@ -56,7 +56,7 @@ def looks_like_a_call(source: str) -> bool:
 
 
 def _unwrapped(value: Any, tools: Tools, *, marked: bool) -> list[Call]:
-    if not isinstance(value, dict) or value.get("role", "assistant") != "assistant":
+    if not isinstance(value, dict) or _is_result(value):
         return []
     keys = value.keys() - _LABEL_KEYS - _REMARK_KEYS - {"role"}
     for wrapper in _WRAPPER_KEYS:
@@ -73,12 +73,19 @@ def _unwrapped(value: Any, tools: Tools, *, marked: bool) -> list[Call]:
     if not given:
         is_call = not others and name_key != "action" and (marked or _has_a_calls_labels(value))
         return [(name, {})] if is_call else []
-    if len(given) > 1 or others & _RESULT_KEYS or (others and not marked):
+    if len(given) > 1 or (others and not marked):
         return []
-    arguments = _as_arguments(value[given[0]])
-    if given == ["parameters"] and _is_definition(arguments, tools.get(name, {})):
+    if _is_definition(given[0], value[given[0]], tools.get(name, {})):
         return []
-    return [(name, arguments)]
+    return [(name, _as_arguments(value[given[0]]))]
+
+
+def _is_result(value: dict[str, Any]) -> bool:
+    return (
+        value.get("role", "assistant") != "assistant"
+        or str(value.get("type")).endswith(_RESULT_KEYS)
+        or not value.keys().isdisjoint(_RESULT_KEYS)
+    )
 
 
 def _as_arguments(value: Any) -> dict[str, Any]:
@@ -101,17 +108,20 @@ def _is_only_listed(item: Any, tools: Tools) -> bool:
     return schema is None or bool(schema.get("required"))
 
 
-def _is_definition(arguments: dict[str, Any], schema: dict[str, Any]) -> bool:
-    """Whether `arguments` describe the parameters instead of filling them."""
+def _is_definition(key: str, given: Any, schema: dict[str, Any]) -> bool:
+    """Whether what is `given` under `key` describes the parameters instead of filling them."""
+    if not isinstance(given, dict):
+        return key == "parameters" and isinstance(given, list)
     declared = schema.get("properties", {})
-    keywords = arguments.keys() - declared.keys()
-    if ("type" in keywords and arguments["type"] == "object") or (
-        "properties" in keywords and isinstance(arguments["properties"], dict)
-    ):
-        return True
-    return any(
+    keywords = {
+        word: given[word] for word in ("type", "properties") if word in given.keys() - declared
+    }
+    signs = (keywords.get("type") == "object", isinstance(keywords.get("properties"), dict))
+    if key != "parameters":
+        return all(signs) and "properties" in schema
+    return any(signs) or any(
         isinstance(value, dict)
-        and isinstance(declared.get(key), dict)
-        and value.get("type", "object") == declared[key].get("type") != "object"
-        for key, value in arguments.items()
+        and isinstance(declared.get(name), dict)
+        and value.get("type", "object") == declared[name].get("type") != "object"
+        for name, value in given.items()
     )

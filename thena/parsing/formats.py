@@ -17,7 +17,10 @@ _STRIPPED_HARMONY = (
     "to=functions.",
     "=functions.",
 )
-_NAME_AND_JSON = ("{tool} {", "{tool}> {", ">>>{tool} {", "={tool}> {", "function={tool}> {")
+_NAME_AND_JSON = (
+    *("{tool} {", ">>>{tool} {"),
+    *("{tool}> {", "={tool}> {", "function={tool}> {", "<function>{tool} {"),
+)
 
 
 def _format(name: str, openers: tuple[str, ...], read: Callable[[Place], Iterable[Call]]) -> Parser:
@@ -33,7 +36,9 @@ DEFAULT_PARSERS: tuple[Parser, ...] = (
     _format("invoke", tags.INVOKE_OPENERS, marked.read_block),
     _format("harmony", (*HARMONY_OPENERS, *_STRIPPED_HARMONY), marked.read_harmony),
     _format("bare_json", unmarked.JSON_OPENERS, unmarked.read_bare_json),
-    _format("introduced_json", ("<tools>", "functools["), unmarked.read_introduced_json),
+    _format("tools_tag", ("<tools>",), unmarked.read_introduced_json),
+    _format("functools", ("functools [ {",), marked.read_functools),
+    _format("inline_code", ("`{", "`[ {"), unmarked.read_inline_code),
     _format("fenced", ("```",), unmarked.read_fence),
     _format("pythonic", ("[ {tool}(",), unmarked.read_bare_python),
     _format("name_json", _NAME_AND_JSON, unmarked.read_name_and_json),

@@ -23,7 +23,8 @@ _GEMMA_QUOTED = "|".join(f"{quote}.*?{quote}" for quote in map(re.escape, GEMMA_
 
 # A parenthesis around one value, with no comma, makes no tuple.
 _TUPLE = rf"\((?!\s*+(?:{_QUOTED}|[\w.+-]++)\s*+\))|\)"
-_RESPELLED = {"True": "true", "False": "false", "None": "null", ",": "", "(": "[", ")": "]"}
+_NUMBER_MARKS = r"(?P<point>(?<!\d)\.(?=\d)|(?<=\d)\.(?!\d))|(?<=\d)_(?=\d)|(?<![\w.-])\+(?=\d)"
+_RESPELLED = {"True": "true", "False": "false", "None": "null", "(": "[", ")": "]"}
 _PYTHON_ESCAPES = {"a": r"\u0007", "v": r"\u000b", "\n": ""}
 
 
@@ -58,13 +59,14 @@ class Notation:
         """Passes over strings and all else that can't end a value, and captures what is next."""
         apostrophe = r"(?<=\w)(?<!\br)'"
         plain = r"""[^][(){}"'<`]++"""
-        return re.compile(rf"(?:{plain}|{apostrophe}|{self.string})*+(.?)", re.DOTALL)
+        string = rf'(?!(?<=\d)")(?:{self.string})'
+        return re.compile(rf"(?:{plain}|{apostrophe}|{string})*+(.?)", re.DOTALL)
 
     @cached_property
     def foreign(self) -> re.Pattern[str]:
         """Matches each token that JSON may spell otherwise."""
         tokens = rf"(?P<string>{self.string})|{self.key}|True|False|None|,(?=\s*+[])}}])"
-        python = rf"|r(?P<raw>{self.string})|{_TUPLE}|(?P<point>(?<!\d)\.(?=\d)|(?<=\d)\.(?!\d))"
+        python = rf"|r(?P<raw>{self.string})|{_TUPLE}|{_NUMBER_MARKS}"
         return re.compile(tokens + python * self.python, re.DOTALL)
 
 
@@ -79,6 +81,8 @@ def extent(text: str, start: int, notation: Notation) -> tuple[int, str | None]:
     for step in notation.to_bracket.finditer(text, start):
         found = step[1]
         if found in {"{", "[", "("}:
+            if depth and step[0].endswith("\n{") and step[0][:-1].rstrip()[-1:] not in ",:=":
+                return step.start(1), wording.MALFORMED  # The value was left open, and one begins.
             depth += 1
             if depth > MAX_DEPTH:
                 return step.end(), wording.TOO_LARGE
@@ -86,7 +90,7 @@ def extent(text: str, start: int, notation: Notation) -> tuple[int, str | None]:
             depth -= 1
             if depth == 0:
                 return step.end(), wording.TOO_LARGE if step.end() - start > MAX_LENGTH else None
-        elif found in {"<", "`"}:
+        elif found in {"<", "`"} or (found == '"' and text[step.start(1) - 1].isdigit()):
             return step.start(1), wording.MALFORMED
         else:
             break
@@ -124,7 +128,7 @@ def _respell(notation: Notation, token: re.Match[str]) -> str:
             escape = _python_escape if python else _json_escape
             escapes = r'(?s)\\(?:x[\da-fA-F]{2}|U[\da-fA-F]{8}|[0-7]{1,3}|.)|"'
             return f'"{re.sub(escapes, escape, _unquoted(token[0]))}"'
-    return _RESPELLED[token[0]]
+    return _RESPELLED.get(token[0], "")
 
 
 def _unquoted(string: str) -> str:

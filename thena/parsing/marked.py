@@ -1,5 +1,6 @@
 """Calls that a marker announces. Whatever is wrong with one, it is never the answer."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -38,8 +39,11 @@ def read_block(place: Place) -> Iterator[Call]:
 def read_wrapped(place: Place) -> Iterator[Call]:
     """Read any wrappers, then one body or several. Models mix wrappers and bodies freely."""
     for _ in range(_MOST_WRAPPERS):
-        if not place.take(*WRAPPERS):
+        wrapper = place.take(*WRAPPERS)
+        if not wrapper:
             break
+        if wrapper.endswith("="):
+            place.run(r"[^<>{\n]{0,200}+>?")
     fenced = place.take(*FENCES)
     calls = _read_body(place)
     if not calls:
@@ -54,9 +58,15 @@ def read_wrapped(place: Place) -> Iterator[Call]:
 
 def close_fence(place: Place) -> None:
     """Read a closing fence if one is next, and not the opening of another."""
-    if not place.sees("```json", "```tool_"):
-        place.skip(("```",), most=1)
-        place.run("`*+")
+    ahead = place.peek(r"\s*+(?:`++\w?)?").lstrip()
+    if ahead.endswith("`") and (len(ahead) >= 3 or not place.peek(r"\s*+`*+.?").strip("`\r\n ")):
+        place.run(r"\s*+`*+")
+
+
+def read_functools(place: Place) -> list[Call]:
+    """Read the list after `functools`."""
+    place.back(place.start + len("functools"))
+    return _read_json(place)
 
 
 def read_harmony(place: Place) -> Iterator[Call]:
@@ -65,15 +75,17 @@ def read_harmony(place: Place) -> Iterator[Call]:
     _, addressed, recipient = read_harmony_header(place).partition("to=")
     if place.text[place.start] == "=" and place.follows("to"):
         addressed, recipient = "=", place.text[place.start + 1 : place.at]
-    if not addressed or not recipient.strip():
+    if not addressed or not recipient.strip() or recipient.startswith("assistant"):
         place.back(opened)
         return
     name = declared_name(recipient.replace("<", " <").split()[0], place.tools)
     for word in ("json", "commentary", "analysis"):
         name = name if name in place.tools else name.removesuffix(word)
-    place.starved = False
-    if place.take("<|message|>") or place.sees("{") or (place.starved and not place.mid_sentence):
+    in_prose = place.mid_sentence or place.follows(r"(?<!commentary) to")
+    if place.take("<|message|>") or place.sees("{") or (place.starved and not in_prose):
         place.tool = name
+        if place.starved:
+            place.fail(wording.CUT_OFF)
         yield name, read_arguments(place)
     else:
         place.back(opened)
@@ -91,6 +103,7 @@ def read_arguments(place: Place) -> dict[str, Any]:
 def read_python_call(place: Place) -> list[Call]:
     """Read `f(a=1)`, or `print(f(a=1))`. Reads nothing if no call is next."""
     start = place.at
+    place.run(r"(?:\s*+#.*+)*+\s*+")
     name = place.name()
     printed = name == "print" and name not in place.tools and place.run(r"\(?")
     if printed:
@@ -136,12 +149,16 @@ def _read_body(place: Place) -> list[Call]:
 
 def _read_another(place: Place) -> list[Call]:
     """Read a further call of the same block, if one is next."""
+    place.take(";")
     start = place.at
-    place.take(";", ",")
+    place.take(",")
     if place.sees('{ "', "{ '"):
-        calls = _read_json(place)
+        try:
+            calls = _read_json(place)
+        except NoCall:
+            calls = []
     else:
-        calls = read_python_call(place) if place.text[start - 1] == ")" else []
+        calls = read_python_call(place) if place.text[start - 1] in ");" else []
     if not calls:
         place.back(start)
     return calls
@@ -152,25 +169,23 @@ def _is_mentioned(place: Place, opened: int) -> bool:
     if place.tool in place.tools:
         return False
     if place.mid_sentence or not place.opener.endswith((">", "]")):
-        return True
+        return place.mid_sentence or not place.starved
     place.back(opened)
     line = place.peek(r"[^\r\n]{0,400}+").rstrip()
     if not line:
         return not (place.starts_a_line or place.starved)
-    return line[0] in " ,.:;?!)\"'*|" and not line.endswith((">", "]"))
+    return not (re.match(r"[a-zA-Z0-9<{[]", line) or line.endswith((">", "]")))
 
 
 def _read_json(place: Place) -> list[Call]:
     start = place.at
     try:
-        return calls_in(place.json(), place.tools, marked=True)
+        return calls_in(place.json(), place.tools, marked=True) or place.fail(wording.MALFORMED)
     except ValueError as error:
         place.tool = tool_named_in(place.text[start : place.at], place.tools)
-        if place.tool or problem_of(error) != wording.MALFORMED:
-            raise
-        return []
-    finally:
-        place.starved = False
+        if problem_of(error) == wording.MALFORMED and not place.tool:
+            raise NoCall from None
+        raise
 
 
 def _read_function(place: Place) -> list[Call]:
@@ -229,7 +244,9 @@ def _read_named(place: Place) -> list[Call]:
     if place.take("[CALL_ID]"):
         place.name()
     is_named = name in place.tools or not spaced
-    if place.take(*_SEPARATORS) or (is_named and place.sees("{", *FENCES)):
+    separated = place.take(*_SEPARATORS)
+    has_json = place.sees("{", *FENCES)
+    if (separated and (has_json or not place.mid_sentence)) or (is_named and has_json):
         place.tool = name
         return [(name, read_arguments(place))]
     if (is_named and place.opener == "<tool_call>") or place.sees(parameters.GLM.key):

@@ -42,8 +42,15 @@ REASONING_CLOSERS = (*(f"</{tag} >" for tag in _TAGS), *_REASONING.values())
 HARMONY_OPENERS = ("<|start|>", "<|channel|>")
 _HARMONY_CLOSERS = ("<|end|>", "<|return|>", "<|call|>", *HARMONY_OPENERS)
 
+# With its special tokens stripped, a gpt-oss reply reads "analysisWe need…assistantfinalHere is…".
+STRIPPED_ANALYSIS = "analysis"
+_STRIPPED_CLOSERS = (
+    "assistantfinal",
+    *(f"assistant{channel} to=" for channel in ("", "commentary", "analysis")),
+)
+
 # A closer that ends in one of these has only looked ahead, and leaves it to be read.
-LOOKAHEADS = ("<", "[", *HARMONY_OPENERS)
+LOOKAHEADS = ("<", "[", "=", "</think>", *HARMONY_OPENERS)
 
 _SPOKEN_OF = r"""["'”’,.…)]| (?:and|or|to|is|tags?|tokens?|blocks?|markers?)\b"""
 
@@ -82,17 +89,25 @@ def _reasoning(place: Place) -> Passage | None:
 def _lone_closer(place: Place) -> Passage | None:
     if place.mid_sentence or place.follows(r"\.\.\.|…|(?i:<think>)"):
         after = place.peek(r" ?.?")
-        if re.match(r""" [a-z]|["'”’,.;)*]""", after) or (not after and place.follows(" ")):
+        goes_on = re.match(" [a-z]", after) or (not after and place.follows(" "))
+        if re.match("""["'”’,.;)*]""", after) or (goes_on and not place.after_calls):
             return None
     return Passage("reasoned")
 
 
 def _harmony(place: Place) -> Passage | None:
     header = read_harmony_header(place)
-    if "to=" in header or not place.take("<|message|>"):
-        place.back(place.start + 1)
+    if not place.take("<|message|>"):
+        place.back(place.start)
         return None
+    if "to=" in header:
+        return Passage("quoted", _HARMONY_CLOSERS)
     return Passage("reasoning" if "analysis" in header else "answer", _HARMONY_CLOSERS)
+
+
+def _stripped_analysis(place: Place) -> Passage | None:
+    is_header = not place.before and place.peek("[A-Z]?")
+    return Passage("reasoning", _STRIPPED_CLOSERS) if is_header else None
 
 
 def _response(place: Place) -> Passage | None:
@@ -114,8 +129,10 @@ def _code(place: Place) -> Passage | None:
     if len(fence) >= 3:
         label = place.peek(r"[^`\n]{0,80}+\n?" if place.starts_a_line else r"[\w+#-]{0,20}+\r?\n?")
         if label.endswith("\n"):
-            return Passage("quoted", (f"{fence} \n", f"{fence}<", f"{fence}["))
-    if fence[0] == "~" or place.follows("[a-zA-Z0-9]"):
+            # A fence left open in reasoning must not hide the tag that makes drafts of its calls.
+            unclosed = ("\n</think>",) if place.after_calls else ()
+            return Passage("quoted", (f"{fence} \n", f"{fence}<", f"{fence}[", *unclosed))
+    if fence[0] == "~" or place.follows("[a-zA-Z0-9]") or (fence == "`" and place.peek(r"\s?")):
         return None
     return Passage("quoted", (fence, "\n"))
 
@@ -135,6 +152,7 @@ PASSAGES: tuple[Opening, ...] = (
     ((*(f"<{tag}" for tag in _TAGS), *_REASONING), _reasoning),
     (REASONING_CLOSERS, _lone_closer),
     (HARMONY_OPENERS, _harmony),
+    ((STRIPPED_ANALYSIS,), _stripped_analysis),
     (("<|START_RESPONSE|>",), _response),
     (tuple(_RESULTS), _result),
     (("`", "~~~"), _code),

@@ -12,7 +12,7 @@ from thena.parsing.formats import DEFAULT_PARSERS
 from thena.parsing.literals import problem_of
 from thena.parsing.markers import markers_of
 from thena.parsing.parser import Parser
-from thena.parsing.passages import LOOKAHEADS, REASONING_CLOSERS, Passage
+from thena.parsing.passages import LOOKAHEADS, REASONING_CLOSERS, STRIPPED_ANALYSIS, Passage
 from thena.values import wording
 from thena.values.messages import ToolCall
 from thena.values.text import encodable
@@ -59,9 +59,9 @@ def rescue(
 
     With no tools or no parsers, only reasoning is split off.
     """
-    if not text or not sign_of_markup(tuple(parsers))(text):
-        return Rescued(text)
-    return Scanner(tools, parsers).close(text)
+    if text and (sign_of_markup(tuple(parsers))(text) or text.startswith(STRIPPED_ANALYSIS)):
+        return Scanner(tools, parsers).close(text)
+    return Rescued(text)
 
 
 class Scanner:
@@ -87,7 +87,7 @@ class Scanner:
         self._thoughts: list[list[str]] = []
         self._calls: list[ToolCall] = []
         self._has_markup = False
-        self._places = self._scans = self._wanted = self._mark = 0
+        self._places = self._scans = self._wanted = self._mark = self._answer_start = 0
         self._enter(None)
 
     def feed(self, chunk: str) -> None:
@@ -138,7 +138,7 @@ class Scanner:
 
     def _visit(self, place: Place) -> None:
         """Settle what starts at this place. Nothing changes unless all of it could be read."""
-        place.start, place.reread = place.at, 0
+        place.start, place.reread, place.after_calls = place.at, 0, bool(self._calls)
         if self._passage:
             self._leave(place, self._passage)
         elif self._places < MAX_PLACES:
@@ -169,8 +169,8 @@ class Scanner:
         if passage.kind == "quoted":
             self._pass_on(place, place.at)
         elif passage.kind == "reasoned":
-            self._drop(place, with_space=not self._thoughts)
-            if not self._thoughts:
+            self._drop(place, with_space=True)
+            if not self._thoughts or place.at < len(place.text):  # Else it is only a stray tag.
                 self._take_back()
             return
         else:
@@ -183,8 +183,15 @@ class Scanner:
         place.at += len(closer) - len(lookahead)
         if passage.kind == "quoted":
             self._pass_on(place, place.at)
+        elif place.follows("`") and place.peek("`?"):
+            self._pass_on(place, place.at)  # The reasoning only quotes its closer.
+            return
+        elif any(map(str.strip, self._content)):
+            self._drop(place, with_space=False)
         else:
-            self._drop(place, with_space=not any(map(str.strip, self._content[-LOOKBEHIND:])))
+            self._drop(place, with_space=True)
+            self._content.clear()
+            self._answer_start = len(self._settled)
         self._enter(None)
 
     def _enter(self, passage: Passage | None) -> None:
@@ -197,7 +204,8 @@ class Scanner:
 
     def _take_back(self) -> None:
         """Make reasoning of all that came before the closer just dropped. Its calls were drafts."""
-        thought = "".join(self._settled[:-1])
+        thought = "".join(self._settled[self._answer_start : -1])
+        self._answer_start = len(self._settled)
         self._thoughts.append([thought])
         self._content.clear()
         self._calls.clear()

@@ -1,7 +1,7 @@
 """The markers that models put around their calls, by family. Any of them may wrap any body."""
 
 TAGS = {
-    "hermes": ("<tool_call>",),  # Qwen's XML and GLM use it too.
+    "hermes": ("<tool_call>", "<tool_call id="),  # Qwen's XML and GLM use it too.
     "tagged_json": (
         "<function_call>",
         "<tool_use>",
@@ -27,8 +27,8 @@ TAGS = {
 WRAPPERS = tuple(tag for tags in TAGS.values() for tag in tags)
 
 # These start a body, with or without a wrapper.
-FUNCTION_OPENERS = ("<function=", "<function>", "<function/")
-INVOKE_OPENERS = ("<invoke name=", "<|DSML|invoke name=")
+FUNCTION_OPENERS = ("<function=", "<function/")
+INVOKE_OPENERS = ("<invoke name=", "<|DSML|invoke name=", "<tool_call name=")
 
 CLOSERS = (
     *("</tool_call>", "</function_call>", "</tool_use>", "</tool_calls>", "</toolcall>"),

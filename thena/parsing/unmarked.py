@@ -1,5 +1,7 @@
 """Calls that only their shape announces. Each must name a declared tool, or it is content."""
 
+import re
+
 from thena.parsing import literals
 from thena.parsing.cursor import Place
 from thena.parsing.envelopes import calls_in, looks_like_a_call, tool_named_in
@@ -18,7 +20,7 @@ from thena.values import wording
 
 JSON_OPENERS = ('{ "', "{ '", '[ { "', "[ { '")
 
-_IN_CODE = r"= ?|\w\("
+_IN_CODE = r"""= ?|\w\(|\w ["']"""
 
 
 def read_bare_json(place: Place) -> list[Call]:
@@ -29,13 +31,29 @@ def read_bare_json(place: Place) -> list[Call]:
         place.back(opened)
         return []
     place.back(place.start)
+    name = re.split(r"(?a)[^\w-]", place.before)[-1] if place.follows(r"\w") else ""
+    if name in place.tools:
+        return _read_rest_of_function_tag(place, name)
     calls = _read_json(place)
-    return [] if place.follows(_IN_CODE) else calls
+    is_nested = calls and place.follows(r"[:,[]\s*") and place.sees("]", "}", ', "')
+    return [] if is_nested or place.follows(_IN_CODE) else calls
+
+
+def read_inline_code(place: Place) -> list[Call]:
+    """Read JSON in backticks that is the whole reply. Amid prose it would be an example."""
+    if place.before.strip():
+        return []
+    place.back(place.start + 1)
+    calls = _read_json(place)
+    if calls and place.take("`") and not place.peek(r"\s*+.?").strip():
+        return calls
+    place.back(place.start)
+    return []
 
 
 def read_introduced_json(place: Place) -> list[Call]:
     """Read JSON after an opener that may as well be prose, such as `<tools>`."""
-    opened = place.at = place.at - place.opener.endswith("[")
+    opened = place.at
     fenced = place.take(*FENCES)
     calls = _read_json(place) if place.sees(*JSON_OPENERS) else []
     if not calls:
@@ -49,7 +67,7 @@ def read_fence(place: Place) -> list[Call]:
     """Read a fence that holds calls. Any other is left to be a quoted passage."""
     opened = place.at
     language = place.run(r"`*+[ \t]*+\w*+").strip("` \t").lower()
-    is_plain = language in {"", "json"} or (language == "xml" and place.follows(r"^\s*"))
+    is_plain = language in {"", "json"} or (language == "xml" and not place.before.strip())
     calls: list[Call] = []
     if language in {"tool_code", "tool_call", "tool_calls"}:
         calls += read_wrapped(place)
@@ -79,9 +97,10 @@ def read_bare_python(place: Place) -> list[Call]:
     try:
         calls = read_python_list(place)
     except ValueError as error:
-        if _is_meant(place, error):
-            raise
-        return []
+        is_code = not place.starts_a_line or place.sees("for ")
+        if problem_of(error) == wording.MALFORMED and is_code:
+            return []
+        raise
     line = place.peek(r"[ \t]*+.?")
     if line.startswith("(") or (place.mid_sentence and line.strip() not in {"", "<"}):
         return []
@@ -92,7 +111,7 @@ def read_name_and_json(place: Place) -> list[Call]:
     """Read a tool's name and its arguments: on two lines, or with the rest of a function tag."""
     opened = place.at = place.at - 1
     place.back(place.start)
-    place.take(">>>", "function=", "=")
+    place.take(">>>", "<function>", "function=", "=")
     name = place.tool = place.name()
     on_its_own_line = "\n" in place.peek(r"\s*+") and (
         place.starts_a_line or place.opener.startswith(">>>")
@@ -163,13 +182,17 @@ def _read_value(place: Place) -> list[Call]:
     start = place.at
     try:
         source = place.bracketed(literals.JSON, "{", "[")
-        if tool_named_in(source, place.tools) not in place.tools:
+        if not any(name in source for name in place.tools):
             return []
         calls = calls_in(literals.decode(source), place.tools, marked=False)
     except ValueError as error:
         source = place.text[start : place.at]
         place.tool = tool_named_in(source, place.tools)
-        if place.tool in place.tools and looks_like_a_call(source) and _is_meant(place, error):
+        has_placeholder = "..." in source or "…" in source or place.peek("<?")
+        is_example = (
+            has_placeholder and problem_of(error) == wording.MALFORMED and not place.starts_a_line
+        )
+        if place.tool in place.tools and looks_like_a_call(source) and not is_example:
             raise
         if problem_of(error) == wording.TOO_LARGE:
             place.rest()
@@ -177,6 +200,10 @@ def _read_value(place: Place) -> list[Call]:
     return calls if any(name in place.tools for name, _ in calls) else []
 
 
-def _is_meant(place: Place, error: ValueError) -> bool:
-    """Whether a broken call was meant as one. Amid a line, a malformed one is an illustration."""
-    return place.starts_a_line or problem_of(error) != wording.MALFORMED
+def _read_rest_of_function_tag(place: Place, name: str) -> list[Call]:
+    """Read the end of `f{"a": 1}</function>`, whose name came mid-sentence and so was not held."""
+    try:
+        arguments = read_arguments(place)
+    except ValueError:
+        return []
+    return [(name, arguments)] if place.sees("</function>") else []
