@@ -6,14 +6,11 @@ from time import perf_counter
 from msgspec.structs import asdict
 
 from thena.events import NodeFinished, NodeStarted
-from thena.recording.masking import LABELS, Json
+from thena.recording.masking import REPLIES, Json, is_label
 from thena.recording.reading import VERSION, nodes
 from thena.recording.tables import pack_chats
 from thena.values.usage import Usage
 from thena.values.wording import UNNAMED_TOOL
-
-_STATUS_OF_ROOT = {"ok": "done", "error": "failed", "cancelled": "cancelled", "paused": "paused"}
-_KEPT_WITHOUT_CONTENT = (LABELS - {"call_id"}) | {"usage"}
 
 
 class Draft:
@@ -58,7 +55,7 @@ class Draft:
             "name": root["name"],
             "started_at": self._started_at.isoformat(timespec="milliseconds"),
             "duration_ms": root["duration_ms"],
-            "status": root["data"].get("status") or _STATUS_OF_ROOT[root["status"]],
+            "status": root["data"]["status"],
             "usage": root["data"].get("usage") or asdict(Usage()),
             "content": content and (earlier is None or earlier["content"]),
             "root": root,
@@ -97,11 +94,9 @@ def _continue(earlier: Json, node: Json) -> None:
 def _remove_content(document: Json) -> None:
     declared = {tool["name"] for tools in document["tools"] for tool in tools}
     for node in nodes(document["root"]):
+        data = node["data"].items()
         node["data"] = {
-            key: value
-            for key, value in node["data"].items()
-            if key in _KEPT_WITHOUT_CONTENT
-            or (isinstance(value, int | float) and key not in ("output", "reply"))
+            key: value for key, value in data if _is_structure(node["kind"], key, value)
         }
         if node["kind"] == "tool":
             node["error"] = None
@@ -110,3 +105,9 @@ def _remove_content(document: Json) -> None:
         elif node["error"]:
             node["error"] = node["error"].partition(":")[0]
     document |= {"messages": [], "tools": [], "images": []}
+
+
+def _is_structure(kind: str, key: str, value: object) -> bool:
+    if (kind, key) in (("chat", "provider"), ("workflow", "usage")) or is_label(key, value):
+        return True
+    return isinstance(value, int | float) and key != "output" and key not in REPLIES

@@ -10,7 +10,9 @@ from thena.events import Event, NodeFinished, NodeStarted
 from thena.recording.redaction import Redact, redact_secrets
 from thena.recording.terminal import Tree, printable
 
-_CONTENT = frozenset({"arguments", "output", "prompt", "raw", "reply", "request", "result", "sent"})
+_CONTENT = frozenset(
+    {"arguments", "output", "prompt", "raw", "received", "reply", "request", "result", "sent"}
+)
 
 
 class StructuredLogger(Protocol):

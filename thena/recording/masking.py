@@ -2,27 +2,39 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_args
 
 from msgspec.structs import asdict
 
+from thena.events import NodeKind
 from thena.recording.redaction import Redact
 from thena.recording.snapshots import Snapshots
 from thena.values.messages import Message, ToolSpec
 from thena.values.prefixes import shared_prefix
+from thena.values.results import Status, StoppedBy
 from thena.values.text import encodable
 from thena.values.usage import Usage
 
 Json: TypeAlias = dict[str, Any]
 
-# The keys of a chat's data that hold a request.
+# The keys of a chat's data that hold a request, and those that hold a reply.
 REQUESTS = ("request", "sent")
+REPLIES = ("received", "reply")
 
-# Fields that hold thena's own words. Readers act on them, so `redact` never sees them.
-LABELS = frozenset(
-    {"call_id", "finish", "provider", "source", "status", "stopped_by", "tool_call_source"}
-)
-_COUNTS = frozenset({"attempts", "cached_tokens", "input_tokens", "output_tokens", "iteration"})
+# Readers act on thena's own keys and words, so `redact` never sees them.
+_KEYS = {
+    *("output", "iterations", "route", "items", "arguments", "result", "is_error", "approved"),
+    *("model", "raw", "attempts", "tool_call_source", "from_plugin", "fallbacks", "http_status"),
+    *("input_tokens", "output_tokens", "cached_tokens", "cost_usd"),
+}
+_LABELS = {
+    "finish": {"stop", "length", "refusal"},
+    "limit": {"max_chat_calls", "max_tool_calls", "max_tokens", "max_cost_usd", "max_seconds"},
+    "source": {"native", "rescued"},
+    "status": {*get_args(Status), "failed", "cancelled"},
+    "stopped_by": set(get_args(StoppedBy)),
+    "tool_call_source": {"native", "rescued"},
+}
 
 
 @dataclass(slots=True, eq=False)
@@ -54,26 +66,35 @@ class Masker(Snapshots):
         self._threads: dict[object, Thread] = {}
         self._tools: dict[object, tuple[Sequence[ToolSpec], list[Json]]] = {}
 
-    def data(self, raw: Mapping[str, Any]) -> Json:
-        """The masked copy of what the runner knows about a node."""
+    def started(self, raw: Mapping[str, Any]) -> Json:
+        """The masked copy of what is known as a node starts, which no annotation is among."""
+        return {
+            key: encodable(value) if key in ("call_id", "provider", "source") else self.value(value)
+            for key, value in raw.items()
+        }
+
+    def finished(self, kind: NodeKind, raw: Mapping[str, Any]) -> Json:
+        """The masked copy of what is known as a node ends. An annotation may have any name."""
         data: Json = {}
         for key, value in raw.items():
-            if value is None or (key in _COUNTS and type(value) is int):
+            if is_label(key, value):
                 data[key] = value
-            elif key in LABELS and type(value) is str:
-                data[key] = encodable(value)
-            elif key in REQUESTS and type(value) is dict and "messages" in value:
-                data[key] = self.request(value, form=key)
-            elif key == "reply" and isinstance(value, Message):
-                data[key] = self._shared(value)
-                if changed := _changed_parts(value, data[key]):
-                    data["masked"] = changed
+            elif key in _KEYS:
+                data[key] = self.value(value)
             elif key == "usage" and isinstance(value, Usage):
                 data[key] = asdict(value)
-            elif key in ("prompt", "output", "result", "arguments", "raw", "model", "is_error"):
-                data[key] = self.value(value)
-            else:
+            elif kind != "chat" or key not in (*REQUESTS, *REPLIES, "masked"):
                 data |= self.fields({key: value})
+            elif key in REQUESTS and type(value) is dict and "messages" in value:
+                data[key] = self.request(value, form=key)
+            elif key in REPLIES and isinstance(value, Message):
+                data[key] = self._shared(value)
+            else:
+                data[f"{key}_"] = self.value(value)
+        if kind == "chat":
+            form = "received" if "received" in data else "reply"
+            if form in data and (changed := _changed_parts(raw[form], data[form])):
+                data["masked"] = changed
         return data
 
     def request(self, raw: Mapping[str, Any], *, form: str = "request") -> Json:
@@ -133,13 +154,17 @@ class Masker(Snapshots):
         }
 
 
-def standalone(data: Json) -> Json:
-    """Masked data as plain JSON, with each request's messages in a list."""
+def is_label(key: str, value: object) -> bool:
+    """Whether a field holds one of thena's own words, and so nobody's text."""
+    return type(value) is str and value in _LABELS.get(key, ())
+
+
+def standalone(chat: Json) -> Json:
+    """A chat's masked data as plain JSON, with each request's messages in a list."""
     for form in REQUESTS:
-        request = data.get(form)
-        if isinstance(request, dict) and isinstance(request.get("messages"), Excerpt):
-            data = data | {form: request | {"messages": request["messages"].messages()}}
-    return data
+        if request := chat.get(form):
+            chat = chat | {form: request | {"messages": request["messages"].messages()}}
+    return chat
 
 
 def _likeness(message: Message) -> object:

@@ -55,6 +55,8 @@ class _Chat(Struct):
     request: _Request | None = None
     sent: _Request | None = None
     reply: _Index | None = None
+    received: _Index | None = None
+    http_status: int | None = None
     masked: list[str] = []
     finish: Literal["stop", "length", "refusal"] | None = None
     model: str | None = None
@@ -131,6 +133,8 @@ def _check(document: Json) -> None:
         chat = msgspec.convert(node["data"], _Chat)
         requests = [request for request in (chat.request, chat.sent) if request]
         ends = [end for request in requests for _, end in request.messages]
-        ends.append(0 if chat.reply is None else chat.reply + 1)
-        if max(ends) > len(report.messages) or any(r.tools >= len(report.tools) for r in requests):
+        ends += [index + 1 for index in (chat.reply, chat.received) if index is not None]
+        if max(ends, default=0) > len(report.messages) or any(
+            r.tools >= len(report.tools) for r in requests
+        ):
             raise ValueError(f"the chat {node['path']!r} refers to something that is not there")

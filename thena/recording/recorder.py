@@ -65,14 +65,14 @@ class Recorder:
 
     def _record(self, event: NodeStarted | NodeFinished) -> NodeStarted | NodeFinished:
         masker = self._masker
-        data = masker.data(event.data)
         # The other kinds are named in the program, and not by a model or a server.
         name = masker.text(event.name) if event.kind in ("chat", "tool") else event.name
         if isinstance(event, NodeStarted):
-            event = replace(event, name=name, data=data)
+            event = replace(event, name=name, data=masker.started(event.data))
             if self._draft:
                 self._draft.start(event)
             return event
+        data = masker.finished(event.kind, event.data)
         event = replace(event, name=name, data=data, error=event.error and masker.text(event.error))
         if self._draft:
             self._draft.finish(event)

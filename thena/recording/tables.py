@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from itertools import chain, product
 from typing import Any
 
 from msgspec.json import encode
 
-from thena.recording.masking import REQUESTS, Excerpt, Json, Thread
+from thena.recording.masking import REPLIES, REQUESTS, Excerpt, Json, Thread
 
 
 class Table:
@@ -64,7 +64,7 @@ def pack_chats(chats: Sequence[Json], document: Json) -> None:
             return message
         return message | {"images": [place(images, image) for image in message["images"]]}
 
-    requests = [(chat, form) for chat in chats for form in REQUESTS if chat["data"].get(form)]
+    requests = [(chat, form) for chat, form in product(chats, REQUESTS) if form in chat["data"]]
     threads = dict.fromkeys(chat["data"][form]["messages"].thread for chat, form in requests)
     # With the longest laid out first, a branch of it is that range's start and a short tail.
     longest_first = sorted(threads, key=lambda thread: -len(thread.masked))
@@ -78,9 +78,9 @@ def pack_chats(chats: Sequence[Json], document: Json) -> None:
         ranges = [[index, index + 1] for index in system]
         ranges += _first(excerpt.length, spans[excerpt.thread])
         chat["data"][form] = request | {"messages": ranges, "tools": place(tools, request["tools"])}
-    for chat in chats:
-        if reply := chat["data"].get("reply"):
-            chat["data"]["reply"] = messages.place(stored(reply))
+    for chat, form in product(chats, REPLIES):
+        if form in chat["data"]:
+            chat["data"][form] = messages.place(stored(chat["data"][form]))
 
 
 def unpack_chat(document: Json, data: Json) -> Json:
@@ -100,8 +100,9 @@ def unpack_chat(document: Json, data: Json) -> Json:
                 "messages": messages,
                 "tools": document["tools"][request["tools"]],
             }
-    if data.get("reply") is not None:
-        data["reply"] = whole(document["messages"][data["reply"]])
+    for form in REPLIES:
+        if data.get(form) is not None:
+            data[form] = whole(document["messages"][data[form]])
     return data
 
 

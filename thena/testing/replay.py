@@ -1,0 +1,174 @@
+"""A model that says what it said in a recorded run, as long as it is asked the same."""
+
+import asyncio
+import difflib
+from collections.abc import Iterator
+from itertools import islice
+from os import PathLike
+from typing import NoReturn
+
+import msgspec
+
+from thena.errors import ContextOverflowError, ProviderError, ReplayError
+from thena.providers.base import ChatRequest, Provider, Reply
+from thena.recording.masking import REPLIES, Json, Masker
+from thena.recording.reading import nodes, read_report, unpack_chat
+from thena.recording.redaction import Redact, redact_secrets
+from thena.recording.terminal import printable
+from thena.values.messages import ToolCall
+from thena.values.prefixes import shared_prefix
+from thena.values.usage import Usage
+
+_MAX_LINES = 60
+_WIDTH = 160
+_GRACE_SECONDS = 0.5
+
+
+class Replay(Provider):
+    """Answers each model call from a report, by its path, while tools and hooks run for real.
+
+    Pass it as `App(step, provider=Replay(path))`. It keeps no position, so it serves any number of
+    runs. The first request that differs from the recorded one raises `ReplayError`.
+
+    Args:
+        report_path: A `report.json`, or its run's folder. It is read now.
+        redact: What the run was recorded with, since requests are compared once masked.
+    """
+
+    model = "replay"
+    verbatim = True
+
+    def __init__(
+        self, report_path: str | PathLike[str], *, redact: Redact | None = redact_secrets
+    ) -> None:
+        self._report = read_report(report_path)
+        self._name = repr(str(report_path))
+        if not self._report["content"]:
+            raise ReplayError(
+                f"The report {self._name} has no content, so it can't be replayed. "
+                "Record the run again, without Report(content=False)."
+            )
+        self._redact = redact
+        self._chats = {n["path"]: n for n in nodes(self._report["root"]) if n["kind"] == "chat"}
+        chats = [chat["data"] for chat in self._chats.values()]
+        replies = [data[form] for data in chats for form in REPLIES if data.get(form) is not None]
+        self._said = {self._report["messages"][index]["content"] for index in replies}
+
+    async def chat(self, request: ChatRequest) -> Reply:
+        node = self._chats.get(request.path)
+        if node is None or not node["data"].get("request"):
+            raise self._unrecorded(request.path)
+        chat = unpack_chat(self._report, node["data"])
+        self._compare(request, chat["request"])
+        message = chat.get("received") or chat.get("reply")
+        if message is None:
+            await self._fail(node)
+        if "arguments" in chat.get("masked", ()):
+            raise ReplayError(
+                f"At {request.path}, the recorded arguments of a tool call were masked, so the "
+                "tool can't be run with them. Record with a stand-in for the secret, or with "
+                "redact=None on both the app and Replay."
+            )
+        # A tool may change its arguments, and the next run needs them as they were.
+        calls = msgspec.json.encode(message.get("tool_calls", []))
+        return Reply(
+            message["content"],
+            tool_calls=msgspec.json.decode(calls, type=tuple[ToolCall, ...]),
+            usage=_usage(chat),
+            finish=chat.get("finish") or "stop",
+            reasoning=message.get("reasoning", ""),
+            model=chat.get("model"),
+        )
+
+    def _compare(self, request: ChatRequest, recorded: Json) -> None:
+        asked = Masker(self._redact and self._mask).request(msgspec.structs.asdict(request))
+        asked["messages"] = asked["messages"].messages()
+        before, after = _comparable(recorded), _comparable(asked)
+        if before != after:
+            raise ReplayError(
+                f"The request at {request.path} differs from its recording in {self._name}.\n\n"
+                f"{_difference(list(_lines(before)), list(_lines(after)))}\n\n"
+                "If the change is meant, record the run again."
+            )
+
+    def _mask(self, text: str) -> str:
+        """A replayed answer is already masked, and a second pass might change it."""
+        assert self._redact
+        return text if text in self._said else self._redact(text)
+
+    async def _fail(self, node: Json) -> NoReturn:
+        """End a call as the recorded one ended, without a reply."""
+        if node["error"]:
+            kind, _, words = node["error"].partition(": ")
+            error = ContextOverflowError if kind == "ContextOverflowError" else ProviderError
+            raise error(words, status=node["data"].get("http_status"))
+        # What cancelled it, such as a sibling's failure or max_seconds, gets the time to recur.
+        await asyncio.sleep(self._report["duration_ms"] / 1000 + _GRACE_SECONDS)
+        raise ReplayError(
+            f"The call at {node['path']} was cancelled in {self._name}, so it has no reply. "
+            "Record a run that finishes."
+        )
+
+    def _unrecorded(self, path: str) -> ReplayError:
+        answered = [known for known, chat in self._chats.items() if chat["data"].get("request")]
+        nearest = difflib.get_close_matches(path, answered, n=1, cutoff=0)
+        hint = f"The nearest is at {nearest[0]}" if nearest else "It has none at all"
+        return ReplayError(
+            f"The report {self._name} has no model call at {path}. {hint}. The graph, a name in "
+            "it or the run's course has changed. If that is meant, record the run again."
+        )
+
+
+def _usage(chat: Json) -> Usage | None:
+    if chat.get("input_tokens") is None:
+        return None
+    fields = ("input_tokens", "output_tokens", "cached_tokens", "cost_usd")
+    return msgspec.convert({name: chat.get(name) or 0 for name in fields}, Usage)
+
+
+def _comparable(request: Json) -> Json:
+    """A request without agents' names, which no model reads, or reasoning, which few do."""
+    messages = [
+        {key: value for key, value in message.items() if key not in ("agent", "reasoning")}
+        for message in request["messages"]
+    ]
+    return request | {"messages": messages}
+
+
+def _lines(request: Json) -> Iterator[str]:
+    """A request as lines to compare, each of which says what it is part of."""
+    for message in request["messages"]:
+        rest = {key: value for key, value in message.items() if key not in ("role", "content")}
+        lines = message["content"].split("\n") + (_json_lines(rest) if rest else [])
+        yield from (f"{message['role']} | {line}" for line in lines)
+        yield ""
+    for tool in request["tools"]:
+        yield from (f"tools: {tool['name']} | {line}" for line in _json_lines(tool))
+    for part in ("sampling", "output_schema"):
+        if request[part]:
+            yield from (f"{part} | {line}" for line in _json_lines(request[part]))
+
+
+def _json_lines(value: object) -> list[str]:
+    return msgspec.json.format(msgspec.json.encode(value)).decode().split("\n")
+
+
+def _difference(before: list[str], after: list[str]) -> str:
+    """A unified diff that starts at the first change, and shows a long line where it changed."""
+    line = shared_prefix(before, after)
+    old, new = (lines[line] if line < len(lines) else "" for lines in (before, after))
+    column = shared_prefix(old, new)
+    window = slice(max(line - 2, 0), line + _MAX_LINES * 10)
+    diff = difflib.unified_diff(before[window], after[window], "recorded", "now", n=2, lineterm="")
+    shown = [
+        entry[0] + _clipped(entry[1:], column if entry[1:] in (old, new) else 0)
+        for entry in islice(diff, _MAX_LINES)
+        if not entry.startswith("@@")
+    ]
+    return "\n".join(printable(entry) for entry in shown)
+
+
+def _clipped(line: str, column: int) -> str:
+    if column > _WIDTH - 40:
+        line = f"{line[:30]}…{line[column - 40 :]}"
+    return line if len(line) <= _WIDTH else f"{line[:_WIDTH]}…"
