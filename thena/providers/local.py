@@ -1,6 +1,7 @@
 """A model that runs in this process, on mistral.rs."""
 
 import asyncio
+import atexit
 import json
 import os
 from collections.abc import Callable, Sequence
@@ -8,7 +9,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cache
 from pathlib import Path
 from queue import SimpleQueue
-from threading import Thread
+from threading import Lock, Thread
 from typing import Any
 
 from thena.errors import (
@@ -78,7 +79,7 @@ class Local(Provider):
                 "Agent. For images, use a vision model on Ollama or another server."
             )
         call = _Call(request)
-        _queue_of(self.model).put(call)
+        _worker_of(self.model).calls.put(call)
         try:
             while isinstance(outcome := await call.outcomes.get(), tuple):
                 listener, text = outcome
@@ -109,25 +110,60 @@ class _Call:
             self.abandoned = True
 
 
-@cache
-def _queue_of(model: str) -> SimpleQueue[_Call]:
-    calls: SimpleQueue[_Call] = SimpleQueue()
-    # A daemon, so that neither a download nor a long prompt holds up the interpreter's exit.
-    Thread(target=_serve, args=(model, calls), name="thena-local", daemon=True).start()
-    return calls
+class _Worker:
+    """The thread that loads one model and answers its calls in order."""
 
+    def __init__(self, model: str) -> None:
+        self.calls: SimpleQueue[_Call] = SimpleQueue()
+        self._model = model
+        self._runner: Any = None
+        self._in_engine = Lock()
+        self._exiting = False
+        # A daemon, so that a download does not hold up the interpreter's exit.
+        Thread(target=self._serve, name="thena-local", daemon=True).start()
+        atexit.register(self._leave_engine)
 
-def _serve(model: str, calls: SimpleQueue[_Call]) -> None:
-    runner = None
-    while True:
-        call = calls.get()
+    def _leave_engine(self) -> None:
+        """A daemon thread that returns from Rust while Python shuts down aborts the process."""
+        self._exiting = True
+        self._in_engine.acquire()
+
+    def _serve(self) -> None:
+        while not self._exiting:
+            self._answer(self.calls.get())
+
+    def _answer(self, call: _Call) -> None:
         try:
-            if not call.abandoned:
-                runner = runner or _load(model)
-                _generate(runner, model, call)
+            if self._runner is None and not call.abandoned:
+                self._load()
+            with self._in_engine:
+                if not call.abandoned:
+                    self._generate(call)
         except BaseException as error:  # A panic in Rust is no Exception.
-            call.send(_explained(error, model, loaded=runner is not None))
-        del call
+            call.send(_explained(error, self._model, loaded=self._runner is not None))
+
+    def _load(self) -> None:
+        engine = _engine()
+        # On a CPU, 32-bit weights run several times as fast as the 16-bit ones on disk.
+        which = engine.Which.Plain(model_id=str(_folder(self._model)), dtype=engine.ModelDType.F32)
+        with self._in_engine:
+            self._runner = engine.Runner(which, token_source="none")
+
+    def _generate(self, call: _Call) -> None:
+        request, chunks = call.request, []
+        for chunk in self._runner.send_chat_completion_request(_engine_request(request)):
+            if call.abandoned or self._exiting:
+                return  # Dropping the stream stops the engine.
+            chunks.append(chunk)
+            delta = chunk.choices[0].delta
+            if delta.reasoning_content and request.on_reasoning:
+                call.send((request.on_reasoning, delta.reasoning_content))
+            if delta.content and request.on_text:
+                call.send((request.on_text, delta.content))
+        call.send(_reply(chunks, self._model))
+
+
+_worker_of = cache(_Worker)
 
 
 def _explained(error: BaseException, model: str, *, loaded: bool) -> ThenaError:
@@ -165,17 +201,16 @@ def _engine() -> Any:
     return mistralrs
 
 
-def _load(model: str) -> Any:
-    engine = _engine()
+def _folder(model: str) -> Path:
     folder = Path(model).expanduser()
-    if not folder.is_dir():
-        try:
-            folder = _download(model, local_files_only=True)
-        except FileNotFoundError:
-            folder = _download(model, local_files_only=False)
-    # On a CPU, 32-bit weights run about four times as fast as the 16-bit ones on disk.
-    which = engine.Which.Plain(model_id=str(folder), dtype=engine.ModelDType.F32)
-    return engine.Runner(which, token_source="none")
+    if folder.is_dir():
+        return folder
+    if folder.is_absolute() or model.startswith("."):
+        raise NotADirectoryError("there is no such folder")
+    try:
+        return _download(model, local_files_only=True)
+    except FileNotFoundError:
+        return _download(model, local_files_only=False)
 
 
 def _download(name: str, *, local_files_only: bool) -> Path:
@@ -200,40 +235,6 @@ def _download(name: str, *, local_files_only: bool) -> Path:
     return folder
 
 
-def _generate(runner: Any, model: str, call: _Call) -> None:
-    """Stream the reply to `call`. Dropping the stream is what stops the engine."""
-    request = call.request
-    content: list[str] = []
-    reasoning: list[str] = []
-    for chunk in runner.send_chat_completion_request(_engine_request(request)):
-        if call.abandoned:
-            return
-        delta = chunk.choices[0].delta
-        for text, parts, listener in (
-            (delta.reasoning_content, reasoning, request.on_reasoning),
-            (delta.content, content, request.on_text),
-        ):
-            if text:
-                parts.append(text)
-                if listener:
-                    call.send((listener, text))
-    cached = chunk.usage.prompt_tokens_details
-    usage = Usage(
-        input_tokens=chunk.usage.prompt_tokens,
-        output_tokens=chunk.usage.completion_tokens,
-        cached_tokens=cached.cached_tokens if cached else 0,
-    )
-    call.send(
-        Reply(
-            "".join(content),
-            reasoning="".join(reasoning),
-            usage=usage,
-            finish="length" if chunk.choices[0].finish_reason == "length" else "stop",
-            model=model,
-        )
-    )
-
-
 def _engine_request(request: ChatRequest) -> Any:
     from mistralrs import ChatCompletionRequest
 
@@ -251,4 +252,20 @@ def _engine_request(request: ChatRequest) -> Any:
         repetition_penalty=sampling.repeat_penalty,
         grammar=None if schema is None else json.dumps({**schema, "x-guidance": _GRAMMAR_OPTIONS}),
         grammar_type=None if schema is None else "json_schema",
+    )
+
+
+def _reply(chunks: Sequence[Any], model: str) -> Reply:
+    deltas, last = [chunk.choices[0].delta for chunk in chunks], chunks[-1]
+    cached = last.usage.prompt_tokens_details
+    return Reply(
+        "".join(delta.content or "" for delta in deltas),
+        reasoning="".join(delta.reasoning_content or "" for delta in deltas),
+        usage=Usage(
+            input_tokens=last.usage.prompt_tokens,
+            output_tokens=last.usage.completion_tokens,
+            cached_tokens=cached.cached_tokens if cached else 0,
+        ),
+        finish="length" if last.choices[0].finish_reason == "length" else "stop",
+        model=model,
     )

@@ -36,6 +36,14 @@ TOO_LARGE = "Your tool call is too long or too deeply nested. Write a simpler on
 SWALLOWED = "Your reply was lost, probably because it called a tool that does not exist."
 UNNAMED_TOOL = "unknown_tool"  # Servers refuse a history in which a call has no name.
 
+# Why a value does not fit: the `problem` of INVALID_ARGUMENTS and INVALID_OUTPUT
+
+NOT_JSON_ANSWER = "it is not one JSON value, alone or in a fence ({problem})"
+TOO_DEEP = "it is nested more than {limit} levels deep"
+UNKNOWN_ARGUMENT = "there is no parameter {name!r}"
+NO_OPTION_FITS = "it fits none of the options ({problems})"
+NOT_A_CHOICE = "Expected one of {choices}"
+
 # Typed output
 
 OUTPUT_SCHEMA = "Give your final answer as JSON alone, fitting this schema:\n{schema}"
