@@ -1,0 +1,88 @@
+"""What OpenAI's two protocols share: the address, the key, output schemas and embeddings."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any
+
+from aiohttp import StreamReader
+from msgspec import Struct
+
+from thena.providers import dialects
+from thena.providers.embeddings import BATCH_SIZE, Vectors, check_batch_size, embed_in_batches
+from thena.providers.failures import Fault
+from thena.providers.http import read_json
+from thena.providers.served import ServedProvider, checked_key, overlaid, with_schema
+
+
+@dataclass(frozen=True, repr=False)
+class OpenAIProvider(ServedProvider):
+    """A server that is addressed as OpenAI's is.
+
+    Attributes:
+        base_url: The URL that the protocol's paths lie under, usually ending in `/v1`. It may
+            have a query, as Azure's does.
+        api_key: Sent as a bearer token, and to Azure as `api-key` too.
+        embed_batch_size: How many texts `embed` sends in one request.
+    """
+
+    base_url: str = "https://api.openai.com/v1"
+    api_key: str | None = None
+    _: KW_ONLY
+    embed_batch_size: int = BATCH_SIZE
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_batch_size(type(self).__name__, self.embed_batch_size)
+
+    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        """One vector for each text, in order."""
+        body = overlaid({"model": self.model}, self.extra_body or {})
+        endpoint = self._endpoint("/embeddings")
+        return await embed_in_batches(endpoint, body, texts, self.embed_batch_size, _read_vectors)
+
+    def _address(self) -> str:
+        return self.base_url
+
+    def _own_headers(self) -> dict[str, str]:
+        if not (key := checked_key(self, self.api_key)):
+            return {}
+        is_azure = self._is_under("azure.com") or "api-version" in self._url.query
+        return {"Authorization": f"Bearer {key}", **({"api-key": key} if is_azure else {})}
+
+    def _is_under(self, *domains: str) -> bool:
+        return f".{self._url.host}".endswith(tuple(f".{domain}" for domain in domains))
+
+    @cached_property
+    def _is_openai(self) -> bool:
+        return self._is_under("openai.com", "openai.azure.com")
+
+    def _output_format(
+        self, system: str, schema: dict[str, Any] | None
+    ) -> tuple[str, dict[str, Any] | None]:
+        """The system prompt and the format that ask for `schema`, as strictly as is allowed."""
+        if schema is None:
+            return system, None
+        rooted = dialects.with_plain_root(schema)
+        is_object = rooted.get("type") == "object" and not rooted.keys() & {"anyOf", "oneOf"}
+        if self._is_openai and not is_object:
+            return with_schema(system, schema), None
+        strict = dialects.strict(rooted, dialects.OPENAI) if is_object else None
+        return system, {"name": "answer", "schema": strict or rooted, "strict": strict is not None}
+
+
+class _Row(Struct):
+    embedding: list[float]
+    index: int = 0
+
+
+class _Embeddings(Struct):
+    data: list[_Row]
+
+
+async def _read_vectors(content: StreamReader) -> Vectors:
+    rows = sorted((await read_json(content, _Embeddings)).data, key=lambda row: row.index)
+    indexes = [row.index for row in rows]
+    if any(indexes) and indexes != list(range(len(rows))):
+        raise Fault("gave vectors whose indexes do not match the texts")
+    return [row.embedding for row in rows]
