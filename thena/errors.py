@@ -11,7 +11,13 @@ ThenaError
 ├── BudgetError              a limit can't be measured, or:
 │   └── BudgetExceededError
 ├── CheckpointError          a run can't be saved or resumed
-│   └── RunClaimedError
+│   ├── RunClaimedError
+│   ├── RunExistsError
+│   ├── UnknownRunError
+│   └── StoreUnavailableError
+├── RunFailedError           a run on a fleet failed
+├── VectorStoreError         a vector store can't be used
+├── McpError                 an MCP server can't be reached
 ├── ReportError              a saved report can't be read
 └── ReplayError              a run differs from its recording
 """
@@ -86,6 +92,30 @@ class CheckpointError(ThenaError):
 
 class RunClaimedError(CheckpointError):
     """Another owner holds the run."""
+
+
+class RunExistsError(CheckpointError):
+    """The store already has a run of this id."""
+
+
+class UnknownRunError(CheckpointError):
+    """The store has no run of this id."""
+
+
+class StoreUnavailableError(CheckpointError):
+    """The store's database failed. Trying again later may work."""
+
+
+class RunFailedError(ThenaError):
+    """A run on a fleet failed or was cancelled."""
+
+
+class VectorStoreError(ThenaError):
+    """A vector store can't be reached or read, or does not fit the embedder."""
+
+
+class McpError(ThenaError):
+    """An MCP server can't be started or reached."""
 
 
 class ReportError(ThenaError):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias, get_args
 
 from aiohttp import ClientSession
 from msgspec import Struct
@@ -84,6 +84,9 @@ class Provider(ABC):
     parsers: Sequence[Parser] = DEFAULT_PARSERS
     tool_mode: ToolMode = "native"
     pricing: Pricing | None = None
+    # Set by a provider whose replies are already final, as a recording's are: no tool mode
+    # applies, nothing is rescued, and the cost is the one in the reply.
+    verbatim: ClassVar[bool] = False
 
     @property
     def origin(self) -> str:
@@ -100,3 +103,20 @@ class Provider(ABC):
             f"{type(self).__name__} can't embed. Use Ollama or an OpenAI provider with an "
             "embedding model, or write embed() on your own provider."
         )
+
+
+def check_settings(provider: Provider) -> None:
+    """Refuse a wrong shared setting of a frozen provider, and freeze its parsers."""
+    place = f"{type(provider).__name__}({provider.model!r})"
+    if provider.tool_mode not in get_args(ToolMode):
+        raise DefinitionError(
+            f"{place}: tool_mode is 'native', 'prompt' or 'constrained', "
+            f"not {provider.tool_mode!r}."
+        )
+    for setting, kind in (("sampling", Sampling), ("pricing", Pricing)):
+        if not isinstance(getattr(provider, setting), kind | None):
+            raise DefinitionError(f"{place}: pass {setting}={kind.__name__}(...).")
+    parsers = provider.parsers
+    if not isinstance(parsers, list | tuple) or not all(isinstance(p, Parser) for p in parsers):
+        raise DefinitionError(f"{place}: parsers is a list of Parser, or () to turn rescue off.")
+    object.__setattr__(provider, "parsers", tuple(parsers))

@@ -1,5 +1,6 @@
 """Any value as text that a model can be sent."""
 
+import json
 from os import PathLike, fspath
 from typing import Any
 
@@ -25,4 +26,21 @@ _encode = msgspec.json.Encoder(enc_hook=plain).encode
 
 def as_text(value: Any) -> str:
     """A string as it is, and anything else as JSON. Raises `TypeError` if it has no JSON form."""
-    return encodable(value) if isinstance(value, str) else _encode(value).decode()
+    if isinstance(value, str):
+        return encodable(value)
+    try:
+        return _encode(value).decode()
+    except UnicodeEncodeError:  # Unlike msgspec, the standard library escapes a lone surrogate.
+        return json.dumps(msgspec.to_builtins(value, enc_hook=plain))
+    except RecursionError:
+        raise TypeError("it contains itself, or is nested too deeply") from None
+
+
+def readable(value: Any) -> str:
+    """Like `as_text`, but `None` is empty, and what has no JSON form is its `str`."""
+    if value is None or isinstance(value, PathLike):
+        return str(value or "")
+    try:
+        return as_text(value)
+    except TypeError:
+        return str(value)

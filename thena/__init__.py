@@ -1,0 +1,117 @@
+"""An asyncio-first, functional library for LLM agents."""
+
+from thena.errors import (
+    BudgetError,
+    BudgetExceededError,
+    CheckpointError,
+    ContextOverflowError,
+    DefinitionError,
+    FatalToolError,
+    McpError,
+    MissingExtraError,
+    NestingError,
+    OutputError,
+    ProviderError,
+    ReplayError,
+    ReportError,
+    RunClaimedError,
+    ThenaError,
+    VectorStoreError,
+)
+from thena.graph.agents import Agent
+from thena.graph.context import RunContext, until_answered
+from thena.graph.delegation import as_tool
+from thena.graph.mermaid import to_mermaid
+from thena.graph.plugins import Plugin
+from thena.graph.prompts import load_prompt
+from thena.graph.steps import Step, Workflow, branch, each, loop, parallel, seq
+from thena.graph.tools import Tool, tool
+from thena.graph.window import context_window
+from thena.parsing import DEFAULT_PARSERS, Parser
+from thena.providers.anthropic import Anthropic
+from thena.providers.base import ChatRequest, Provider, Reply
+from thena.providers.fallback import Fallback
+from thena.providers.local import Local
+from thena.providers.ollama import Ollama
+from thena.providers.openai_chat import OpenAIChat
+from thena.providers.openai_responses import OpenAIResponses
+from thena.providers.retry import Retry
+from thena.providers.settings import Pricing, Sampling
+from thena.recording.redaction import redact_secrets
+from thena.recording.report import Report
+from thena.runtime.app import App
+from thena.runtime.handle import Run
+from thena.runtime.one_shot import run, run_sync
+from thena.values.budget import Budget
+from thena.values.images import Image
+from thena.values.messages import Message, ToolCall, ToolResult, ToolSpec
+from thena.values.results import LoopOutcome, RunResult, Turn
+from thena.values.usage import Usage
+from thena.values.wording import DEFAULT_CUE
+
+__all__ = [
+    "DEFAULT_CUE",
+    "DEFAULT_PARSERS",
+    "Agent",
+    "Anthropic",
+    "App",
+    "Budget",
+    "BudgetError",
+    "BudgetExceededError",
+    "ChatRequest",
+    "CheckpointError",
+    "ContextOverflowError",
+    "DefinitionError",
+    "Fallback",
+    "FatalToolError",
+    "Image",
+    "Local",
+    "LoopOutcome",
+    "McpError",
+    "Message",
+    "MissingExtraError",
+    "NestingError",
+    "Ollama",
+    "OpenAIChat",
+    "OpenAIResponses",
+    "OutputError",
+    "Parser",
+    "Plugin",
+    "Pricing",
+    "Provider",
+    "ProviderError",
+    "ReplayError",
+    "Reply",
+    "Report",
+    "ReportError",
+    "Retry",
+    "Run",
+    "RunClaimedError",
+    "RunContext",
+    "RunResult",
+    "Sampling",
+    "Step",
+    "ThenaError",
+    "Tool",
+    "ToolCall",
+    "ToolResult",
+    "ToolSpec",
+    "Turn",
+    "Usage",
+    "VectorStoreError",
+    "Workflow",
+    "as_tool",
+    "branch",
+    "context_window",
+    "each",
+    "load_prompt",
+    "loop",
+    "parallel",
+    "redact_secrets",
+    "run",
+    "run_sync",
+    "seq",
+    "to_mermaid",
+    "tool",
+    "until_answered",
+]

@@ -1,0 +1,144 @@
+"""An agent: a model, a prompt, tools, and the hooks around one turn."""
+
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Generic, Literal, TypeAlias
+
+from typing_extensions import TypeVar
+
+from thena.errors import DefinitionError
+from thena.graph.checks import check_callback, check_choice, check_count, check_list, check_name
+from thena.graph.context import RunContext
+from thena.graph.tools import Tool
+from thena.providers.base import Provider
+from thena.providers.settings import Sampling
+from thena.values.messages import ToolCall, ToolResult, ToolSpec
+from thena.values.schemas import Shape, shape_of
+from thena.values.wording import DEFAULT_CUE
+
+State = TypeVar("State", contravariant=True, default=Any)
+Value = TypeVar("Value")
+MaybeAwaitable: TypeAlias = Value | Awaitable[Value]
+
+_HOOKS = {
+    "before_prompt": ("prompt", "ctx"),
+    "before_tool": ("call", "ctx"),
+    "after_tool": ("call", "result", "ctx"),
+    "after_response": ("response", "ctx"),
+    "on_error": ("error", "ctx"),
+    "run": ("input", "ctx"),
+}
+_ONLY_A_PATH = r"(?i)\s*\S+\.(md|markdown|txt|prompt)\s*"
+
+
+class Drawn:
+    """A step, which a notebook shows as its graph."""
+
+    def _repr_markdown_(self) -> str:
+        from thena.graph.mermaid import to_mermaid
+
+        return f"```mermaid\n{to_mermaid(self)}\n```"  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Agent(Drawn, Generic[State]):
+    """As a step, one turn: a model call, then every tool call that it asked for.
+
+    `loop(agent)` repeats that until it answers. Hooks may be sync or async, and one that returns
+    `None` keeps things as they are.
+
+    Attributes:
+        name: Names its messages and its records.
+        provider: The model, or a function `(ctx) -> Provider` that is called once a run.
+        prompt: The system prompt.
+        tools: What it may call.
+        sampling: Overrides the provider's, key by key.
+        output: A type or a JSON Schema dict, which makes the answer a validated value.
+        output_retries: How often an invalid answer is sent back before `OutputError`.
+        output_to: `"memory"` files the answer in `ctx.memory` instead of the history.
+        tool_errors: `"raise"` lets a tool's exception fail the turn, instead of telling the model.
+        cue: The user turn sent after an assistant message that no user message follows.
+        before_prompt: `(prompt, ctx)`, before each model call. A string replaces the prompt.
+        before_tool: `(call, ctx)`, after validation. A `ToolCall` replaces the arguments, and a
+            `ToolResult` answers in the tool's place.
+        after_tool: `(call, result, ctx)`. A string replaces the text, and a `ToolResult` all.
+        after_response: `(response, ctx)`, when the agent answers. A value replaces the answer.
+        on_error: `(error, ctx)`, when the turn fails. A value becomes the answer.
+        run: `(input, ctx)`, instead of the turn and every other hook. Its value is the answer.
+    """
+
+    name: str
+    provider: Provider | Callable[[RunContext[State]], MaybeAwaitable[Provider]]
+    prompt: str = ""
+    _: KW_ONLY
+    tools: Sequence[Tool[..., Any]] = ()
+    sampling: Sampling | None = None
+    output: Any = field(default=None, hash=False)
+    output_retries: int = 2
+    output_to: Literal["history", "memory"] = "history"
+    tool_errors: Literal["observe", "raise"] = "observe"
+    cue: str = DEFAULT_CUE
+    before_prompt: Callable[[str, RunContext[State]], MaybeAwaitable[str | None]] | None = None
+    before_tool: (
+        Callable[[ToolCall, RunContext[State]], MaybeAwaitable[ToolCall | ToolResult | None]] | None
+    ) = None
+    after_tool: (
+        Callable[[ToolCall, ToolResult, RunContext[State]], MaybeAwaitable[str | ToolResult | None]]
+        | None
+    ) = None
+    after_response: Callable[[Any, RunContext[State]], object] | None = None
+    on_error: Callable[[Exception, RunContext[State]], object] | None = None
+    run: Callable[[str, RunContext[State]], object] | None = None
+
+    # Worked out once, for the runner.
+    _tools: dict[str, Tool[..., Any]] = field(init=False, repr=False, compare=False)
+    _specs: tuple[ToolSpec, ...] = field(init=False, repr=False, compare=False)
+    _shape: Shape | None = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        check_name("Agent", self.name)
+        place = f"agent {self.name!r}"
+        _check_options(self, place)
+        shape = None if self.output in (None, str) else shape_of(self.output, place=place)
+        object.__setattr__(self, "_tools", _by_name(self.tools, place))
+        object.__setattr__(self, "tools", tuple(self.tools))
+        object.__setattr__(self, "_specs", tuple(tool.spec for tool in self.tools))
+        object.__setattr__(self, "_shape", shape)
+
+
+def _check_options(agent: Agent[Any], place: str) -> None:
+    if not isinstance(agent.provider, Provider):
+        if isinstance(agent.provider, type) or not callable(agent.provider):
+            raise DefinitionError(
+                f"{place}: the second argument is a provider, such as Ollama('qwen3'), "
+                f"or a function (ctx) that returns one, not {agent.provider!r:.60}."
+            )
+        check_callback(f"{place}: provider", agent.provider, "ctx")
+    if not isinstance(agent.prompt, str) or re.fullmatch(_ONLY_A_PATH, agent.prompt):
+        raise DefinitionError(
+            f"{place}: the prompt is its text, not {agent.prompt!r:.60}. "
+            "To read a file, pass load_prompt(path)."
+        )
+    if not isinstance(agent.sampling, Sampling | None):
+        raise DefinitionError(f"{place}: pass sampling=Sampling(...).")
+    if not isinstance(agent.cue, str) or not agent.cue.strip():
+        raise DefinitionError(f"{place}: the cue is a short sentence, and can't be blank.")
+    check_count(f"{place}: output_retries", agent.output_retries, least=0)
+    check_choice(f"{place}: output_to", agent.output_to, "history", "memory")
+    check_choice(f"{place}: tool_errors", agent.tool_errors, "observe", "raise")
+    for name, parameters in _HOOKS.items():
+        if (hook := getattr(agent, name)) is not None:
+            check_callback(f"{place}: {name}", hook, *parameters)
+
+
+def _by_name(tools: Sequence[Tool[..., Any]], place: str) -> dict[str, Tool[..., Any]]:
+    check_list(f"{place}: tools", tools, Tool, " Decorate a function with @tool.")
+    named: dict[str, Tool[..., Any]] = {}
+    for tool in tools:
+        if tool.name in named:
+            raise DefinitionError(
+                f"{place} has two tools named {tool.name!r}. Rename one with @tool(name=...)."
+            )
+        named[tool.name] = tool
+    return named

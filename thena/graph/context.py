@@ -1,0 +1,177 @@
+"""What hooks, tools and function steps see of the run."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, Generic, Protocol, overload
+
+from typing_extensions import TypeVar
+
+from thena.values.budget import Budget
+from thena.values.messages import Message, Prompt
+from thena.values.results import LoopOutcome, RunResult, State_co, Turn
+from thena.values.scope import Scope
+from thena.values.usage import Usage
+
+if TYPE_CHECKING:
+    from thena.graph.steps import Step, Workflow
+
+Data_co = TypeVar("Data_co", covariant=True, default=Any)
+Nested = TypeVar("Nested")
+
+
+class Position(Protocol):
+    """The runner, as a context reaches it: one place in one run."""
+
+    scope: Scope
+    state: Any
+    item: Any
+    iteration: int
+    iteration_path: str
+
+    @property
+    def run_id(self) -> str: ...
+    @property
+    def data(self) -> Any: ...
+    @property
+    def usage(self) -> Usage: ...
+    @property
+    def cancelled(self) -> bool: ...
+    def stop(self) -> None: ...
+    def defer(self, cleanup: Callable[[], object]) -> None: ...
+    def annotate(self, fields: dict[str, Any]) -> None: ...
+    def nest(
+        self, caller: str, step: "Step[Any]", prompt: Prompt, budget: Budget | None
+    ) -> Awaitable[RunResult[Any]]: ...
+
+
+class RunContext(Generic[State_co, Data_co]):
+    """The run, as seen from one hook, tool or function step. The runner makes it."""
+
+    __slots__ = ("_caller", "_position")
+
+    def __init__(self, position: Position, caller: str) -> None:
+        self._position = position
+        self._caller = caller
+
+    def __repr__(self) -> str:
+        return f"RunContext(run_id={self.run_id!r})"
+
+    @property
+    def run_id(self) -> str:
+        """The run's id, which its nested runs share."""
+        return self._position.run_id
+
+    @property
+    def state(self) -> State_co:
+        """The workflow's state object. Parallel branches share it."""
+        state: State_co = self._position.state
+        return state
+
+    @property
+    def data(self) -> Data_co:
+        """The caller's `data=`. It never reaches a model, an event, a report or a checkpoint."""
+        data: Data_co = self._position.data
+        return data
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether nobody waits for this work any more. A sync tool polls it to give up."""
+        return self._position.cancelled
+
+    @property
+    def history(self) -> list[Message]:
+        """The conversation. You may edit it."""
+        return self._position.scope.history
+
+    @history.setter
+    def history(self, messages: list[Message]) -> None:
+        self._position.scope.history = list(messages)
+
+    @property
+    def memory(self) -> list[str]:
+        """Notes that follow the prompt in every agent's system message. You may edit them."""
+        return self._position.scope.memory
+
+    @memory.setter
+    def memory(self, entries: list[str]) -> None:
+        self._position.scope.memory = list(entries)
+
+    @property
+    def output(self) -> Any:
+        """The last step's output. After a tool turn, that is the results' text."""
+        return self._position.scope.output
+
+    @output.setter
+    def output(self, value: Any) -> None:
+        self._position.scope.output = value
+
+    @property
+    def outputs(self) -> list[Any]:
+        """Each branch's last output, after a `parallel` or an `each`."""
+        return self._position.scope.outputs
+
+    @property
+    def turns(self) -> list[Turn | None]:
+        """Each branch's last turn, beside `outputs`. It is `None` for a branch that took none."""
+        return self._position.scope.turns
+
+    @property
+    def turn(self) -> Turn | None:
+        """The last turn, or `None` before the first."""
+        turns = self._position.scope.last_turns
+        return turns[-1] if turns else None
+
+    @property
+    def item(self) -> Any:
+        """The item of the enclosing `each`."""
+        return self._position.item
+
+    @property
+    def iteration(self) -> int:
+        """The enclosing loop's iteration, from 1. It is 0 outside a loop."""
+        return self._position.iteration
+
+    @property
+    def loop(self) -> LoopOutcome | None:
+        """The last loop to finish."""
+        return self._position.scope.loop
+
+    @property
+    def usage(self) -> Usage:
+        """What this run has spent so far, its nested runs included."""
+        return self._position.usage
+
+    @overload
+    async def run(
+        self, step: "Workflow[Nested]", prompt: Prompt, *, budget: Budget | None = None
+    ) -> RunResult[Nested]: ...
+    @overload
+    async def run(
+        self, step: "Step[Any]", prompt: Prompt, *, budget: Budget | None = None
+    ) -> RunResult[Any]: ...
+    async def run(
+        self, step: "Step[Any]", prompt: Prompt, *, budget: Budget | None = None
+    ) -> RunResult[Any]:
+        """Run `step` with a history, a memory and a state of its own.
+
+        It shares this run's data, budget, plugins and recorder. Its own `budget`, or a `stop()`
+        inside it, ends only it.
+        """
+        return await self._position.nest(self._caller, step, prompt, budget)
+
+    def stop(self) -> None:
+        """End the run gracefully after this step, with the status `stopped`."""
+        self._position.stop()
+
+    def defer(self, cleanup: Callable[[], object]) -> None:
+        """Call `cleanup()` when the run ends, whatever happens. The last deferred runs first."""
+        self._position.defer(cleanup)
+
+    def annotate(self, **fields: Any) -> None:
+        """Add fields to the current node's record."""
+        self._position.annotate(fields)
+
+
+def until_answered(ctx: RunContext[Any]) -> bool:
+    """Whether the iteration's last turn had text and no tool call; after branches, each one's."""
+    turns = ctx._position.scope.turns_under(ctx._position.iteration_path)
+    return bool(turns) and not any(turn.calls or turn.failed for turn in turns)

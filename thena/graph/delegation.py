@@ -1,0 +1,43 @@
+"""A step offered to a model as a tool."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from thena.graph.agents import Agent
+from thena.graph.context import RunContext
+from thena.graph.steps import Step, as_workflow, children
+from thena.graph.tools import Tool, tool
+from thena.values import wording
+from thena.values.messages import ToolResult
+
+
+class Delegation:
+    """The function of an `as_tool`. Unlike a tool's own code, the runner can resume it."""
+
+    def __init__(self, step: Step[Any]) -> None:
+        self.step = step
+        self.workflow = as_workflow("as_tool", step)
+
+    async def __call__(self, prompt: str, ctx: RunContext) -> ToolResult:
+        result = await ctx.run(self.workflow, prompt)
+        if result.status in ("done", "stopped") and result.text.strip():
+            return ToolResult(result.text)
+        words = wording.NO_ANSWER.format(name=self.workflow.name, status=result.status)
+        return ToolResult(words, is_error=True)
+
+
+def as_tool(step: Step[Any], name: str, description: str) -> Tool[..., Any]:
+    """A tool that takes `prompt`, runs `step` on a history of its own, and returns its answer.
+
+    A run that ends without an answer is an error result.
+    """
+    return tool(Delegation(step), name=name, description=description)
+
+
+def walk(step: Step[Any], depth: int = 0) -> Iterator[tuple[int, Step[Any]]]:
+    """Every step of a graph with its depth, parents first, those behind `as_tool` included."""
+    yield depth, step
+    tools = step.tools if isinstance(step, Agent) else ()
+    delegates = (tool.fn.step for tool in tools if isinstance(tool.fn, Delegation))
+    for child in (*children(step), *delegates):
+        yield from walk(child, depth + 1)

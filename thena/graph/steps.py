@@ -1,0 +1,245 @@
+"""The nodes that compose agents and functions into a graph. They are data; the runner acts."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from types import MappingProxyType
+from typing import Any, Generic, TypeAlias
+
+from typing_extensions import TypeVar
+
+from thena.errors import DefinitionError
+from thena.events import NodeKind
+from thena.graph.agents import Agent, Drawn, MaybeAwaitable, State
+from thena.graph.checks import check_callback, check_count, check_name
+from thena.graph.context import RunContext, until_answered
+from thena.graph.tools import Tool
+
+Own = TypeVar("Own", default=Any)
+
+
+@dataclass(frozen=True)
+class Seq(Drawn, Generic[State]):
+    """What `seq` builds."""
+
+    steps: "tuple[Step[State], ...]"
+
+    def __post_init__(self) -> None:
+        _freeze_steps(self, "seq")
+
+
+@dataclass(frozen=True)
+class Parallel(Drawn, Generic[State]):
+    """What `parallel` builds."""
+
+    steps: "tuple[Step[State], ...]"
+
+    def __post_init__(self) -> None:
+        _freeze_steps(self, "parallel")
+
+
+@dataclass(frozen=True)
+class Loop(Drawn, Generic[State]):
+    """What `loop` builds."""
+
+    steps: "tuple[Step[State], ...]"
+    until: Callable[[RunContext[State]], object]
+    max_iterations: int | None
+    max_fails: int | None
+    on_exhausted: Callable[[RunContext[State], int], object] | None
+    on_fail: Callable[[RunContext[State], int], object] | None
+
+    def __post_init__(self) -> None:
+        _freeze_steps(self, "loop")
+        check_callback("loop: until", self.until, "ctx")
+        for name in ("max_iterations", "max_fails"):
+            if (limit := getattr(self, name)) is not None:
+                check_count(f"loop: {name}, unless it is None,", limit)
+        for name, count in (("on_exhausted", "iterations"), ("on_fail", "consecutive")):
+            if (hook := getattr(self, name)) is not None:
+                check_callback(f"loop: {name}", hook, "ctx", count)
+
+
+@dataclass(frozen=True)
+class Branch(Drawn, Generic[State]):
+    """What `branch` builds."""
+
+    select: Callable[[RunContext[State]], object]
+    routes: "Mapping[Any, Step[State]]" = field(hash=False)
+    default: "Step[State] | None"
+
+    def __post_init__(self) -> None:
+        check_callback("branch: select", self.select, "ctx")
+        if not isinstance(self.routes, Mapping) or not self.routes:
+            raise DefinitionError("branch: routes is a dict with at least one step in it.")
+        object.__setattr__(self, "routes", MappingProxyType(dict(self.routes)))
+        for step in children(self):
+            check_step("branch", step)
+
+
+@dataclass(frozen=True)
+class Each(Drawn, Generic[State]):
+    """What `each` builds."""
+
+    items: Callable[[RunContext[State]], MaybeAwaitable[Iterable[Any]]]
+    step: "Step[State]"
+    concurrency: int
+
+    def __post_init__(self) -> None:
+        check_callback("each: items", self.items, "ctx")
+        check_step("each", self.step)
+        check_count("each: concurrency", self.concurrency)
+
+
+@dataclass(frozen=True)
+class Workflow(Drawn, Generic[Own]):
+    """A named graph. As a step it shares the history, and keeps its own state if it declares one.
+
+    Attributes:
+        name: Names its records.
+        step: What it runs.
+        state: A class, instantiated once a run, that becomes `ctx.state`.
+    """
+
+    name: str
+    step: "Step[Own]"
+    _: KW_ONLY
+    state: type[Own] | None = None
+
+    def __post_init__(self) -> None:
+        check_name("Workflow", self.name)
+        check_step(f"workflow {self.name!r}", self.step)
+        if self.state is not None and not isinstance(self.state, type):
+            raise DefinitionError(
+                f"workflow {self.name!r}: state is a class, so that each run gets its own. "
+                "Pass an instance as run(state=...)."
+            )
+
+
+Step: TypeAlias = (
+    Agent[State]
+    | Seq[State]
+    | Parallel[State]
+    | Loop[State]
+    | Branch[State]
+    | Each[State]
+    | Workflow[Any]
+    | Callable[[RunContext[State]], object]
+)
+
+
+def seq(*steps: Step[State]) -> Seq[State]:
+    """Run the steps in order, on one shared history."""
+    return Seq(steps)
+
+
+def parallel(*steps: Step[State]) -> Parallel[State]:
+    """Run the steps at once. Each starts from the same history and memory, and sees no sibling.
+
+    What they add is merged in declared order. One failure cancels the rest.
+    """
+    return Parallel(steps)
+
+
+def loop(
+    *steps: Step[State],
+    until: Callable[[RunContext[State]], object] = until_answered,
+    max_iterations: int | None = 10,
+    max_fails: int | None = 5,
+    on_exhausted: Callable[[RunContext[State], int], object] | None = None,
+    on_fail: Callable[[RunContext[State], int], object] | None = None,
+) -> Loop[State]:
+    """Run the steps, then check a stop, `until`, `max_fails` and `max_iterations`, and repeat.
+
+    Args:
+        steps: The body, run in order.
+        until: `(ctx)`, true to leave the loop.
+        max_iterations: The most iterations, or `None` for no limit.
+        max_fails: The most failed iterations in a row: those whose last turns all failed.
+        on_exhausted: `(ctx, iterations)`, called when either limit stops the loop.
+        on_fail: `(ctx, consecutive)`, called after each failed iteration.
+    """
+    return Loop(steps, until, max_iterations, max_fails, on_exhausted, on_fail)
+
+
+def branch(
+    select: Callable[[RunContext[State]], object],
+    routes: Mapping[Any, Step[State]],
+    *,
+    default: Step[State] | None = None,
+) -> Branch[State]:
+    """Run `routes[select(ctx)]`, or `default`. With neither, the run fails."""
+    return Branch(select, routes, default)
+
+
+def each(
+    items: Callable[[RunContext[State]], MaybeAwaitable[Iterable[Any]]],
+    step: Step[State],
+    *,
+    concurrency: int = 8,
+) -> Each[State]:
+    """Run `step` for each of `items(ctx)`, on a history of its own with the item as its prompt.
+
+    The output is the list of their outputs, in order. No history is merged.
+    """
+    return Each(items, step, concurrency)
+
+
+_KINDS: dict[type, NodeKind] = {Parallel: "parallel", Loop: "loop", Branch: "branch", Each: "each"}
+
+
+def identify(step: Step[Any]) -> tuple[NodeKind | None, str]:
+    """The kind and the name of a step's record. A `seq` has no record, and so no kind."""
+    if isinstance(step, Agent):
+        return "agent", step.name
+    if isinstance(step, Workflow):
+        return "workflow", step.name
+    if isinstance(step, Seq):
+        return None, "seq"
+    if kind := _KINDS.get(type(step)):
+        return kind, kind
+    return "function", getattr(step, "__name__", type(step).__name__)
+
+
+def children(step: Step[Any]) -> tuple[Step[Any], ...]:
+    """The steps directly inside a step."""
+    match step:
+        case Seq() | Parallel() | Loop():
+            return step.steps
+        case Each() | Workflow():
+            return (step.step,)
+        case Branch():
+            return (*step.routes.values(), *(() if step.default is None else (step.default,)))
+    return ()
+
+
+def as_workflow(place: str, step: Step[Any]) -> Workflow[Any]:
+    """The step if it is a workflow, or else wrapped in one, so that every run starts alike."""
+    if isinstance(step, Workflow):
+        return step
+    check_step(place, step)
+    named = step
+    while isinstance(named, Loop) and len(named.steps) == 1:
+        named = named.steps[0]
+    return Workflow(identify(named)[1], step)
+
+
+def check_step(place: str, step: object) -> None:
+    if isinstance(step, Drawn):
+        return
+    if isinstance(step, Tool):
+        raise DefinitionError(f"{place}: tool {step.name!r} is no step. Give it to an Agent.")
+    if isinstance(step, type) or not callable(step):
+        fix = " Spread a list with *." if isinstance(step, list | tuple) else ""
+        raise DefinitionError(
+            f"{place}: {step!r:.60} is no step. A step is an Agent, a Workflow, a function (ctx), "
+            f"or what seq, parallel, loop, branch or each returns.{fix}"
+        )
+    check_callback(f"{place}: step {identify(step)[1]!r}", step, "ctx")
+
+
+def _freeze_steps(node: Seq[Any] | Parallel[Any] | Loop[Any], place: str) -> None:
+    object.__setattr__(node, "steps", tuple(node.steps))
+    if not node.steps:
+        raise DefinitionError(f"{place}() is empty. Give it at least one step.")
+    for step in node.steps:
+        check_step(place, step)

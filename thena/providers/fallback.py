@@ -1,0 +1,34 @@
+"""Several providers, tried in order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from thena.errors import DefinitionError
+from thena.providers.base import ChatRequest, Provider, Reply
+
+
+@dataclass(frozen=True, init=False)
+class Fallback(Provider):
+    """Tries the next provider after a `ProviderError`, unless text has streamed.
+
+    Each keeps its own sampling, tool mode, parsers and pricing, and each try is a chat call.
+    """
+
+    members: tuple[Provider, ...]
+
+    # The keyword is how `dataclasses.replace` passes them.
+    def __init__(self, *providers: Provider, members: Sequence[Provider] = ()) -> None:
+        given = (*providers, *members)
+        if not given or not all(isinstance(provider, Provider) for provider in given):
+            raise DefinitionError("Fallback takes providers, as in Fallback(first, second).")
+        flat = tuple(member for provider in given for member in members_of(provider))
+        object.__setattr__(self, "members", flat)
+        object.__setattr__(self, "model", flat[0].model)
+
+    async def chat(self, request: ChatRequest) -> Reply:
+        raise DefinitionError("The runner resolves a Fallback. Give it to an Agent or an App.")
+
+
+def members_of(provider: Provider) -> tuple[Provider, ...]:
+    """The providers to try, in order."""
+    return provider.members if type(provider) is Fallback else (provider,)

@@ -1,0 +1,106 @@
+"""A run in progress, as its caller holds it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator
+from typing import Any, Generic, Self
+
+from thena.events import Event, TextDelta
+from thena.runtime.control import outlast
+from thena.values.results import RunResult, State_co
+
+
+class Run(Generic[State_co]):
+    """What `App.start` returns. Await it for the result, or follow it as it goes.
+
+    A subscriber gets everything from the start, however late or slow it is, and never holds the
+    run up. Leaving `async with` cancels the run if it is unfinished.
+
+    Attributes:
+        id: The run's id.
+    """
+
+    __slots__ = ("_cancelled", "_events", "_task", "_waiters", "id")
+
+    def __init__(
+        self, run_id: str, work: Callable[["Run[Any]"], Coroutine[Any, Any, RunResult[State_co]]]
+    ) -> None:
+        self.id = run_id
+        self._cancelled = False
+        self._events: list[Event] = []
+        self._waiters: list[asyncio.Future[None]] = []
+        self._task = asyncio.create_task(work(self), name=f"thena run {run_id}")
+        self._task.add_done_callback(self._on_done)
+
+    def __repr__(self) -> str:
+        return f"Run(id={self.id!r})"
+
+    def cancel(self) -> None:
+        """Cancel the run. Await it, or leave `async with`, to wait for its cleanups."""
+        if not self._cancelled:
+            self._cancelled = self._task.cancel()
+
+    async def events(self) -> AsyncIterator[Event]:
+        """Every event of the run. If the run fails, that is raised after the last one."""
+        seen = 0
+        while seen < len(self._events) or await self._has_more(seen):
+            yield self._events[seen]
+            seen += 1
+
+    async def text(self, agent: str | None = None) -> AsyncIterator[str]:
+        """The answers as they are written, of one agent or of all.
+
+        It is a preview, before hooks and validation: only the result is final.
+        """
+        events, seen = self._events, 0
+        while seen < len(events) or await self._has_more(seen):
+            event = events[seen]
+            seen += 1
+            if type(event) is TextDelta and (agent is None or event.agent == agent):
+                yield event.text
+
+    def __await__(self) -> Generator[Any, None, RunResult[State_co]]:
+        return self._result().__await__()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.cancel()
+        await outlast([self._task])
+
+    async def _result(self) -> RunResult[State_co]:
+        try:
+            if not self._task.done():
+                await asyncio.wait([self._task])
+        except asyncio.CancelledError:
+            await self.__aexit__()
+            raise
+        return self._task.result()
+
+    async def _has_more(self, seen: int) -> bool:
+        if not self._task.done():
+            await self._next_change()
+        if seen < len(self._events):
+            return True
+        self._task.result()
+        return False
+
+    def _next_change(self) -> asyncio.Future[None]:
+        self._waiters.append(waiter := self._task.get_loop().create_future())
+        return waiter
+
+    def _receive(self, event: Event) -> None:
+        self._events.append(event)
+        if self._waiters:
+            self._wake()
+
+    def _on_done(self, task: asyncio.Task[Any]) -> None:
+        if not task.cancelled():
+            task.exception()  # Or asyncio would log it unmasked, if nobody awaits the run.
+        self._wake()
+
+    def _wake(self) -> None:
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+        self._waiters.clear()

@@ -1,0 +1,74 @@
+"""A tool's own function, run within the budget and its timeout, and its outcome put in words."""
+
+import asyncio
+from collections.abc import Callable
+from contextvars import copy_context
+from typing import Any
+
+from thena.graph.agents import Agent
+from thena.graph.delegation import Delegation
+from thena.graph.tools import Tool
+from thena.runtime.control import raise_if_fatal, resolve
+from thena.runtime.frames import CallFrame
+from thena.runtime.node import Node
+from thena.values import wording
+from thena.values.messages import ToolResult
+from thena.values.text import as_text
+
+AS_TOOL = "as_tool"
+
+
+def failure(words: str) -> ToolResult:
+    return ToolResult(words, is_error=True)
+
+
+async def invoke(
+    agent: Agent[Any], tool: Tool[..., Any], keywords: dict[str, Any], node: Node, frame: CallFrame
+) -> ToolResult:
+    delegates = isinstance(tool.fn, Delegation)
+    if not (frame.started and delegates):  # One that is resumed was counted when it began.
+        node.run.meter.reserve_tool()
+    frame.started = True
+    if journal := node.shared.journal:
+        await journal.save()  # A tool starts only once the store knows that it may have.
+    if tool.context_parameter:
+        keywords[tool.context_parameter] = node.context(AS_TOOL if delegates else "tool")
+    deadline = None if tool.timeout is None else asyncio.timeout(tool.timeout)
+    try:
+        work = tool.fn(**keywords) if tool.is_async else _on_thread(tool.fn, keywords, node)
+        if deadline is None:
+            return _as_result(tool, await work)
+        async with deadline:
+            return _as_result(tool, await work)
+    except Exception as error:
+        raise_if_fatal(error)
+        if deadline and deadline.expired():
+            node.abandoned = True
+            return failure(wording.TOOL_TIMED_OUT.format(name=tool.name, seconds=tool.timeout))
+        if agent.tool_errors == "raise":
+            raise
+        kind = type(error).__name__
+        return failure(wording.TOOL_RAISED.format(name=tool.name, kind=kind, message=error))
+
+
+async def _on_thread(function: Callable[..., Any], keywords: dict[str, Any], node: Node) -> Any:
+    def work() -> Any:
+        try:
+            return function(**keywords)
+        except StopIteration as error:  # A future can't carry it, and would never finish.
+            raise RuntimeError("it raised StopIteration") from error
+
+    loop = asyncio.get_running_loop()
+    return await resolve(
+        await loop.run_in_executor(node.shared.threads(), copy_context().run, work)
+    )
+
+
+def _as_result(tool: Tool[..., Any], value: Any) -> ToolResult:
+    if isinstance(value, ToolResult):
+        return value
+    try:
+        return ToolResult(value.decode() if isinstance(value, bytes) else as_text(value))
+    except (TypeError, ValueError) as error:
+        problem = wording.BINARY_RESULT if isinstance(value, bytes) else error
+        return failure(wording.UNSENDABLE_RESULT.format(name=tool.name, problem=problem))

@@ -1,0 +1,187 @@
+"""A durable run's link to its store: the claim, the lease, and the saving of its frames."""
+
+import asyncio
+from contextlib import suppress
+from hashlib import blake2s
+from itertools import accumulate
+from secrets import token_hex
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from thena.errors import CheckpointError, DefinitionError
+from thena.graph.agents import Agent
+from thena.graph.delegation import walk
+from thena.graph.steps import Branch, Workflow, identify
+from thena.runtime.control import outlast
+from thena.runtime.entries import Changes, Ending, Progress, encode_entry, fold
+from thena.runtime.packing import Packer
+from thena.runtime.tracking import Tracked
+from thena.values.stores import Checkpoints
+
+_UNSAVABLE = (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
+
+
+class Durability(Struct, frozen=True):
+    """What every durable run of one app has in common."""
+
+    store: Checkpoints
+    packer: Packer
+    shape: str
+
+
+def durability_of(workflow: Workflow[Any], store: Checkpoints | None) -> Durability | None:
+    """Also refuses a graph that needs a store and has none."""
+    outline = []
+    for depth, step in walk(workflow):
+        tools = step.tools if isinstance(step, Agent) else ()
+        routes = [str(key) for key in step.routes] if isinstance(step, Branch) else []
+        outline.append((depth, *identify(step), routes, sorted(tool.name for tool in tools)))
+        if store is None and (tool := next((t for t in tools if t.approval), None)):
+            raise DefinitionError(
+                f"tool {tool.name!r} needs approval, so its run must be able to wait. "
+                "Pass checkpoints=SqliteCheckpoints(path), from thena.checkpoints."
+            )
+    if store is None:
+        return None
+    if not hasattr(store, "claim"):
+        raise DefinitionError("checkpoints= takes a store, such as SqliteCheckpoints(path).")
+    return Durability(store, Packer(workflow), blake2s(msgspec.json.encode(outline)).hexdigest())
+
+
+class Journal:
+    """Once a save has failed, every later one fails too, so that no further tool starts."""
+
+    def __init__(self, durability: Durability, run_id: str) -> None:
+        self._store, self._packer, self._shape = msgspec.structs.astuple(durability)
+        self._run_id, self._owner = run_id, token_hex(16)
+        self._progress = Progress()
+        self.finished: set[str] = set()  # Before this resume: the paths that finished,
+        self.begun: set[str] = set()  # and those with any progress at or under them.
+        self._tracked: dict[str, list[Tracked]] = {}
+        self._changes = Changes()
+        self._entries = 0
+        self._has_effects = False
+        self._failure: CheckpointError | None = None
+        self._queued: asyncio.Task[None] | None = None  # The write that has yet to look at frames.
+        self._latest: asyncio.Task[None] | None = None
+        self._renewing: asyncio.Task[None] | None = None
+
+    # The claim
+
+    async def create(self, root: str) -> None:
+        self._changes.root, self._changes.shape = root, self._shape
+        await self._store.create(self._run_id, self._owner, self._next_entry())
+        self._renewing = asyncio.create_task(self._renew())
+
+    async def claim(self) -> None:
+        entries = await self._store.claim(self._run_id, self._owner)
+        self._renewing = asyncio.create_task(self._renew())
+        self._entries = len(entries)
+        self._progress = progress = await asyncio.to_thread(fold, self._run_id, entries)
+        if progress.ending and progress.ending.is_final:
+            await self.release(progress.ending.status)  # Its owner may have died just short of it.
+            raise CheckpointError(
+                f"Run {self._run_id!r} has finished ({progress.ending.status}), so there is "
+                "nothing to resume. To go on, start a new run with its history=."
+            )
+        if progress.shape != self._shape:
+            raise CheckpointError(
+                f"Run {self._run_id!r} was saved by a graph of another shape: its steps, routes, "
+                "tools or their names differ. Resume it with the graph that started it."
+            )
+        self.finished = progress.finished
+        for path in (*progress.values, *progress.lists, *progress.finished):
+            self.begun.update(accumulate(path.split("/"), "{}/{}".format))
+
+    async def end(self, ending: Ending) -> None:
+        """Save how the run ended, and give it up."""
+        try:
+            if self._latest:
+                await self._latest
+            self._changes.ending = ending
+            await self.save()
+        finally:
+            await self.release("failed" if self._failure else ending.status)
+
+    async def release(self, status: str | None = None) -> None:
+        """Give the run up, if it is held. If the store can't be told, the lease runs out."""
+        renewing, self._renewing = self._renewing, None
+        if renewing:
+            renewing.cancel()
+            await outlast([renewing])
+            with suppress(CheckpointError):
+                await self._store.release(self._run_id, self._owner, status)
+
+    async def _renew(self) -> None:
+        while True:
+            await asyncio.sleep(self._store.lease_seconds / 3)
+            with suppress(CheckpointError):  # The next save finds out whether the lease is lost.
+                await self._store.renew(self._run_id, self._owner)
+
+    # The frames
+
+    def keep(self, path: str, frame: Struct) -> None:
+        try:
+            tracked = Tracked(path, frame, self._packer, self._progress)
+        except _UNSAVABLE as error:
+            self._failure = CheckpointError(
+                f"Run {self._run_id!r} can't be restored at {path}: {error}. "
+                "Resume it with the types that it was saved with."
+            )
+            raise self._failure from None
+        self._tracked.setdefault(path, []).append(tracked)
+
+    def leave(self, path: str, *, finished: bool) -> None:
+        """Take a node's last changes for the next entry, and stop watching its frames."""
+        self._collect(self._tracked.pop(path, []))
+        if finished:
+            self._changes.finished.append(path)
+
+    def note_effect(self) -> None:
+        """Something has happened that must be saved before anything else happens."""
+        self._has_effects = True
+
+    async def save_effects(self) -> None:
+        if self._has_effects:
+            await self.save()
+
+    async def save(self) -> None:
+        """Return once the store holds every frame as it is now. Branches share a write."""
+        if self._queued is None:
+            self._queued = self._latest = asyncio.create_task(self._write(self._latest))
+        await asyncio.shield(self._queued)  # A write cut short may or may not have been stored.
+        if self._failure:
+            raise self._failure
+
+    async def _write(self, previous: asyncio.Task[None] | None) -> None:
+        if previous:
+            await previous
+        self._queued, self._has_effects = None, False
+        try:
+            await self._store.append(self._run_id, self._owner, self._next_entry())
+        except CheckpointError as error:
+            self._failure = error
+        except Exception as error:
+            self._failure = CheckpointError(f"Run {self._run_id!r} can't be saved: {error!r}")
+            self._failure.__cause__ = error
+
+    def _next_entry(self) -> bytes:
+        for frames in self._tracked.values():
+            self._collect(frames)
+        if self._failure:
+            raise self._failure
+        changes, self._changes = self._changes, Changes()
+        self._entries += 1
+        return encode_entry(self._entries - 1, changes)
+
+    def _collect(self, frames: list[Tracked]) -> None:
+        try:
+            for frame in frames:
+                frame.add_changes(self._changes)
+        except _UNSAVABLE as error:
+            self._failure = self._failure or CheckpointError(
+                f"Run {self._run_id!r} can't be saved: {error}. Its state, outputs and items "
+                "must fit their declared types, and have a JSON form."
+            )

@@ -1,0 +1,142 @@
+"""A run of an app from outside in: its resources, its checkpoint and its recording."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from msgspec import Struct
+
+from thena.errors import CheckpointError
+from thena.graph.plugins import Plugin
+from thena.graph.steps import Workflow
+from thena.providers.base import Provider
+from thena.recording.log import Log
+from thena.recording.recorder import Recorder
+from thena.recording.redaction import Redact
+from thena.recording.report import Report
+from thena.runtime.control import uninterrupted
+from thena.runtime.entries import Ending
+from thena.runtime.handle import Run
+from thena.runtime.journal import Durability, Journal
+from thena.runtime.node import Node, Shared
+from thena.runtime.options import Decisions
+from thena.runtime.resources import Resources
+from thena.runtime.runs import begin, run_nested, run_to_end, status_after
+from thena.runtime.transcript import paired
+from thena.values.budget import Budget
+from thena.values.messages import Message
+from thena.values.results import RunResult
+
+
+class Launch(Struct, frozen=True, kw_only=True):
+    """Everything that one run starts from. With no `task`, it resumes."""
+
+    workflow: Workflow[Any]
+    plugins: Sequence[Plugin]
+    provider: Provider | None
+    durability: Durability | None
+    log: Log
+    report: Report | None
+    redact: Redact | None
+    streams: bool = False
+    task: Message | None = None
+    decisions: Decisions = {}
+    data: Any = None
+    state: Any = None
+    memory: Sequence[str] = ()
+    history: Sequence[Message] = ()
+    budget: Budget | None = None
+
+
+async def execute(launch: Launch, resources: Resources, run: Run[Any]) -> RunResult[Any]:
+    listeners = [plugin.on_event for plugin in launch.plugins if plugin.on_event]
+    recorder = _recorder(launch, run, listeners)
+    shared = Shared(
+        run_id=run.id,
+        data=launch.data,
+        session=await resources.open(),
+        threads=resources.threads,
+        provider=launch.provider,
+        chat_plugins=[plugin for plugin in launch.plugins if plugin.chat],
+        tool_plugins=[plugin for plugin in launch.plugins if plugin.tool],
+        emit=recorder.emit if recorder else None,
+        emit_delta=None,
+        journal=Journal(launch.durability, run.id) if launch.durability else None,
+        redact=launch.redact,
+        nest=run_nested,
+        cancelled=lambda: run._cancelled,
+    )
+    if launch.streams:
+        shared.emit_delta = shared.emit if listeners else run._receive
+    node = Node(shared, None, launch.workflow.name, "workflow", launch.workflow.name)
+    if shared.journal:
+        await _claim(launch, node, shared.journal)
+    else:
+        _prepare(launch, node)
+    try:
+        result = await _run_and_save(launch, node)
+    finally:
+        report_path = await uninterrupted(recorder.close()) if recorder else None
+    return replace(result, report_path=report_path) if report_path else result
+
+
+def _recorder(launch: Launch, run: Run[Any], listeners: list[Any]) -> Recorder | None:
+    if not (launch.log or launch.report or listeners or launch.streams):
+        return None
+    return Recorder(
+        run.id,
+        log=launch.log,
+        report=launch.report,
+        redact=launch.redact,
+        listeners=[*listeners, run._receive] if launch.streams else listeners,
+        resumed=launch.task is None,
+    )
+
+
+def _prepare(launch: Launch, node: Node) -> None:
+    """Set the root up: from the caller's arguments, or from its checkpoint and the decisions."""
+    begin(launch.workflow, node, launch.budget, launch.state)
+    ledger = node.keep(node.shared.ledger)
+    if launch.task:
+        node.scope.task, node.scope.memory = launch.task, list(launch.memory)
+        node.scope.history = [*paired(launch.history), launch.task]
+        ledger.call_ids = [call.id for message in launch.history for call in message.tool_calls]
+    node.shared.call_ids.update(ledger.call_ids)
+    if launch.decisions:
+        pending = [call.id for call in ledger.pending]
+        if stray := launch.decisions.keys() - pending:
+            raise CheckpointError(
+                f"Run {node.run_id!r} has no pending call {stray.pop()!r}. "
+                f"Its pending calls are: {', '.join(pending) or 'none'}."
+            )
+        ledger.decisions.update(launch.decisions)
+        ledger.pending = [call for call in ledger.pending if call.id not in launch.decisions]
+
+
+async def _claim(launch: Launch, node: Node, journal: Journal) -> None:
+    """Become the run's one owner. If it can't be started or resumed, nothing has changed."""
+    try:
+        if launch.task is None:
+            await uninterrupted(journal.claim())
+        _prepare(launch, node)
+        if launch.task:
+            await uninterrupted(journal.create(node.path))
+    except BaseException:
+        await uninterrupted(journal.release())
+        raise
+
+
+async def _run_and_save(launch: Launch, node: Node) -> RunResult[Any]:
+    journal = node.shared.journal
+    try:
+        result = await run_to_end(launch.workflow, node, launch.budget)
+    except BaseException as error:
+        if journal:
+            ending = Ending(status_after(error), error=type(error).__name__)
+            with suppress(CheckpointError):  # The run's own failure matters more.
+                await uninterrupted(journal.end(ending))
+        raise
+    if journal:
+        await uninterrupted(journal.end(Ending(result.status, result.output)))
+    return result

@@ -1,0 +1,207 @@
+"""Where the runner is: one node of one run."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Executor
+from time import perf_counter
+from typing import Any, TypeVar
+
+from aiohttp import ClientSession
+from msgspec import Struct, field
+
+from thena.errors import DefinitionError
+from thena.events import Event, NodeFinished, NodeKind, NodeStarted, NodeStatus
+from thena.graph.context import RunContext
+from thena.graph.plugins import Plugin
+from thena.graph.steps import Step, identify
+from thena.providers.base import Provider
+from thena.recording.redaction import Redact
+from thena.runtime.control import OverBudget, Pause
+from thena.runtime.frames import Ledger, RunFrame
+from thena.runtime.journal import Journal
+from thena.runtime.meter import Meter
+from thena.values.budget import Budget
+from thena.values.messages import Prompt
+from thena.values.results import RunResult
+from thena.values.scope import Scope
+from thena.values.usage import Usage
+
+Frame = TypeVar("Frame", bound=Struct)
+
+
+class Shared(Struct, kw_only=True):
+    """What a run has in common with every run nested in it."""
+
+    run_id: str
+    data: Any
+    session: ClientSession
+    threads: Callable[[], Executor]
+    provider: Provider | None  # Stands in for every agent's.
+    chat_plugins: Sequence[Plugin]
+    tool_plugins: Sequence[Plugin]
+    emit: Callable[[Event], None] | None  # Set when someone observes.
+    emit_delta: Callable[[Event], None] | None  # Set when the model should stream.
+    redact: Redact | None
+    journal: Journal | None  # Set when the run is durable.
+    nest: Callable[["Node", str, Step[Any], Prompt, Budget | None], Awaitable[RunResult[Any]]]
+    cancelled: Callable[[], bool]
+    ledger: Ledger = field(default_factory=Ledger)
+    call_ids: set[str] = set()
+    made_providers: dict[int, tuple[object, asyncio.Lock, list[Provider]]] = {}
+
+
+class Execution(Struct):
+    """What each run has to itself, nested or not."""
+
+    frame: RunFrame
+    meter: Meter
+    depth: int = 0
+    can_pause: bool = True
+    cleanups: list[Callable[[], object]] = []
+    # If the run is halted, these put the work of its unfinished steps into the result.
+    salvage: list[Callable[[], object]] = []
+
+
+class Node:
+    """One step, model call or tool call. It inherits its surroundings, and `with` records it."""
+
+    __slots__ = (
+        *("shared", "run", "parent", "path", "kind", "name", "record", "status", "abandoned"),
+        *("scope", "memo", "state", "item", "iteration", "iteration_path"),
+        *("_began", "_nested"),
+    )
+
+    run: Execution
+    scope: Scope
+    memo: dict[Any, Any]  # Lasts as long as the scope, and holds its history as encoded.
+    state: Any
+    item: Any
+    iteration: int
+    iteration_path: str
+
+    def __init__(
+        self, shared: Shared, parent: "Node | None", path: str, kind: NodeKind | None, name: str
+    ) -> None:
+        self.shared, self.parent, self.path, self.kind, self.name = shared, parent, path, kind, name
+        self.record: dict[str, Any] = {}
+        self.status: NodeStatus = "ok"
+        self.abandoned = False
+        self._nested: dict[str, int] | None = None
+        if parent:
+            self.run, self.scope, self.memo = parent.run, parent.scope, parent.memo
+            self.state, self.item = parent.state, parent.item
+            self.iteration, self.iteration_path = parent.iteration, parent.iteration_path
+
+    def child(self, position: object, kind: NodeKind | None, name: str) -> "Node":
+        return Node(self.shared, self, f"{self.path}/{position}", kind, name)
+
+    def step(self, position: object, step: Step[Any]) -> "Node":
+        """The node of the step at `position` inside this one."""
+        kind, name = identify(step)
+        return Node(self.shared, self, f"{self.path}/{position}:{name}", kind, name)
+
+    def context(self, caller: str) -> RunContext[Any]:
+        """The `ctx` for a callback. `caller` names it in the paths of the runs that it nests."""
+        return RunContext(self, caller)
+
+    async def call(
+        self, caller: str, callback: Any, *before: object, after: tuple[object, ...] = ()
+    ) -> Any:
+        """`callback(*before, ctx, *after)`, sync or async, once earlier effects are saved."""
+        if journal := self.shared.journal:
+            await journal.save_effects()
+        value = callback(*before, RunContext(self, caller), *after)
+        if hasattr(value, "__await__"):
+            value = await value
+        if journal:
+            journal.note_effect()
+        return value
+
+    # Progress
+
+    def keep(self, frame: Frame) -> Frame:
+        """`frame`, brought to where a resumed run left it, and saved from now on."""
+        if journal := self.shared.journal:
+            journal.keep(self.path, frame)
+        return frame
+
+    def converse(self, scope: Scope) -> Scope:
+        """Give this node, and those below it, a conversation of their own."""
+        self.scope, self.memo = self.keep(scope), {}
+        return scope
+
+    def skip(self) -> bool:
+        """Whether to pass this node by: it finished before a resume, or the run was stopped."""
+        if self.shared.cancelled():  # A tool or a hook swallowed the cancellation.
+            raise asyncio.CancelledError
+        journal = self.shared.journal
+        if journal is None:
+            return self.run.frame.stopped
+        begun = self.path in journal.begun
+        if skip := self.path in journal.finished or (self.run.frame.stopped and not begun):
+            journal.leave(self.path, finished=False)
+        return skip
+
+    # The record
+
+    def __enter__(self) -> None:
+        if (emit := self.shared.emit) and self.kind:
+            parent = self.parent
+            if parent and parent.kind == "loop":
+                self.record["iteration"] = parent.iteration
+            while parent and not parent.kind:
+                parent = parent.parent
+            above = parent.path if parent else None
+            emit(NodeStarted(self.run_id, self.path, above, self.kind, self.name, self.record))
+            self.record, self._began = {}, perf_counter()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if journal := self.shared.journal:
+            journal.leave(self.path, finished=error is None)
+        problem = None
+        if isinstance(error, asyncio.CancelledError | OverBudget):
+            self.status, self.abandoned = "cancelled", True
+        elif isinstance(error, Pause):
+            self.status = "paused"
+        elif error is not None:
+            self.status, problem = "error", f"{type(error).__name__}: {error}"
+        if (emit := self.shared.emit) and self.kind:
+            took = (perf_counter() - self._began) * 1000
+            ending = (self.status, took, self.record, problem)
+            emit(NodeFinished(self.run_id, self.path, self.kind, self.name, *ending))
+
+    # What a RunContext asks of it
+
+    @property
+    def run_id(self) -> str:
+        return self.shared.run_id
+
+    @property
+    def data(self) -> Any:
+        return self.shared.data
+
+    @property
+    def usage(self) -> Usage:
+        return self.run.frame.usage
+
+    @property
+    def cancelled(self) -> bool:
+        return self.abandoned or (self.parent.cancelled if self.parent else self.shared.cancelled())
+
+    def stop(self) -> None:
+        self.run.frame.stopped = True
+
+    def defer(self, cleanup: Callable[[], object]) -> None:
+        if not callable(cleanup):
+            raise DefinitionError("ctx.defer takes the function, as in ctx.defer(file.close).")
+        self.run.cleanups.append(cleanup)
+
+    def annotate(self, fields: dict[str, Any]) -> None:
+        self.record.update(fields)
+
+    def nest(
+        self, caller: str, step: Step[Any], prompt: Prompt, budget: Budget | None
+    ) -> Awaitable[RunResult[Any]]:
+        self._nested = counts = self._nested or {}
+        counts[caller] = counts.get(caller, 0) + 1
+        return self.shared.nest(self, f"{caller}.{counts[caller]}", step, prompt, budget)

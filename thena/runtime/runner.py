@@ -1,0 +1,199 @@
+"""The runner: one `match` over the kinds of step, and a function for each.
+
+Every step continues from its frame, so the same code starts a run and resumes one.
+"""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from thena.errors import DefinitionError
+from thena.graph.agents import Agent
+from thena.graph.context import until_answered
+from thena.graph.steps import Branch, Each, Loop, Parallel, Seq, Step, Workflow, children
+from thena.runtime.control import Halt, OverBudget, together
+from thena.runtime.frames import BranchFrame, EachFrame, LoopFrame, StateFrame
+from thena.runtime.node import Node
+from thena.runtime.turn import take_turn
+from thena.values.images import Image
+from thena.values.messages import Message, user_message
+from thena.values.results import LoopOutcome, StoppedBy
+from thena.values.scope import Scope
+from thena.values.text import readable
+
+
+async def run_step(step: Step[Any], node: Node) -> None:
+    """Run one step at its node. What it makes is left in the node's scope."""
+    if node.skip():
+        return
+    with node:
+        match step:
+            case Agent():
+                await take_turn(step, node)
+            case Loop():
+                await _run_loop(step, node)
+            case Seq():
+                await _run_in_order(step.steps, node)
+            case Parallel():
+                await _run_parallel(step, node)
+            case Branch():
+                await _run_branch(step, node)
+            case Each():
+                await _run_each(step, node)
+            case Workflow():
+                if step.state:
+                    hold_state(step, node)
+                await _run_in_order([step.step], node)
+            case _:
+                await _run_function(step, node)
+    if journal := node.shared.journal:
+        await journal.save_effects()
+
+
+def hold_state(workflow: Workflow[Any], node: Node, seed: Any = None) -> None:
+    """Give the node its state: the saved one, else `seed`, else a new one."""
+    frame = node.keep(StateFrame())
+    if frame.state is None:
+        try:
+            frame.state = workflow.state() if seed is None and workflow.state else seed
+        except TypeError as error:
+            raise DefinitionError(
+                f"workflow {workflow.name!r}: its state can't be made ({error}). "
+                "Give every field a default, or pass run(state=...)."
+            ) from error
+    node.state = frame.state
+
+
+async def _run_function(function: Any, node: Node) -> None:
+    value = await node.call("step", function)
+    if value is not None:
+        node.scope.output = node.record["output"] = value
+        node.scope.status = "done"
+
+
+async def _run_in_order(steps: Sequence[Step[Any]], node: Node, prefix: str = "") -> None:
+    for index, step in enumerate(steps):
+        await run_step(step, node.step(f"{prefix}{index}", step))
+
+
+async def _run_branch(branch: Branch[Any], node: Node) -> None:
+    frame = node.keep(BranchFrame())
+    keys = list(branch.routes)
+    if frame.route is None:
+        key = await node.call("select", branch.select)
+        if key not in keys and branch.default is None:
+            raise DefinitionError(
+                f"branch at {node.path}: select returned {key!r:.60}, but the routes are {keys}. "
+                "Add that route, or a default=."
+            )
+        frame.route = keys.index(key) if key in keys else len(keys)
+    node.record["route"] = str([*keys, "default"][frame.route])
+    step = children(branch)[frame.route]
+    await run_step(step, node.step(frame.route, step))
+
+
+async def _run_loop(loop: Loop[Any], node: Node) -> None:
+    frame = node.keep(LoopFrame())
+    try:
+        while True:
+            node.iteration, prefix = frame.iteration, f"{frame.iteration}."
+            node.iteration_path = f"{node.path}/{prefix}"
+            await _run_in_order(loop.steps, node, prefix)
+            frame.stopped_by = frame.stopped_by or await _reason_to_stop(loop, node, frame)
+            if frame.stopped_by:
+                break
+            frame.iteration += 1
+            if frame.iteration % 32 == 0:  # A body that never waits must still be cancellable.
+                await asyncio.sleep(0)
+    except OverBudget:
+        _note_outcome(node, "budget")
+        raise
+    _note_outcome(node, frame.stopped_by)
+    if frame.stopped_by in ("max_fails", "max_iterations"):
+        node.scope.status = "exhausted"
+        if loop.on_exhausted:
+            await node.call("on_exhausted", loop.on_exhausted, after=(frame.iteration,))
+
+
+async def _reason_to_stop(loop: Loop[Any], node: Node, frame: LoopFrame) -> StoppedBy | None:
+    if frame.counted < frame.iteration:
+        turns = node.scope.turns_under(node.iteration_path)
+        fails = frame.fails + 1 if turns and all(turn.failed for turn in turns) else 0
+        if fails and loop.on_fail:
+            await node.call(f"on_fail{frame.iteration}", loop.on_fail, after=(fails,))
+        frame.fails, frame.counted = fails, frame.iteration
+    if node.run.frame.stopped:
+        return "stop"
+    if loop.until is until_answered:  # It has no effects to save, unlike a user's callback.
+        met = until_answered(node.context("until"))
+    else:
+        met = await node.call(f"until{frame.iteration}", loop.until)
+    if met or node.run.frame.stopped:
+        return "until" if met else "stop"
+    if frame.fails == loop.max_fails:
+        return "max_fails"
+    return "max_iterations" if frame.iteration == loop.max_iterations else None
+
+
+def _note_outcome(node: Node, stopped_by: StoppedBy) -> None:
+    node.scope.loop = LoopOutcome(iterations=node.iteration, stopped_by=stopped_by)
+    node.record.update(iterations=node.iteration, stopped_by=stopped_by)
+
+
+async def _run_parallel(parallel: Parallel[Any], node: Node) -> None:
+    start = node.scope.fork()
+    branches = [node.step(index, step) for index, step in enumerate(parallel.steps)]
+    scopes = [branch.converse(start.fork()) for branch in branches]
+
+    def merge() -> None:
+        for branch in branches:
+            node.scope.merge(branch.scope, start, branch.path)
+        node.scope.gather(scopes, node.path)
+        node.scope.output = scopes[-1].output
+
+    try:
+        await together(lambda i: run_step(parallel.steps[i], branches[i]), len(branches))
+    except (Halt, asyncio.CancelledError):
+        node.run.salvage.append(merge)
+        raise
+    merge()
+
+
+async def _run_each(each: Each[Any], node: Node) -> None:
+    frame = node.keep(EachFrame())
+    if frame.items is None:
+        frame.items = _listed(await node.call("items", each.items), node)
+        node.scope.output = None  # It is about to be replaced, and so need not be saved again.
+    items = frame.items
+    scopes = [Scope()] * len(items)
+    node.record["items"] = len(items)
+
+    async def run_item(index: int) -> None:
+        child, task = node.step(index, each.step), _as_prompt(items[index])
+        child.item = items[index]
+        scope = child.converse(Scope(history=[task], memory=node.scope.memory.copy(), task=task))
+        await run_step(each.step, child)
+        scopes[index] = Scope(output=scope.output, status=scope.status, last_turns=scope.last_turns)
+
+    def collect() -> None:
+        node.scope.gather(scopes, node.path)
+        node.scope.output = node.scope.outputs.copy()
+
+    try:
+        await together(run_item, len(items), limit=each.concurrency)
+    except (Halt, asyncio.CancelledError):
+        node.run.salvage.append(collect)
+        raise
+    collect()
+
+
+def _listed(items: object, node: Node) -> tuple[Any, ...]:
+    if isinstance(items, str | bytes) or not isinstance(items, Iterable):
+        kind = type(items).__name__
+        raise DefinitionError(f"each at {node.path}: items must return a list, not {kind}.")
+    return tuple(items)
+
+
+def _as_prompt(item: Any) -> Message:
+    parts = item if isinstance(item, list | tuple) else [item]
+    return user_message(parts if any(isinstance(p, Image) for p in parts) else readable(item))

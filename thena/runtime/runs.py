@@ -1,0 +1,154 @@
+"""One run from its first step to its result, whether it is the app's or nested in another."""
+
+import asyncio
+from functools import partial
+from typing import Any
+
+from thena.errors import BudgetExceededError, DefinitionError, NestingError
+from thena.graph.steps import Step, Workflow, as_workflow
+from thena.recording.log import warn
+from thena.recording.notebook import result_html
+from thena.runtime.control import Halt, OverBudget, Pause, raise_if_fatal, resolve, uninterrupted
+from thena.runtime.frames import RunFrame
+from thena.runtime.invocation import AS_TOOL
+from thena.runtime.meter import Meter
+from thena.runtime.node import Execution, Node
+from thena.runtime.runner import hold_state, run_step
+from thena.values.budget import Budget
+from thena.values.messages import Prompt, user_message
+from thena.values.results import RunResult, Status
+from thena.values.scope import Scope
+
+MAX_DEPTH = 16
+
+
+def begin(workflow: Workflow[Any], node: Node, budget: Budget | None, state: Any = None) -> None:
+    """Make `node` the root of a run: with a meter, a scope and a state of its own."""
+    if not isinstance(budget, Budget | None):
+        raise DefinitionError("Pass budget=Budget(...).")
+    frame = node.keep(RunFrame())
+    node.run = Execution(
+        frame, Meter(frame, budget, node.parent.run.meter if node.parent else None)
+    )
+    node.item, node.iteration, node.iteration_path = None, 0, ""
+    node.converse(Scope())
+    hold_state(workflow, node, state)
+
+
+async def run_nested(
+    caller: Node, position: str, step: Step[Any], prompt: Prompt, budget: Budget | None
+) -> RunResult[Any]:
+    """What `ctx.run` and `as_tool` do."""
+    if caller.run.depth == MAX_DEPTH:
+        raise NestingError(
+            f"Runs are nested more than {MAX_DEPTH} deep, at {caller.name!r}. "
+            "A step probably runs itself: give that recursion an end."
+        )
+    workflow, task = as_workflow("ctx.run", step), user_message(prompt)
+    while True:
+        node = caller.step(position, workflow)
+        begin(workflow, node, budget)
+        if node.scope.task in (None, task):
+            break
+        position += "'"  # A resumed caller asks something else this time, so this is a new run.
+    if node.scope.task is None:
+        node.scope.task, node.scope.history = task, [task]
+    node.run.depth = caller.run.depth + 1
+    node.run.can_pause = caller.run.can_pause and position.startswith(AS_TOOL)
+    return await run_to_end(workflow, node, budget)
+
+
+async def run_to_end(workflow: Workflow[Any], node: Node, budget: Budget | None) -> RunResult[Any]:
+    run, scope = node.run, node.scope
+    node.record["prompt"] = scope.task.content if scope.task else ""
+    with node:
+        try:
+            halt = await _run_until_halted(workflow, node, budget)
+            status = await _settle(node, halt, budget)
+            node.record.update(status=status, output=scope.output)
+        except BaseException as error:
+            node.record["status"] = status_after(error)
+            raise
+        finally:
+            if run.cleanups:
+                await uninterrupted(_clean_up(node))
+            node.record["usage"] = run.frame.usage
+    return RunResult(
+        output=scope.output,
+        status=status,
+        state=node.state,
+        history=scope.history,
+        usage=run.frame.usage,
+        run_id=node.run_id,
+        pending=halt.calls if isinstance(halt, Pause) else [],
+        _html=partial(result_html, redact=node.shared.redact),
+    )
+
+
+def status_after(error: BaseException) -> str:
+    """What a report or a store calls a run that ended in `error`."""
+    if isinstance(error, OverBudget | BudgetExceededError):
+        return "over_budget"
+    if isinstance(error, Pause):
+        return "paused"
+    return "cancelled" if isinstance(error, asyncio.CancelledError) else "failed"
+
+
+async def _run_until_halted(
+    workflow: Workflow[Any], node: Node, budget: Budget | None
+) -> Halt | None:
+    """Run the steps. A halt is returned if it is this run's, and raised if an outer run's."""
+    seconds = budget.max_seconds if budget else None
+    deadline = None if seconds is None else asyncio.timeout(seconds)
+    try:
+        try:
+            if deadline is None:
+                await run_step(workflow.step, node.step(0, workflow.step))
+            else:
+                async with deadline:
+                    await run_step(workflow.step, node.step(0, workflow.step))
+        except BaseExceptionGroup as group:
+            raise_if_fatal(group)
+            raise
+    except TimeoutError:
+        if deadline and deadline.expired():
+            return OverBudget(node.run.meter, "max_seconds")
+        raise
+    except OverBudget as overrun:
+        if overrun.meter is node.run.meter:
+            return overrun
+        raise
+    except Pause as pause:
+        if node.parent is None:
+            node.shared.ledger.pending = pause.calls
+            return pause
+        raise
+    return None
+
+
+async def _settle(node: Node, halt: Halt | None, budget: Budget | None) -> Status:
+    """The run's status. After a halt, its scope also gets the work of the unfinished steps."""
+    if halt is None:
+        return "stopped" if node.run.frame.stopped else node.scope.status
+    if journal := node.shared.journal:
+        journal.leave(node.path, finished=False)  # A resume needs the scope as the halt left it.
+    for salvage in node.run.salvage:
+        salvage()
+    if not isinstance(halt, OverBudget):
+        node.status = "paused"
+        return "paused"
+    assert budget
+    node.record["limit"] = halt.limit
+    if budget.on_exceeded:
+        await resolve(budget.on_exceeded(halt.limit, node.usage))
+    if budget.mode == "raise":
+        raise BudgetExceededError(halt.limit, node.usage)
+    return "over_budget"
+
+
+async def _clean_up(node: Node) -> None:
+    while node.run.cleanups:
+        try:
+            await resolve(node.run.cleanups.pop()())
+        except Exception as error:
+            warn("A deferred cleanup failed", error, redact=node.shared.redact)

@@ -1,0 +1,83 @@
+"""A frame beside its last saved form, so that only what changed is written."""
+
+from functools import cache
+from typing import Any, get_args, get_origin
+
+import msgspec
+from msgspec import Raw, Struct
+
+from thena.runtime.entries import Changes, Progress
+from thena.runtime.packing import Packer
+from thena.values.prefixes import shared_prefix
+
+
+class _Field(Struct, frozen=True):
+    name: str
+    type: Any
+    is_list: bool
+    is_users: bool  # It holds values of the user's, which the packer writes.
+
+
+@cache
+def _fields(frame: type[Struct]) -> tuple[_Field, ...]:
+    return tuple(
+        _Field(f.name, f.type, get_origin(f.type) is list, _holds_any(f.type))
+        for f in msgspec.structs.fields(frame)
+    )
+
+
+def _holds_any(annotation: Any) -> bool:
+    return annotation is Any or any(map(_holds_any, get_args(annotation)))
+
+
+class Tracked:
+    """Restores a frame from `progress`, and from then on tells what has changed in it."""
+
+    __slots__ = ("_fields", "_frame", "_packer", "_path", "_saved")
+
+    def __init__(self, path: str, frame: Struct, packer: Packer, progress: Progress) -> None:
+        self._path, self._frame, self._packer = path, frame, packer
+        self._fields = _fields(type(frame))
+        if path in progress.values or path in progress.lists:
+            for field in self._fields:
+                self._restore(field, progress)
+        self._saved = list(map(self._remembered, msgspec.structs.astuple(frame), self._fields))
+
+    def add_changes(self, changes: Changes) -> None:
+        saved = self._saved
+        for index, value in enumerate(msgspec.structs.astuple(self._frame)):
+            if value is saved[index]:
+                continue
+            field = self._fields[index]
+            if field.is_list:
+                if value != saved[index]:
+                    kept = shared_prefix(saved[index], value)
+                    saved[index][kept:] = added = value[kept:]
+                    edit = kept, self._written(added, field)
+                    changes.lists.setdefault(self._path, {})[field.name] = edit
+            elif (now := self._remembered(value, field)) != saved[index]:
+                saved[index] = now
+                written = now if type(now) is Raw else self._written(value, field)
+                changes.values.setdefault(self._path, {})[field.name] = written
+
+    def _remembered(self, value: Any, field: _Field) -> Any:
+        """What to compare with next time. A user's object may change in place, so it is encoded."""
+        if field.type is Any and value is not None and type(value) is not str:
+            return self._written(value, field)
+        return value.copy() if isinstance(value, list | dict) else value
+
+    def _written(self, value: Any, field: _Field) -> Raw:
+        return Raw(msgspec.json.encode(self._packer.pack(value) if field.is_users else value))
+
+    def _restore(self, field: _Field, progress: Progress) -> None:
+        def read(saved: Any) -> Any:
+            return (
+                self._packer.unpack(saved) if field.is_users else msgspec.convert(saved, field.type)
+            )
+
+        if field.is_list:
+            start = getattr(self._frame, field.name)
+            inherited, added = progress.edited(self._path, field.name, start)
+            setattr(self._frame, field.name, start[:inherited] + read(added))
+        elif field.name in (values := progress.values.get(self._path, {})):
+            setattr(self._frame, field.name, read(values[field.name]))

@@ -1,0 +1,121 @@
+"""How a turn, a loop and a run came out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, Literal, TypeAlias, overload
+
+from msgspec import Struct
+from typing_extensions import TypeVar
+
+from thena.errors import OutputError
+from thena.values.messages import Message, ToolCall, ToolResult
+from thena.values.schemas import Mismatch, shape_of
+from thena.values.text import readable
+from thena.values.usage import Usage
+
+Status: TypeAlias = Literal[
+    "done", "exhausted", "unanswered", "truncated", "stopped", "over_budget", "paused"
+]
+StoppedBy: TypeAlias = Literal["until", "max_iterations", "max_fails", "budget", "stop"]
+
+State_co = TypeVar("State_co", covariant=True, default=Any)
+Output = TypeVar("Output")
+
+
+class Turn(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One model call, and the tools that it ran.
+
+    Attributes:
+        agent: Whose turn it was.
+        path: Its place in the run.
+        text: What the model said.
+        calls: The tool calls that it asked for.
+        results: Their results, in the same order.
+        truncated: Whether the token limit cut the reply.
+    """
+
+    agent: str
+    path: str
+    text: str
+    calls: tuple[ToolCall, ...] = ()
+    results: tuple[ToolResult, ...] = ()
+    truncated: bool = False
+
+    @property
+    def called_tool(self) -> bool:
+        """Whether the model asked for a tool."""
+        return bool(self.calls)
+
+    @property
+    def failed(self) -> bool:
+        """Whether every tool call failed, or the reply was blank."""
+        if self.calls:
+            return all(result.is_error for result in self.results)
+        return not self.text.strip()
+
+
+class LoopOutcome(Struct, frozen=True, kw_only=True):
+    """How many iterations a loop ran, and what stopped it."""
+
+    iterations: int
+    stopped_by: StoppedBy
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunResult(Generic[State_co]):
+    """What a run came to. Only `status == "done"` is a success.
+
+    Attributes:
+        output: The last step's output.
+        status: `done`; `exhausted` (it ended on a loop that hit a limit); `unanswered` (on a tool
+            turn, a blank reply or a refusal); `truncated` (on a reply cut by the token limit);
+            `stopped`; `over_budget`; or `paused`.
+        state: The workflow's state.
+        history: The conversation. Pass it as `history=` to continue it.
+        usage: What was spent.
+        run_id: The run's id.
+        report_path: Its `report.json`, if one was written.
+        pending: The calls that wait for a decision, when it is `paused`.
+    """
+
+    output: Any
+    status: Status
+    state: State_co
+    history: list[Message] = field(repr=False)
+    usage: Usage
+    run_id: str
+    report_path: Path | None = None
+    pending: list[ToolCall] = field(default_factory=list)
+    # Rendering belongs to a layer above this one, so the runner hands it in.
+    _html: Callable[["RunResult[Any]"], str] | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def text(self) -> str:
+        """The output as text: a string as it is, and anything else as JSON."""
+        return readable(self.output)
+
+    @overload
+    def output_as(self, kind: type[Output]) -> Output: ...
+    @overload
+    def output_as(self, kind: Any) -> Any: ...
+    def output_as(self, kind: Any) -> Any:
+        """The output, validated as a type or a JSON Schema dict. Raises `OutputError`."""
+        if self.status in ("unanswered", "truncated"):
+            raise OutputError(f"The run has no whole answer: it is {self.status}.", text=self.text)
+        if type(self.output) is kind:
+            return self.output
+        try:
+            return shape_of(kind, place="output_as").read(self.text)
+        except Mismatch as problem:
+            raise OutputError(
+                f"The output does not fit {getattr(kind, '__name__', kind)}: {problem}. "
+                "Declare Agent(output=...) to have the model correct its own answer.",
+                text=self.text,
+            ) from None
+
+    def __str__(self) -> str:
+        return self.text
+
+    def _repr_html_(self) -> str | None:
+        return self._html(self) if self._html else None

@@ -1,0 +1,80 @@
+"""One conversation in progress. A run, each parallel branch and each item of `each` has its own."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from thena.errors import DefinitionError
+from thena.values.messages import Message
+from thena.values.results import LoopOutcome, Status, Turn
+
+
+class Scope(Struct):
+    """What the steps of one conversation hand on to each other."""
+
+    history: list[Message] = []
+    memory: list[str] = []
+    filed: dict[str, str] = {}  # The memory entry of each agent with output_to="memory".
+    task: Message | None = None  # The prompt that began it.
+    output: Any = None
+    status: Status = "done"  # The run's status, if it were to end here.
+    last_turns: tuple[Turn, ...] = ()  # One, or after branches, those of every branch.
+    outputs: list[Any] = []
+    turns: list[Turn | None] = []
+    loop: LoopOutcome | None = None
+
+    def turns_under(self, path: str) -> tuple[Turn, ...]:
+        """The last turns, if they were taken under `path`."""
+        turns = self.last_turns
+        return turns if turns and turns[0].path.startswith(path) else ()
+
+    def file(self, agent: str, entry: str) -> None:
+        """Put `entry` in the memory, in place of the agent's earlier one."""
+        if agent in self.filed and self.filed[agent] in self.memory:
+            self.memory[self.memory.index(self.filed[agent])] = entry
+        else:
+            self.memory.append(entry)
+        self.filed[agent] = entry
+
+    def fork(self) -> "Scope":
+        """A scope that starts as this one, and shares nothing editable with it."""
+        return replace(
+            self,
+            history=self.history.copy(),
+            memory=self.memory.copy(),
+            filed=self.filed.copy(),
+            status="done",
+            last_turns=self.last_turns[-1:],
+        )
+
+    def gather(self, branches: list["Scope"], path: str) -> None:
+        """Note how each branch under `path` ended. One that fell short gives its status to all."""
+        taken = [branch.turns_under(f"{path}/") for branch in branches]
+        self.outputs = [branch.output for branch in branches]
+        self.turns = [turns[-1] if turns else None for turns in taken]
+        self.last_turns = tuple(turn for turns in taken for turn in turns) or self.last_turns
+        self.status = next((one.status for one in branches if one.status != "done"), "done")
+
+    def merge(self, branch: "Scope", start: "Scope", place: str) -> None:
+        """Take in what `branch` has added since it was forked from `start`."""
+        filers = {
+            new: agent for agent, new in branch.filed.items() if new != start.filed.get(agent)
+        }
+        inherited = len(start.memory)
+        pairs = zip(start.memory, branch.memory, strict=False)
+        if (
+            branch.history[: len(start.history)] != start.history
+            or len(branch.memory) < inherited
+            or any(new != old and new not in filers for old, new in pairs)
+        ):
+            raise DefinitionError(
+                f"Parallel branch {place} changed the history or memory that it inherited, so it "
+                "can't be merged. Only append in a branch, and edit before or after the parallel."
+            )
+        self.history += branch.history[len(start.history) :]
+        for index, entry in enumerate(branch.memory):
+            if entry in filers:
+                self.file(filers[entry], entry)
+            elif index >= inherited:
+                self.memory.append(entry)
