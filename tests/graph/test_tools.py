@@ -115,6 +115,38 @@ def test_prose_that_looks_like_a_section_is_kept(docstring):
     assert tool(add).description == docstring
 
 
+def test_a_warning_after_the_parameters_reaches_the_model():
+    @tool
+    def wipe(table: str):
+        """Empty a table.
+
+        Args:
+            table: Its name.
+
+        Warning:
+            This can't be undone.
+        """
+
+    assert wipe.description == "Empty a table.\n\nWarning:\n    This can't be undone."
+
+
+def test_a_bound_on_an_optional_applies_to_its_value():
+    @tool
+    def page(size: Annotated[int | None, Meta(ge=1, description="How many.")] = None): ...
+
+    assert descriptions(page) == {"size": "How many."}
+    assert page.bind({"size": None}) == {"size": None}
+    with pytest.raises(Mismatch, match=">= 1"):
+        page.bind({"size": 0})
+
+
+def test_a_default_without_a_json_form_is_not_shown():
+    @tool
+    def walk(limit: float = float("inf"), start: Any = ...): ...
+
+    assert walk.schema["properties"] == {"limit": {"type": "number"}, "start": {}}
+
+
 def test_an_annotation_describes_a_parameter_before_the_docstring_does():
     @tool
     def add(
@@ -263,7 +295,7 @@ def passed_through(fn):
     return wrapper
 
 
-def double(number: int, connection: sqlite3.Connection = None):
+def double(number: int, connection: sqlite3.Connection):
     """Double it."""
     return number * 2
 

@@ -110,7 +110,7 @@ def test_a_reference_by_name_is_followed_and_left_as_it_is(reference, mark):
 @pytest.mark.parametrize("reference", ["#/$defs/missing", "other.json"])
 def test_a_reference_that_leads_nowhere_is_refused_when_declared(reference):
     with pytest.raises(DefinitionError, match="is not in the schema"):
-        shape({"items": {"$ref": reference}})
+        shape({"items": {"$ref": "#/components/item"}, "components": {"item": {"$ref": reference}}})
 
 
 def test_a_reference_to_another_document_is_not_fetched(tmp_path):

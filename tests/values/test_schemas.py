@@ -15,11 +15,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import Meta, Struct
+from typing_extensions import TypeAliasType
 
 from thena import DefinitionError
 from thena.values.schemas import MAX_DEPTH, Mismatch, shape_of
 
 Item = TypeVar("Item")
+Many = TypeAliasType("Many", list[Item], type_params=(Item,))
 
 
 @dataclass
@@ -152,6 +154,8 @@ def nested(levels):
         (Iterable[int], [1], [1]),
         (Mapping[int, Circle], {"1": {"radius": 2}}, {1: Circle(2)}),
         (list[int] | list[str], ["1"], ["1"]),
+        (TypedDict("Headers", {"content-type": str}), {"content-type": "a"}, {"content-type": "a"}),
+        (Many[Circle | Square], [{"side": 1}], [Square(1)]),
         (Entry, ["a.py", 3], Entry(Path("a.py"), 3)),
         (Page[Circle | Square], {"items": [{"side": 1}]}, Page([Square(1)])),
         (Verdict, {"reasons": [], "approved": True}, {"reasons": [], "approved": True}),

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from inspect import Parameter
@@ -10,7 +11,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 from thena.errors import DefinitionError
 from thena.graph.context import RunContext
-from thena.values.annotations import enclosing_names, resolve
+from thena.values.annotations import aliased, enclosing_names, resolve
 from thena.values.hints import UnusableField, type_name
 from thena.values.records import Field, description_of, field_of
 from thena.values.schemas import Shape, shape_of_parameters
@@ -19,6 +20,10 @@ _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 _NAMES_CONTEXT = re.compile(r"""['"]?([\w.]*Optional\[|None *\| *)?(\w+\.)*RunContext\b""")
 # A heading of a Google or NumPy docstring, or a field of a Sphinx or Epydoc one.
 _SECTION = re.compile(r"^([A-Z][A-Za-z ]*:|-{3,}|[:@]\w[^:\n]*:.*) *$", re.MULTILINE)
+_GOOGLE_SECTION = re.compile(
+    r"^(Args|Arguments|Parameters|Params|Attributes|Returns|Raises|Examples?): *\n(( .*)?\n)*",
+    re.MULTILINE,
+)
 
 
 class Signature:
@@ -36,10 +41,7 @@ class Signature:
         self._names = enclosing_names(self._function)
         self._is_plain = inspect.isfunction(inspect.unwrap(fn, stop=inspect.ismethod))
         self.name: str = (type(inner) if is_object else inner).__name__
-        self.docstring = inspect.getdoc(inner) or ""
-        if is_object:
-            own = inspect.cleandoc(self._function.__doc__ or "")
-            self.docstring = own or description_of(type(inner))
+        self.docstring = _docstring(inner)
         self.parameters = {
             name: p for name, p in _parameters(fn).items() if name not in self._fixed
         }
@@ -122,7 +124,8 @@ class Signature:
         try:
             return _is_context_type(self._resolve(annotation))
         except Exception:  # RunContext, or its state's class, may exist only for type checkers.
-            return _is_context_type(annotation) or bool(_NAMES_CONTEXT.match(str(annotation)))
+            written = str(getattr(annotation, "__forward_arg__", annotation))
+            return _is_context_type(annotation) or bool(_NAMES_CONTEXT.match(written))
 
 
 def split_docstring(docstring: str) -> tuple[str, dict[str, str]]:
@@ -135,6 +138,9 @@ def split_docstring(docstring: str) -> tuple[str, dict[str, str]]:
     if not parsed.meta:
         return docstring, {}
     described = {p.arg_name: p.description for p in parsed.params if p.description}
+    if parsed.style is docstring_parser.DocstringStyle.GOOGLE:
+        # The parser drops what follows the first section, such as a warning that a model needs.
+        return _GOOGLE_SECTION.sub("", docstring + "\n").strip(), described
     return (parsed.description or "").strip(), described
 
 
@@ -164,8 +170,21 @@ def _unwrapped(fn: Any) -> tuple[Any, set[str]]:
     return fn, fixed
 
 
+def _docstring(inner: Any) -> str:
+    if inspect.isroutine(inner):
+        return inspect.getdoc(inner) or ""
+    if inspect.isclass(inner):
+        return description_of(inner)
+    # Not `getdoc`, which would inherit "Call self as a function."
+    return inspect.cleandoc(type(inner).__call__.__doc__ or "") or description_of(type(inner))
+
+
 def _parameters(fn: Callable[..., Any]) -> Mapping[str, Parameter]:
     try:
+        if sys.version_info >= (3, 14):  # By default, an undefined name in any annotation raises.
+            from annotationlib import Format
+
+            return inspect.signature(fn, annotation_format=Format.FORWARDREF).parameters
         return inspect.signature(fn).parameters
     except ValueError:  # Some built-in functions don't say.
         return {"arguments": Parameter("arguments", Parameter.VAR_KEYWORD)}
@@ -175,6 +194,6 @@ def _is_context_type(hint: Any) -> bool:
     origin = get_origin(hint)
     if origin in (Annotated, Union, UnionType):
         return any(_is_context_type(argument) for argument in get_args(hint))
-    if type(hint).__name__ == "TypeAliasType":
-        return _is_context_type(hint.__value__)
+    if (meaning := aliased(hint)) is not None:
+        return _is_context_type(meaning)
     return (origin or hint) is RunContext

@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections.abc import Mapping
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from typing_extensions import get_type_hints
 
@@ -29,6 +29,14 @@ def resolve(annotation: Any, owner: Any, names: Mapping[str, Any]) -> Any:
     module_names = getattr(owner, "__globals__", getattr(module, "__dict__", {}))
     holder = SimpleNamespace(__annotations__={"value": annotation})
     return get_type_hints(holder, module_names, names, include_extras=True)["value"]
+
+
+def aliased(hint: Any) -> Any:
+    """What a `type` statement's alias stands for, with its arguments, or `None` for other hints."""
+    alias = get_origin(hint) or hint
+    if type(alias).__name__ != "TypeAliasType":  # typing_extensions has a class of its own.
+        return None
+    return alias.__value__[get_args(hint)] if get_args(hint) else alias.__value__
 
 
 def class_hints(cls: type) -> dict[str, Any]:

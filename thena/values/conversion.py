@@ -12,6 +12,8 @@ NO_OPTION_FITS = "it fits none of the options ({problems})"
 
 MAX_PROBLEM_LENGTH = 600
 
+_MISFITS = (ValueError, TypeError, msgspec.ValidationError)
+
 Converter: TypeAlias = Callable[[Any, "Conversion"], Any]
 
 
@@ -41,7 +43,7 @@ class Conversion:
         self.strict = strict
 
     def convert(self, value: Any, hint: Any) -> Any:
-        """`value` as a translated hint's type, or a `ValueError`."""
+        """`value` as a translated hint's type, or an error that says why not."""
         return msgspec.convert(value, hint, strict=self.strict, str_keys=True, dec_hook=self._hook)
 
     def choose(self, value: Any, options: Sequence[tuple[Any, Schema]]) -> Any:
@@ -58,7 +60,7 @@ class Conversion:
             for hint in nearest:
                 try:
                     return conversion.convert(value, hint)
-                except ValueError as error:
+                except _MISFITS as error:
                     problems[hint] = problem_of(error)
         if len(distinct := dict.fromkeys(problems.values())) == 1:
             raise ValueError(*distinct)
@@ -72,7 +74,7 @@ class Conversion:
         if key not in self.outcomes:
             try:
                 self.outcomes[key] = self.stand_ins.get(cls, cls).convert(value, self), None
-            except (ValueError, TypeError) as error:
+            except _MISFITS as error:
                 self.outcomes[key] = None, problem_of(error)
         converted, problem = self.outcomes[key]
         if problem is not None:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from datetime import datetime
 from enum import Enum
 from pathlib import PurePath
-from types import UnionType
+from types import NoneType, UnionType
 from typing import (
     Annotated,
     Any,
@@ -30,6 +30,7 @@ from msgspec.structs import astuple
 from typing_extensions import ReadOnly
 
 from thena.values import records
+from thena.values.annotations import aliased
 from thena.values.conversion import Conversion, Converter, StandIn, as_json, located, stand_in
 from thena.values.records import Field
 from thena.values.references import Schema, unused_name
@@ -70,8 +71,8 @@ class Translator:
             return container[tuple(self.translate(argument) for argument in arguments)]
         if isinstance(hint, NewType):
             return self.translate(hint.__supertype__)
-        if type(hint).__name__ == "TypeAliasType":
-            return self._named(hint, hint.__name__, lambda: self.whole(hint.__value__))
+        if (meaning := aliased(hint)) is not None:
+            return self._named(hint, hint.__name__, lambda: self.whole(meaning))
         return self._class(hint) if isinstance(hint, type) else hint
 
     def whole(self, hint: Any) -> tuple[Schema, Converter]:
@@ -85,10 +86,12 @@ class Translator:
         self, fields: Sequence[Field], build: Callable[..., Any] | None = None, **layout: Any
     ) -> tuple[Schema, Converter]:
         """The schema of an object, and a converter that passes its fields to `build` by keyword."""
-        members = [self._member(field) for field in fields]
-        layout["forbid_unknown_fields"] = self.closed or layout.get("forbid_unknown_fields", False)
-        struct = msgspec.defstruct("Record", members, kw_only=True, **layout)
         names = [field.name for field in fields]
+        # A key may be any string, but an attribute of a Struct may not.
+        members = [(f"field_{n}", *self._member(field)) for n, field in enumerate(fields)]
+        keys = {f"field_{n}": key for n, key in enumerate(layout.pop("keys", names))}
+        layout["forbid_unknown_fields"] = self.closed or layout.get("forbid_unknown_fields", False)
+        struct = msgspec.defstruct("Record", members, kw_only=True, rename=keys, **layout)
         factories = [(field.name, field.factory) for field in fields if field.factory]
 
         def convert(value: Any, conversion: Conversion) -> Any:
@@ -101,8 +104,8 @@ class Translator:
 
         return self._resolved(self._schema(struct)), convert
 
-    def _member(self, field: Field) -> tuple[str, Any, Any]:
-        """A field as `defstruct` takes it. The default is only shown: its owner applies it."""
+    def _member(self, field: Field) -> tuple[Any, Any]:
+        """A field's type and default for `defstruct`. Its own default is shown, and not applied."""
         try:
             hint = self.translate(field.hint)
             schema = self._schema(hint)
@@ -112,9 +115,10 @@ class Translator:
         if field.description and "description" not in schema:
             notes["description"] = field.description
         with suppress(TypeError, ValueError):
-            notes["default"] = as_json(field.default)
+            if (shown := as_json(field.default)) is not None or field.default is None:
+                notes["default"] = shown  # Infinity would show as null.
         default = NODEFAULT if field.default is NODEFAULT else UNSET
-        return field.name, Annotated[hint, Meta(extra_json_schema=notes)], default
+        return Annotated[hint, Meta(extra_json_schema=notes)], default
 
     def _class(self, cls: Any) -> Any:
         if cls is object:
@@ -161,7 +165,12 @@ class Translator:
             translated = hint
         else:
             translated = self.translate(hint)
-        return Annotated[translated, *metas] if metas else translated
+        annotated = Annotated[translated, *metas] if metas else translated
+        if NoneType in get_args(hint) and not _is_accepted(annotated):  # No bounds on a union.
+            return self._union(
+                [o if o is NoneType else Annotated[o, *notes] for o in get_args(hint)]
+            )
+        return annotated
 
     def _union(self, hints: Sequence[Any]) -> Any:
         options = [self.translate(hint) for hint in hints]
@@ -241,7 +250,7 @@ def type_name(hint: Any) -> str:
 
 def _is_accepted(hint: Any) -> bool:
     try:
-        msgspec.json.Decoder(hint)
+        msgspec.inspect.type_info(hint)
     except TypeError:
         return False
     return True

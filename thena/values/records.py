@@ -91,12 +91,12 @@ def fields_of(cls: Any) -> list[Field]:
 
 
 def layout_of(cls: Any) -> dict[str, Any]:
-    """How a Struct class chose to be written as JSON, as options of `msgspec.defstruct`."""
+    """How a Struct class chose to be written as JSON, as options of `Translator.record`."""
     if not issubclass(cls, Struct):
         return {}
     options = ("tag", "tag_field", "array_like", "forbid_unknown_fields")
-    rename = dict(zip(cls.__struct_fields__, cls.__struct_encode_fields__, strict=True))
-    return {"rename": rename} | {name: getattr(cls.__struct_config__, name) for name in options}
+    layout = {name: getattr(cls.__struct_config__, name) for name in options}
+    return {"keys": cls.__struct_encode_fields__, **layout}
 
 
 def description_of(cls: type) -> str:

@@ -91,6 +91,9 @@ def _portable(schema: Schema) -> Schema:
     schema.pop("discriminator", None)  # It points at definitions that are now inline.
     if "oneOf" in schema:
         schema["anyOf"] = schema.pop("oneOf")
+    match schema.get("anyOf"):
+        case [{"description": _} as value, {"type": "null"}] if "description" not in schema:
+            schema["description"] = value.pop("description")
     if "const" in schema:
         schema["enum"] = [schema.pop("const")]
     kinds = {_JSON_TYPES.get(type(choice)) for choice in schema.get("enum", ())}
@@ -125,10 +128,10 @@ def _schema_shape(declared: Schema, place: str) -> Shape:
         try:
             value = _copied(value, MAX_DEPTH)
             error = jsonschema.exceptions.best_match(validator.iter_errors(value))
-        except (TypeError, ArithmeticError, RecursionError) as failure:
+            if error:
+                raise Mismatch(located(error.message, error.absolute_path))
+        except Exception as failure:  # Such as an overflow, for a huge number and `multipleOf`.
             raise Mismatch(problem_of(failure)) from failure
-        if error:
-            raise Mismatch(problem_of(ValueError(located(error.message, error.absolute_path))))
         return value
 
     return Shape(inlined, convert)
@@ -138,14 +141,19 @@ def _look_up_references(schema: Schema, dialect: str) -> None:
     from referencing import Registry
     from referencing.jsonschema import specification_with
 
-    root = specification_with(dialect).create_resource(schema)
-    pending = [(root, Registry().resolver_with_root(root))]
+    resource_of = specification_with(dialect).create_resource
+    pending = [(schema, Registry().resolver_with_root(resource_of(schema)))]
+    seen = set()
     while pending:
-        resource, resolver = pending.pop()
-        if isinstance(resource.contents, dict):
-            for keyword in resource.contents.keys() & {"$ref", "$dynamicRef"}:
-                resolver.lookup(resource.contents[keyword])
-        pending += [(inner, resolver.in_subresource(inner)) for inner in resource.subresources()]
+        part, resolver = pending.pop()
+        if not isinstance(part, dict) or id(part) in seen:
+            continue
+        seen.add(id(part))
+        for keyword in part.keys() & {"$ref", "$dynamicRef"}:
+            target = resolver.lookup(part[keyword])
+            pending.append((target.contents, target.resolver))
+        for inner in resource_of(part).subresources():
+            pending.append((inner.contents, resolver.in_subresource(inner)))
 
 
 def _decoded(text: str) -> Any:
@@ -153,7 +161,7 @@ def _decoded(text: str) -> Any:
         return msgspec.json.decode(text.strip())
     except RecursionError:
         raise Mismatch(TOO_DEEP.format(limit=MAX_DEPTH)) from None
-    except ValueError as error:
+    except (msgspec.DecodeError, UnicodeError) as error:
         raise Mismatch(NOT_JSON_ANSWER.format(problem=error)) from error
 
 
