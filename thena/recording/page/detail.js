@@ -5,31 +5,50 @@ const SHOWN_MESSAGES = 12;
 const PICTURE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const ROLE_TONES = { system: "grey", user: "violet", assistant: "blue", tool: "green" };
 
-/** The keys of a node's data that get a block of their own, in order, with their titles. */
-const BLOCKS = { prompt: "Prompt", arguments: "Arguments", result: "Result", output: "Output" };
+/** The keys of a node's data that always get a block of their own, in order. */
+const BLOCKS = ["prompt", "arguments", "result", "output"];
+
+/** Values that go without saying. */
+const USUAL = { attempts: 1, cached_tokens: 0, unmetered_calls: 0, is_error: false };
 
 // Characters that would be invisible, or would reorder the text around them.
 const UNSEEN = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 
-const asText = (value, indent = 2) => (typeof value === "string" ? value : JSON.stringify(value, null, indent));
+const asText = (value, indent = 2) =>
+  typeof value === "string" ? value : JSON.stringify(value, null, indent);
 const escapeOf = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
 
 /** `text` as nodes, with what matches `pattern` highlighted. */
 function marked(text, pattern) {
   const visible = (part) => part.replace(UNSEEN, escapeOf);
   const parts = pattern ? text.split(pattern) : [text];
-  return parts.map((part, index) => (index % 2 ? element("mark", {}, visible(part)) : visible(part)));
+  return parts.map((part, index) =>
+    index % 2 ? element("mark", {}, visible(part)) : visible(part),
+  );
 }
 
 function facts(pairs, classes = "facts") {
   const known = pairs.filter(([, value]) => value != null && value !== "");
-  const fact = ([name, value]) => element("div", {}, element("dt", {}, name), element("dd", {}, marked(String(value))));
+  const fact = ([name, value]) =>
+    element("div", {}, element("dt", {}, name), element("dd", {}, marked(String(value))));
   return element("dl", { class: classes }, known.map(fact));
+}
+
+/** The fields of a node that no other part of its details shows. */
+function otherFields(node, own) {
+  const spent = { tokens: node.tokens || null, cost_usd: node.cost || null };
+  const fields = {
+    workflow: { ...(own.usage ?? spent), ...own, usage: null },
+    chat: { ...own, raw: null, model: own.model === node.name ? null : own.model },
+  }[node.kind] ?? { ...spent, ...own };
+  return Object.entries(fields).filter(
+    ([key, value]) => value != null && value !== USUAL[key] && !BLOCKS.includes(key),
+  );
 }
 
 function asFact([key, value]) {
   if (key === "cost_usd") return ["cost", formatCost(value)];
-  const isCount = key.endsWith("_tokens") && typeof value === "number";
+  const isCount = key.endsWith("tokens") && typeof value === "number";
   return [key.replaceAll("_", " "), isCount ? formatCount(value) : value];
 }
 
@@ -44,44 +63,49 @@ class Detail {
   }
 
   of(node) {
-    const isChat = node.kind === "chat";
-    const { request, sent, reply, raw, ...rest } = node.data;
-    const { usage, ...own } = isChat ? rest : node.data;
-    const entries = Object.entries({ ...own, ...usage }).filter(([, value]) => value != null);
-    const isShort = (value) => typeof value !== "object" && String(value).length <= 60;
-    const others = entries.filter(([key]) => !Object.hasOwn(BLOCKS, key));
+    const own = ownData(node);
+    const others = otherFields(node, own);
+    const isShort = ([, value]) => typeof value !== "object" && String(value).length <= 60;
     const timing = [
       ["started at", formatDuration(node.start_ms)],
       ["duration", node.status === "running" ? "" : formatDuration(node.duration_ms)],
     ];
+    const block = (title, value) => value != null && section(title, this.text(value));
     const repeatsResult = node.kind === "tool" && node.error === own.result;
     return [
-      node.error && !repeatsResult && element("p", { class: "notice red" }, this.text(node.error)),
-      facts([...timing, ...others.filter(([, value]) => isShort(value)).map(asFact)]),
-      Object.entries(BLOCKS).map(([key, title]) => own[key] != null && section(title, this.text(own[key]))),
-      others.map(([key, value]) => !isShort(value) && section(key, this.text(value))),
-      isChat && this.chat(node),
+      node.error &&
+        !repeatsResult &&
+        element("div", { class: "notice red" }, this.text(node.error)),
+      facts([...timing, ...others.filter(isShort).map(asFact)]),
+      BLOCKS.map((key) => block(key, own[key])),
+      others.map((field) => !isShort(field) && block(...field)),
+      node.kind === "chat" && this.chat(node),
     ];
   }
 
   chat(node) {
-    const { request, sent, raw } = node.data;
-    const reply = this.run.replyOf(node);
-    const original = raw != null && section("As the model wrote it", this.text(raw, "code"));
-    const adapted = "Before the provider's tool mode and sampling";
+    const { request, sent, raw, received } = node.data;
+    const [reply, unchanged] = [this.run.replyOf(node), this.run.report.messages[received]];
+    const earlier = (title, parts) => folded(title, false, element("section", {}, parts));
     return [
       node.status === "running" && element("p", { class: "muted" }, "Waiting for the model."),
       reply && section("Received", this.message(reply)),
-      original,
+      raw != null && section("As the model wrote it", this.text(raw, "code")),
+      unchanged && earlier("The reply before the plugins", this.message(unchanged)),
       request && section("Sent", this.request(sent ?? request)),
-      sent && request && folded(adapted, false, element("section", {}, this.request(request))),
+      sent &&
+        request &&
+        earlier("The request before the provider's settings", this.request(request)),
     ];
   }
 
   request(request) {
     const tools = this.run.report.tools[request.tools] ?? [];
     const names = `${plural(tools.length, "tool")}: ${tools.map((tool) => tool.name).join(", ")}`;
-    const sampling = Object.entries(request.sampling ?? {}).map(([key, value]) => [key, asText(value, 0)]);
+    const sampling = Object.entries(request.sampling ?? {}).map(([key, value]) => [
+      key,
+      asText(value, 0),
+    ]);
     return [
       this.messages(this.run.messagesOf(request)),
       tools.length > 0 && this.aside(names, tools),
@@ -105,19 +129,38 @@ class Detail {
 
   gap(messages) {
     const onclick = ({ currentTarget }) =>
-      currentTarget.replaceWith(fill(new DocumentFragment(), messages.map((message) => this.message(message))));
+      currentTarget.replaceWith(
+        fill(
+          new DocumentFragment(),
+          messages.map((message) => this.message(message)),
+        ),
+      );
     return element("button", { onclick }, `Show ${plural(messages.length, "more message")}`);
   }
 
   message(message) {
     const { role, content, reasoning, is_error } = message;
-    const speaker = element("span", { class: "muted clipped" }, marked(message.name ?? message.agent ?? ""));
+    const speaker = element(
+      "span",
+      { class: "muted clipped" },
+      marked(message.name ?? message.agent ?? ""),
+    );
     return element(
       "article",
       { class: `message ${is_error ? "red" : ROLE_TONES[role]}` },
-      element("header", { title: message.tool_call_id }, element("b", {}, role), speaker, is_error && tag("red", "error")),
+      element(
+        "header",
+        { title: message.tool_call_id },
+        element("b", {}, role),
+        speaker,
+        is_error && tag("red", "error"),
+      ),
       reasoning && this.aside("Reasoning", reasoning),
       content && this.text(content, role === "tool" ? "code" : ""),
+      !content &&
+        !message.tool_calls &&
+        !message.images &&
+        element("i", { class: "muted" }, "No text."),
       message.images?.map((index) => this.image(this.run.report.images[index])),
       message.tool_calls?.map((call) => this.call(call)),
     );
@@ -129,7 +172,14 @@ class Detail {
     return element(
       "div",
       { class: `call ${call.error ? "red" : "green"}` },
-      element("header", {}, icon("tool"), name, id, call.source === "rescued" && tag("pink", "rescued")),
+      element(
+        "header",
+        {},
+        icon("tool"),
+        name,
+        id,
+        call.source === "rescued" && tag("pink", "rescued"),
+      ),
       this.text(asText(call.arguments, asText(call.arguments, 0).length > 60 ? 2 : 0), "code"),
       call.error && this.text(call.error),
     );
@@ -137,8 +187,12 @@ class Detail {
 
   /** A picture that the report holds is shown. One on the web is named, and never fetched. */
   image({ url, media_type, data }) {
-    if (!data || !PICTURE_TYPES.includes(media_type)) return this.text(`Image: ${url ?? media_type}`, "code");
-    return element("img", { src: `data:${media_type};base64,${data}`, alt: "An image in the message" });
+    if (!data || !PICTURE_TYPES.includes(media_type))
+      return this.text(`Image: ${url ?? media_type}`, "code");
+    return element("img", {
+      src: `data:${media_type};base64,${data}`,
+      alt: "An image in the message",
+    });
   }
 
   aside(title, value) {
@@ -151,7 +205,11 @@ class Detail {
     const showAll = () => fill(block, marked(whole, this.pattern));
     const start = whole.slice(0, SHOWN_CHARACTERS);
     if (start === whole || (this.matches(whole) && !this.matches(start))) return showAll();
-    const more = element("button", { onclick: showAll }, `Show all ${plural(whole.length, "character")}`);
+    const more = element(
+      "button",
+      { onclick: showAll },
+      `Show all ${plural(whole.length, "character")}`,
+    );
     return fill(block, marked(start, this.pattern), more);
   }
 

@@ -5,7 +5,8 @@ function element(tag, attributes, ...children) {
   const made = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) made[name] = value;
-    else if (name === "style") made.style.cssText = value; // The CSP refuses the attribute.
+    else if (name === "style")
+      made.style.cssText = value; // The CSP refuses the attribute.
     else if (value != null) made.setAttribute(name, value);
   }
   return fill(made, children);
@@ -72,7 +73,11 @@ const number = (text, classes = "") => element("span", { class: `number ${classe
 
 function masthead(...children) {
   const brand = element("span", { class: "brand" }, icon("brand"), "thena");
-  const theme = element("button", { "aria-label": "Switch theme", onclick: switchTheme }, icon("theme"));
+  const theme = element(
+    "button",
+    { "aria-label": "Switch theme", onclick: switchTheme },
+    icon("theme"),
+  );
   return element("header", { class: "masthead" }, brand, children, theme);
 }
 
@@ -84,7 +89,11 @@ function switchTheme() {
 
 /** A search field that "/" moves to. `onSearch` gets a pattern, or null when the field is empty. */
 function searchField(label, onSearch) {
-  const field = element("input", { type: "search", placeholder: `${label}  /`, "aria-label": label });
+  const field = element("input", {
+    type: "search",
+    placeholder: `${label}  /`,
+    "aria-label": label,
+  });
   field.oninput = () => {
     const literal = field.value.trim().replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
     onSearch(literal ? new RegExp(`(${literal})`, "iu") : null);
@@ -114,7 +123,7 @@ function follow(url, { onOpen, onBatch, onState }) {
     if (document.hidden) return;
     source = new EventSource(url);
     source.onopen = () => {
-      onOpen();
+      onOpen?.();
       onState(tag("green", "live"));
     };
     source.onmessage = (event) => onBatch(parseJson(event.data));
@@ -131,7 +140,11 @@ const formatCount = (count) => count.toLocaleString("en");
 const formatTokens = (count) => (count ? COMPACT.format(count) : "");
 const formatDate = (text) => (Date.parse(text) ? DATE.format(new Date(text)) : "");
 const plural = (count, noun) => `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
-const formatCost = (usd) => (usd ? `$${usd < 0.1 ? Number(usd.toPrecision(2)).toFixed(9).replace(/0+$/, "") : usd.toFixed(2)}` : "");
+
+function formatCost(usd) {
+  const digits = usd < 0.1 ? { maximumSignificantDigits: 2 } : {};
+  return usd ? usd.toLocaleString("en", { style: "currency", currency: "USD", ...digits }) : "";
+}
 
 function formatDuration(ms) {
   if (ms == null) return "";
@@ -139,5 +152,7 @@ function formatDuration(ms) {
   if (ms < 59_950) return `${Number((ms / 1000).toPrecision(3))} s`;
   const seconds = Math.round(ms / 1000);
   const minutes = Math.floor(seconds / 60);
-  return minutes < 60 ? `${minutes}m ${seconds % 60}s` : `${Math.floor(minutes / 60)}h ${minutes % 60}m`;
+  return minutes < 60
+    ? `${minutes}m ${seconds % 60}s`
+    : `${Math.floor(minutes / 60)}h ${minutes % 60}m`;
 }

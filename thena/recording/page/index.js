@@ -5,20 +5,27 @@ const PAGE_LENGTH = 200;
 /** The runs that index.py wrote. A line that was cut short or damaged is passed over. */
 function savedRuns() {
   const lines = document.getElementById("runs").textContent;
-  return [...lines.matchAll(/^<a href="([^"\n]*)" data-run='([^'\n]*)'>/gm)].flatMap(([, href, json]) => {
-    try {
-      return [{ ...JSON.parse(json), href }];
-    } catch {
-      return [];
-    }
-  });
+  return [...lines.matchAll(/^<a href="([^"\n]*)" data-run='([^'\n]*)'>/gm)].flatMap(
+    ([, href, json]) => {
+      try {
+        return [{ ...JSON.parse(json), href }];
+      } catch {
+        return [];
+      }
+    },
+  );
 }
 
 function runRow(run) {
   const about = element(
     "div",
     {},
-    element("div", { class: "clipped" }, element("b", {}, run.name), element("code", {}, run.run_id)),
+    element(
+      "div",
+      { class: "clipped" },
+      element("b", {}, run.name),
+      element("code", {}, run.run_id),
+    ),
     element("p", { class: "clipped muted" }, run.text),
   );
   return element(
@@ -53,9 +60,17 @@ function showIndex() {
   };
 
   function draw() {
-    const matches = (run) => !pattern || pattern.test(`${run.status} ${run.name} ${run.run_id} ${run.text}`);
-    const shown = [...runs.values()].filter(matches).reverse().sort((a, b) => b.time - a.time);
-    const nothing = element("p", { class: "empty" }, runs.size ? "No run matches." : "No runs yet.");
+    const matches = (run) =>
+      !pattern || pattern.test(`${run.status} ${run.name} ${run.run_id} ${run.text}`);
+    const shown = [...runs.values()]
+      .filter(matches)
+      .reverse()
+      .sort((a, b) => b.time - a.time);
+    const nothing = element(
+      "p",
+      { class: "empty" },
+      runs.size ? "No run matches." : "No runs yet.",
+    );
     // An unchanged run keeps its row, and with it the focus and a click in progress.
     const rows = shown.slice(0, limit).map((run) => (run.row ??= runRow(run)));
     arrange(list, rows.length ? rows : [nothing]);
@@ -76,7 +91,13 @@ function showIndex() {
     "main",
     { class: "panel" },
     element("div", { class: "toolbar" }, search, count),
-    element("div", { class: "column-names" }, element("span", {}, "Status"), element("span", {}, "Run"), columns),
+    element(
+      "div",
+      { class: "column-names" },
+      element("span", {}, "Status"),
+      element("span", {}, "Run"),
+      columns,
+    ),
     list,
     more,
   );

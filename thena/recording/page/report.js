@@ -11,9 +11,20 @@ class ReportPage {
   summary = element("section", { class: "summary" });
   caveat = element("p", { class: "notice amber", hidden: "" });
   found = element("span", { class: "number", role: "status" });
-  nextFailure = element("button", { title: "Go to the next failure", onclick: () => this.tree.selectNext(this.failures) });
-  zoom = element("button", { title: "Fit the timeline to the selected step", onclick: () => this.switchZoom() }, "Zoom");
-  detail = element("aside", { class: "detail panel", tabindex: 0, "aria-label": "The selected step" });
+  nextFailure = element("button", {
+    title: "Go to the next failure",
+    onclick: () => this.tree.selectNext(this.failures),
+  });
+  zoom = element(
+    "button",
+    { title: "Fit the timeline to the selected step", onclick: () => this.switchZoom() },
+    "Zoom",
+  );
+  detail = element("aside", {
+    class: "detail panel",
+    tabindex: 0,
+    "aria-label": "The selected step",
+  });
 
   constructor(indexAddress) {
     const search = searchField("Search", (pattern) => this.searchFor(pattern));
@@ -22,11 +33,38 @@ class ReportPage {
       if (key === "ArrowDown") this.tree.view.focus();
     };
     addEventListener("keydown", ({ key }) => key === "Escape" && this.lowerDetail());
-    const fold = element("button", { title: "Fold or unfold every step", onclick: () => this.foldAll() }, "Fold");
-    const toolbar = element("div", { class: "toolbar" }, search, this.found, this.nextFailure, fold, this.zoom);
+    addEventListener(
+      "pointerdown",
+      ({ target }) => this.detail.contains(target) || this.lowerDetail(),
+    );
+    const fold = element(
+      "button",
+      { title: "Fold or unfold every step", onclick: () => this.foldAll() },
+      "Fold",
+    );
+    const toolbar = element(
+      "div",
+      { class: "toolbar" },
+      search,
+      this.found,
+      this.nextFailure,
+      fold,
+      this.zoom,
+    );
     const outline = element("section", { class: "outline panel" }, toolbar, this.tree.elements);
-    const trail = ["/", element("a", { href: indexAddress }, "runs"), "/", this.runId, this.connection];
-    document.body.prepend(masthead(trail), this.summary, this.caveat, element("main", {}, outline, this.detail));
+    const trail = [
+      "/",
+      element("a", { href: indexAddress }, "runs"),
+      "/",
+      this.runId,
+      this.connection,
+    ];
+    document.body.prepend(
+      masthead(trail),
+      this.summary,
+      this.caveat,
+      element("main", {}, outline, this.detail),
+    );
   }
 
   /** Draws the run as it now stands. */
@@ -55,11 +93,13 @@ class ReportPage {
 
   showSummary() {
     const { report, root, spent } = this.run;
-    this.caveat.textContent = report.notice ?? "This report was written without content, so it holds no text.";
+    this.caveat.textContent =
+      report.notice ?? "This report was written without content, so it holds no text.";
     this.caveat.hidden = !report.notice && report.content !== false;
     if (!root) return;
     const usage = report.usage ?? spent;
-    const tokens = (count) => (count ? formatTokens(count) + (usage.unmetered_calls ? "+" : "") : "");
+    const tokens = (count) =>
+      count ? formatTokens(count) + (usage.unmetered_calls ? "+" : "") : "";
     const figures = [
       ["Duration", formatDuration(this.run.durationOf(root))],
       ["Model calls", formatCount(usage.chat_calls)],
@@ -68,9 +108,20 @@ class ReportPage {
       ["Tokens out", tokens(usage.output_tokens)],
       ["Cost", formatCost(usage.cost_usd)],
     ];
-    const title = element("div", { class: "headline" }, element("h1", { class: "clipped" }, root.name), statusTag(report.status));
-    const subtitle = [formatDate(report.started_at), oneLine(root.data.prompt)].filter(Boolean).join(" · ");
-    fill(this.summary, element("div", {}, title, element("p", { class: "muted clipped" }, marked(subtitle))), facts(figures, "figures"));
+    const title = element(
+      "div",
+      { class: "headline" },
+      element("h1", { class: "clipped" }, root.name),
+      statusTag(report.status),
+    );
+    const subtitle = [formatDate(report.started_at), oneLine(root.data.prompt)]
+      .filter(Boolean)
+      .join(" · ");
+    fill(
+      this.summary,
+      element("div", {}, title, element("p", { class: "muted clipped" }, marked(subtitle))),
+      facts(figures, "figures"),
+    );
     this.runId.textContent = report.run_id;
     document.title = `${root.name} · ${report.status} · thena`;
   }
@@ -80,7 +131,15 @@ class ReportPage {
     const close = element("button", { class: "close", onclick: () => this.lowerDetail() }, "Close");
     const name = element("h2", { class: "clipped" }, marked(node.name));
     const kind = node.name !== node.kind && element("span", { class: "muted" }, node.kind);
-    const title = element("div", { class: `headline ${toneOf(node)}` }, icon(node.kind), name, kind, nodeTags(node), close);
+    const title = element(
+      "div",
+      { class: `headline ${toneOf(node)}` },
+      icon(node.kind),
+      name,
+      kind,
+      nodeTags(node),
+      close,
+    );
     const heading = element("header", {}, title, element("p", { class: "path" }, node.path));
     fill(this.detail, heading, new Detail(this.run, this.pattern).of(node));
     if (raise) {
@@ -129,11 +188,10 @@ function showSaved(report) {
 function showLive(stream) {
   const page = new ReportPage("/");
   follow(stream, {
-    onOpen: () => page.run.clear(),
     onState: (state) => fill(page.connection, state),
     onBatch: ({ now_ms, records }) => {
-      page.run.now = now_ms;
       for (const record of records) page.run.apply(record);
+      page.run.now = now_ms ?? page.run.now;
       if (records.length) return page.update();
       page.showSummary();
       page.tree.draw();

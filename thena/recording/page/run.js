@@ -10,6 +10,12 @@ function occursIn(value, pattern) {
   return Object.values(value).some((inner) => occursIn(inner, pattern));
 }
 
+/** A node's data, without a chat's references to the run's messages. */
+function ownData({ kind, data }) {
+  const { request, sent, reply, received, ...rest } = data;
+  return kind === "chat" ? rest : data;
+}
+
 class Run {
   constructor() {
     this.clear();
@@ -17,7 +23,7 @@ class Run {
 
   clear() {
     /** What report.json holds beside the tree. */
-    this.report = { status: "running", messages: [], tools: [], images: [] };
+    this.report = { status: "running", messages: [], tools: [], images: [], links: [] };
     this.root = null;
     this.nodes = new Map();
     /** What the nodes have spent so far, until the run gives its own account. */
@@ -39,8 +45,9 @@ class Run {
   }
 
   /** Applies one record of thena/viewer/runs.py. */
-  apply({ report, added, started, finished }) {
-    Object.assign(this.report, report);
+  apply({ fresh, report, added, started, finished }) {
+    if (fresh) this.clear();
+    Object.assign(this.report, fresh, report);
     for (const [table, values] of Object.entries(added ?? {})) {
       for (const value of values) this.report[table].push(value);
     }
@@ -53,23 +60,47 @@ class Run {
     let node = this.nodes.get(path);
     if (!node) {
       const depth = parent ? parent.depth + 1 : 0;
-      node = { kind, name, path, start_ms, parent, depth, children: [], tokens: 0, open: true };
+      node = {
+        kind,
+        name,
+        path,
+        start_ms,
+        parent,
+        depth,
+        children: [],
+        tokens: 0,
+        cost: 0,
+        open: true,
+      };
       this.nodes.set(path, node);
       if (parent) parent.children.push(node);
       else this.root = node;
     }
-    return Object.assign(node, { status: "running", error: null, data: { ...data }, restarted_ms: start_ms });
+    return Object.assign(node, {
+      status: "running",
+      error: null,
+      data: { ...data },
+      restarted_ms: start_ms,
+    });
   }
 
   finish(node, { status, duration_ms, error, data }) {
-    Object.assign(node, { status, error, duration_ms: node.restarted_ms - node.start_ms + duration_ms });
+    Object.assign(node, {
+      status,
+      error,
+      duration_ms: node.restarted_ms - node.start_ms + duration_ms,
+    });
     Object.assign(node.data, data);
     if (node.kind === "tool") this.spent.tool_calls += 1;
     if (node.kind !== "chat") return;
     this.spent.chat_calls += 1;
-    for (const key of ["input_tokens", "output_tokens", "cost_usd"]) this.spent[key] += data[key] ?? 0;
+    for (const key of ["input_tokens", "output_tokens", "cost_usd"])
+      this.spent[key] += data[key] ?? 0;
     const tokens = (data.input_tokens ?? 0) + (data.output_tokens ?? 0);
-    for (let above = node; above; above = above.parent) above.tokens += tokens;
+    for (let above = node; above; above = above.parent) {
+      above.tokens += tokens;
+      above.cost += data.cost_usd ?? 0;
+    }
   }
 
   durationOf(node) {
@@ -80,8 +111,20 @@ class Run {
     return this.report.messages[node.data.reply];
   }
 
+  /** The indexes of a request's messages: ranges in a report, a chain from the viewer. */
+  indexesOf({ messages }) {
+    const indexes = [];
+    if (Array.isArray(messages)) {
+      for (let [index, end] of messages) while (index < end) indexes.push(index++);
+      return indexes;
+    }
+    const { links } = this.report;
+    for (let link = links[messages.last]; link; link = links[link[0]]) indexes.push(link[1]);
+    return messages.first.concat(indexes.reverse());
+  }
+
   messagesOf(request) {
-    return request.messages.flatMap(([start, end]) => this.report.messages.slice(start, end));
+    return this.indexesOf(request).map((index) => this.report.messages[index]);
   }
 
   /** Every node, in the order of the tree. */
@@ -93,26 +136,31 @@ class Run {
 
   /** Where errors began, as opposed to the nodes that they passed through. */
   failures() {
-    const passedOn = (node) => node.children.some((child) => child.status === "error" && child.error === node.error);
+    const passedOn = (node) =>
+      node.children.some((child) => child.status === "error" && child.error === node.error);
     return [...this.walk()].filter((node) => node.status === "error" && !passedOn(node));
   }
 
-  /** The nodes that hold `pattern`. A message counts for the first chat that has it, not for all. */
+  /** The nodes that hold `pattern`. A message counts only for the first chat that has it. */
   find(pattern) {
-    const { messages, tools } = this.report;
-    const unclaimed = messages.map((message) => occursIn(message, pattern));
-    const unclaimedTools = tools.map((list) => occursIn(list, pattern));
-    const claims = ({ request, sent, reply }) => {
-      const requests = [request, sent].filter(Boolean);
-      const ranges = [...requests.flatMap((each) => each.messages), [reply, reply + 1]];
-      const claim = (flags, start, end) => flags.slice(start, end).includes(true) && flags.fill(false, start, end);
-      const ofMessages = ranges.map(([start, end]) => claim(unclaimed, start, end));
-      return [...ofMessages, ...requests.map((each) => claim(unclaimedTools, each.tools, each.tools + 1))].some(Boolean);
+    const matching = (table) =>
+      new Set([...table.keys()].filter((index) => occursIn(table[index], pattern)));
+    const [messages, tools] = [matching(this.report.messages), matching(this.report.tools)];
+    const claims = ({ request, sent, reply, received }) => {
+      const unclaimed = messages.size + tools.size;
+      for (const each of [request, sent].filter(Boolean)) {
+        if (messages.size) for (const index of this.indexesOf(each)) messages.delete(index);
+        tools.delete(each.tools);
+      }
+      for (const index of [reply, received]) messages.delete(index);
+      return messages.size + tools.size < unclaimed;
     };
-    return [...this.walk()].filter(({ kind, name, status, error, data }) => {
-      const { request, sent, reply, ...rest } = data;
-      if (kind === "chat") return claims(data) || occursIn([kind, name, status, error, rest], pattern);
-      return occursIn([kind, name, status, error, data], pattern);
+    return [...this.walk()].filter((node) => {
+      const { kind, name, status, error, data } = node;
+      return (
+        (kind === "chat" && claims(data)) ||
+        occursIn([kind, name, status, error, ownData(node)], pattern)
+      );
     });
   }
 }

@@ -14,13 +14,16 @@ const KIND_TONES = {
 };
 
 const toneOf = (node) => (node.status === "error" ? "red" : (KIND_TONES[node.kind] ?? "grey"));
-const oneLine = (value) => (value == null ? "" : asText(value, 0).slice(0, 200).replace(/\s+/g, " "));
+const oneLine = (value) =>
+  value == null ? "" : asText(value, 0).slice(0, 200).replace(/\s+/g, " ");
 
 /** What is worth knowing of a node before opening it. */
 function nodeTags({ kind, status, data }) {
   return [
     status !== "ok" && status !== "running" && statusTag(status),
-    kind === "loop" && data.stopped_by && tag(data.stopped_by === "until" ? "grey" : "amber", `stopped by ${data.stopped_by}`),
+    kind === "loop" &&
+      data.stopped_by &&
+      tag(data.stopped_by === "until" ? "grey" : "amber", `stopped by ${data.stopped_by}`),
     (data.tool_call_source === "rescued" || data.source === "rescued") && tag("pink", "rescued"),
     data.finish === "length" && tag("amber", "cut off"),
     data.finish === "refusal" && tag("amber", "refused"),
@@ -66,11 +69,20 @@ class Tree {
     this.onSelect = onSelect;
     this.axis = element("div", { class: "axis" });
     this.canvas = element("div", { class: "rows" });
-    this.view = element("div", { class: "tree", role: "tree", tabindex: 0, "aria-label": "Steps of the run" }, this.canvas);
+    this.view = element(
+      "div",
+      { class: "tree", role: "tree", tabindex: 0, "aria-label": "Steps of the run" },
+      this.canvas,
+    );
     this.view.onscroll = () => this.draw();
     this.view.onkeydown = (event) => this.press(event);
     new ResizeObserver(() => this.draw()).observe(this.view);
-    const names = [element("span", {}, "Step"), number("Duration"), number("Tokens", "tokens"), this.axis];
+    const names = [
+      element("span", {}, "Step"),
+      number("Duration"),
+      number("Tokens", "tokens"),
+      this.axis,
+    ];
     this.elements = [element("div", { class: "column-names" }, names), this.view];
   }
 
@@ -123,14 +135,22 @@ class Tree {
       bar.style.left = `${100 * Math.max(from, 0)}%`;
       bar.style.width = `${100 * (Math.min(to, 1) - Math.max(from, 0))}%`;
     });
-    arrange(this.canvas, [...this.rows.values()].map(({ row }) => row));
+    arrange(
+      this.canvas,
+      [...this.rows.values()].map(({ row }) => row),
+    );
     this.view.setAttribute("aria-activedescendant", this.rows.get(this.selected)?.row.id ?? "");
   }
 
   drawAxis(span) {
     const step = tickStep(span);
     const ticks = [0, 1, 2, 3, 4].map((index) => index * step).filter((ms) => ms / span < 0.86);
-    fill(this.axis, ticks.map((ms) => element("span", { style: `left: ${(100 * ms) / span}%` }, ms ? formatDuration(ms) : "0")));
+    fill(
+      this.axis,
+      ticks.map((ms) =>
+        element("span", { style: `left: ${(100 * ms) / span}%` }, ms ? formatDuration(ms) : "0"),
+      ),
+    );
     this.canvas.style.setProperty("--tick", `${(100 * step) / span}%`);
   }
 
@@ -150,7 +170,11 @@ class Tree {
       "div",
       { class: "label" },
       element("span", { class: "indent", style: `--depth: ${node.depth}` }),
-      element("span", { class: "twisty", onclick: folds ? onclick : null }, folds && icon("chevron")),
+      element(
+        "span",
+        { class: "twisty", onclick: folds ? onclick : null },
+        folds && icon("chevron"),
+      ),
       icon(node.kind),
       element("span", { class: "name clipped" }, marked(node.name, pattern)),
       nodeTags(node),
@@ -166,7 +190,14 @@ class Tree {
       onclick: () => this.select(node, { raise: true }),
     };
     const lane = element("div", { class: "lane" }, bar);
-    const row = element("div", attributes, label, duration, number(formatTokens(node.tokens), "tokens"), lane);
+    const row = element(
+      "div",
+      attributes,
+      label,
+      duration,
+      number(formatTokens(node.tokens), "tokens"),
+      lane,
+    );
     row.classList.toggle("running", node.status === "running");
     row.classList.toggle("context", Boolean(this.search && !this.search.found.has(node)));
     return { key, row, duration, bar };
