@@ -31,6 +31,7 @@ from thena.parsing import DEFAULT_PARSERS, Parser
 from thena.providers.anthropic import Anthropic
 from thena.providers.base import ChatRequest, Provider, Reply
 from thena.providers.fallback import Fallback
+from thena.providers.http import post_json
 from thena.providers.local import Local
 from thena.providers.ollama import Ollama
 from thena.providers.openai_chat import OpenAIChat
@@ -107,6 +108,7 @@ __all__ = [
     "load_prompt",
     "loop",
     "parallel",
+    "post_json",
     "redact_secrets",
     "run",
     "run_sync",

@@ -217,7 +217,7 @@ def as_workflow(place: str, step: Step[Any]) -> Workflow[Any]:
     if isinstance(step, Workflow):
         return step
     check_step(place, step)
-    named = step
+    named: Step[Any] = step
     while isinstance(named, Loop) and len(named.steps) == 1:
         named = named.steps[0]
     return Workflow(identify(named)[1], step)

@@ -119,7 +119,8 @@ class _ModelCall:
     def finish(self, request: ChatRequest, reply: Reply) -> Message:
         """The reply as a message of the history, its calls with ids that are unique in the run."""
         node = self.node
-        private = reply.reasoning or reply.opaque is not None
+        has_ids = any([call.id for call in reply.tool_calls]) and not self.provider.verbatim
+        private = has_ids or reply.reasoning or reply.opaque is not None
         message = Message(
             "assistant",
             reply.content,

@@ -26,6 +26,14 @@ class Ending(Struct, frozen=True):
         return self.status not in ("paused", "over_budget", "failed", "cancelled")
 
 
+def ending_with(status: str, output: Any) -> Ending:
+    """The output is kept as plain JSON too, for a reader who does not have the graph."""
+    try:
+        return Ending(status, Raw(msgspec.json.encode(output, enc_hook=plain)))
+    except (TypeError, ValueError, RecursionError):
+        return Ending(status, readable(output))
+
+
 class Changes(Struct, omit_defaults=True):
     root: str | None = None  # In the first entry: the run's own path,
     shape: str | None = None  # and a digest of its graph.
@@ -46,7 +54,7 @@ class _Entry(_Versioned):
 
 
 def encode_entry(number: int, changes: Changes) -> bytes:
-    body = msgspec.json.encode(changes, enc_hook=plain)
+    body = msgspec.json.encode(changes)
     return msgspec.json.encode(_Entry(VERSION, number, zlib.crc32(body), Raw(body)))
 
 
@@ -62,7 +70,8 @@ class Progress(Struct):
 
     def edited(self, path: str, field: str, start: Sequence[Any] = ()) -> tuple[int, list[Any]]:
         """How many items of `start` remain, and the saved items that follow them."""
-        inherited, added = len(start), []
+        inherited = len(start)
+        added: list[Any] = []
         for kept, items in self.lists.get(path, {}).get(field, ()):
             inherited = min(inherited, kept)
             del added[kept - inherited :]

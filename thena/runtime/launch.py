@@ -16,7 +16,7 @@ from thena.recording.recorder import Recorder
 from thena.recording.redaction import Redact
 from thena.recording.report import Report
 from thena.runtime.control import uninterrupted
-from thena.runtime.entries import Ending
+from thena.runtime.entries import Ending, ending_with
 from thena.runtime.handle import Run
 from thena.runtime.journal import Durability, Journal
 from thena.runtime.node import Node, Shared
@@ -138,5 +138,5 @@ async def _run_and_save(launch: Launch, node: Node) -> RunResult[Any]:
                 await uninterrupted(journal.end(ending))
         raise
     if journal:
-        await uninterrupted(journal.end(Ending(result.status, result.output)))
+        await uninterrupted(journal.end(ending_with(result.status, result.output)))
     return result

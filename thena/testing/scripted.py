@@ -75,8 +75,8 @@ def _as_reply(line: object) -> Reply:
             return Reply(line)
         case ToolCall():
             return Reply(tool_calls=(line,))
-        case [*calls] if all(isinstance(one, ToolCall) for one in calls):
-            return Reply(tool_calls=tuple(calls))
+        case list() | tuple() if all(isinstance(one, ToolCall) for one in line):
+            return Reply(tool_calls=tuple(line))
     raise DefinitionError(
         f"Scripted can't reply with {line!r:.60}. Give it a string, a call(...), a list of calls, "
         "a Reply, an exception, or a function of the request."

@@ -81,7 +81,8 @@ class Message(_MessageOptions, frozen=True):
         is_error: Whether a tool message reports a failure.
         reasoning: What the model thought before an assistant message.
         opaque: JSON that the provider needs back, such as signatures.
-        origin: The provider that made `reasoning` and `opaque`. No other is sent them.
+        origin: The provider that made the call ids, `reasoning` and `opaque`. No other is sent
+            the last two.
     """
 
     role: Role
@@ -96,7 +97,7 @@ class Message(_MessageOptions, frozen=True):
             raise DefinitionError("A Message's content is a string. Pass pictures as images=.")
         if not self.content.isascii():
             force_setattr(self, "content", encodable(self.content))
-        if not type(self.tool_calls) is type(self.images) is tuple:
+        if type(self.tool_calls) is not tuple or type(self.images) is not tuple:
             force_setattr(self, "tool_calls", tuple(self.tool_calls))
             force_setattr(self, "images", tuple(self.images))
 

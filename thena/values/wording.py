@@ -25,6 +25,8 @@ DENIED = "The call was denied, and was not run. {reason}"
 CHANGED_AFTER_APPROVAL = (
     "The arguments were changed after the approval step, so the call was not run."
 )
+NOT_TEXT = "[The tool also returned {kind} content, which can't be shown.]"
+BLANK_ERROR = "The call failed."
 NO_ANSWER = "{name} ended without an answer ({status})."
 
 # Why a call is broken: the `problem` of BROKEN_CALL
