@@ -15,17 +15,20 @@ from thena.providers.base import ChatRequest, Reply
 from thena.providers.failures import mentions
 from thena.providers.http import Endpoint
 from thena.providers.layout import filled, parts_of
-from thena.providers.served import ServedProvider, checked_key, with_schema
+from thena.providers.rounds import Round
+from thena.providers.served import ServedProvider, checked_key
 from thena.providers.settings import Sampling
-from thena.providers.transcript import Round
+from thena.providers.tool_modes import with_tools_as_text
 from thena.values import wording
 from thena.values.images import Image
 from thena.values.messages import Message, ToolCall, ToolSpec
+from thena.values.references import inline_references
 
 _VERSION = "2026-10-21"  # From this one on, any temperature, top_p or top_k is refused.
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _DROP_STALE = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
 _THINKING_REFUSED = ("bound to a different conversation", "block_binding", "invalid `signature`")
+_TOOLS_MISSED = ("must define tools",)
 _DEFAULT_MAX_TOKENS = 16_384
 _MAX_UNSTREAMED_TOKENS = 21_333  # More can take ten minutes, and an idle connection is dropped.
 _MAX_PAUSES = 10
@@ -63,7 +66,6 @@ class Anthropic(ServedProvider):
         while reply.opaque and reply.opaque.get("paused"):
             if (pauses := pauses + 1) > _MAX_PAUSES:
                 raise ProviderError(f"{self!r} paused over {_MAX_PAUSES} times. Ask for less.")
-            # A blank message is never sent, and a paused one may hold no text of its own.
             so_far = Message("assistant", reply.content, opaque=reply.opaque)
             rest = await super().chat(replace(request, messages=(*request.messages, so_far)))
             reply = _continued(reply, rest)
@@ -79,17 +81,14 @@ class Anthropic(ServedProvider):
         return headers
 
     def _body(self, request: ChatRequest, system: str, items: list[Any]) -> dict[str, Any]:
-        sampling, schema, format = request.sampling, request.output_schema, None
-        if schema is not None:
-            if strict := dialects.strict(dialects.with_plain_root(schema), dialects.ANTHROPIC):
-                format = {"format": {"type": "json_schema", "schema": strict}}
-            else:
-                system = with_schema(system, schema)
+        sampling, schema = request.sampling, request.output_schema
+        strict = schema and dialects.strict(inline_references(schema), dialects.ANTHROPIC)
+        format = {"format": {"type": "json_schema", "schema": strict}} if strict else None
         marked = {"cache_control": self._cache_mark} if self.cache else {}
         body = {
             # Its own mark lets other conversations read the prompt and tools from the cache.
             "system": [{"type": "text", "text": system, **marked}] if system.strip() else None,
-            "messages": items or [{"role": "user", "content": wording.DEFAULT_CUE}],
+            "messages": items,
             "max_tokens": self._max_tokens(sampling),
             "stop_sequences": sampling.stop or None,
             "output_config": format,
@@ -107,8 +106,8 @@ class Anthropic(ServedProvider):
 
     def _items(self, round: Round) -> list[Any]:
         items = []
-        if round.assistant:
-            items.append({"role": "assistant", "content": _assistant_blocks(round.assistant)})
+        if round.assistant and (said := _assistant_blocks(round.assistant)):
+            items.append({"role": "assistant", "content": said})
         blocks = list(map(_result_block, round.results))
         if user := round.user:
             blocks += map(_image_block, user.images)
@@ -129,11 +128,12 @@ class Anthropic(ServedProvider):
         return self._binding_endpoint if binds else self._chat_endpoint
 
     def _simpler(self, request: ChatRequest, refusal: str) -> ChatRequest | None:
-        """A gateway may not pass the binding beta on. Then the history goes without thinking."""
+        """Gateways may drop the binding beta, or refuse old calls from an agent without tools."""
+        messages = request.messages
         if mentions(refusal, _THINKING_REFUSED) and _has_thinking(request):
-            return replace(
-                request, messages=tuple(replace(m, opaque=None) for m in request.messages)
-            )
+            return replace(request, messages=tuple(replace(m, opaque=None) for m in messages))
+        if mentions(refusal, _TOOLS_MISSED) and any(message.tool_calls for message in messages):
+            return with_tools_as_text(request, "prompt")
         return super()._simpler(request, refusal)
 
     def _max_tokens(self, sampling: Sampling) -> int:

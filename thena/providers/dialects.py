@@ -2,22 +2,20 @@
 
 import re
 from collections import Counter
-from typing import Any, TypeAlias
-from urllib.parse import unquote
+from typing import Any
 
 from msgspec import Struct, json
 
-Schema: TypeAlias = dict[str, Any]
+from thena.values.references import Schema, inline_references, map_subschemas
 
 _SHAPE = {"type", "enum", "const", "required", "title", "description"}
 _UNSAID = {"$schema", "$id", "$comment", "discriminator"}
 _NOTES = {"default", "examples", "deprecated", "readOnly", "writeOnly"}
 _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
-_TYPED_BY = {"type", "enum", "const", "anyOf", "$ref"}
+_TYPED_BY = {"type", "enum", "const", "anyOf", "oneOf", "$ref"}
 _DEFINITION = re.compile(r"#(/\$defs/[^/]+)?")
 _LOOKAROUND = re.compile(r"\(\?<?[=!]")
-_MAX_INLINED = 1000
 
 
 class Dialect(Struct, frozen=True, kw_only=True):
@@ -27,14 +25,14 @@ class Dialect(Struct, frozen=True, kw_only=True):
         keywords: Those that it takes, beyond the ones that give a value its shape.
         described: Those that may move into a description, for the model to read.
         all_required: Whether every property has to be required.
-        recursive: Whether a definition may refer to itself.
+        takes_references: Whether it takes those that inlining leaves, which are recursive.
         limits: The most that it takes of each thing that `_Narrowing` counts.
     """
 
     keywords: set[str]
     described: set[str]
     all_required: bool
-    recursive: bool
+    takes_references: bool
     limits: dict[str, int]
 
 
@@ -43,14 +41,14 @@ OPENAI = Dialect(
     keywords=_BOUNDS | _LENGTHS,
     described=_NOTES,
     all_required=True,
-    recursive=True,
+    takes_references=True,
     limits={"properties": 5000, "depth": 10, "enum": 1000},
 )
 ANTHROPIC = Dialect(
     keywords=set(),
     described=_NOTES | _BOUNDS | _LENGTHS | {"format", "minLength", "maxLength", "uniqueItems"},
     all_required=False,
-    recursive=False,
+    takes_references=False,
     limits={"optional": 24, "unions": 16},
 )
 
@@ -61,7 +59,7 @@ class _Unenforceable(Exception):
 
 def strict(schema: Schema, dialect: Dialect) -> Schema | None:
     """`schema` in a hosted service's dialect, with closed objects, or `None` if it has no form."""
-    narrowing = _Narrowing(schema, dialect)
+    narrowing = _Narrowing(dialect)
     try:
         narrowed = narrowing.node(schema, 0)
     except _Unenforceable:
@@ -70,52 +68,37 @@ def strict(schema: Schema, dialect: Dialect) -> Schema | None:
     return narrowed if within else None
 
 
-def with_plain_root(schema: Schema) -> Schema:
-    """`schema` with a `$ref` at its root replaced by what it names."""
-    rest = {key: value for key, value in schema.items() if key != "$ref"}
-    return {**_target(schema, schema["$ref"]), **rest} if "$ref" in schema else schema
-
-
 def for_ollama(schema: Schema) -> Schema:
     """A tool's schema without what Ollama drops unread: `$ref`, `const`, `oneOf` and `allOf`."""
-    inlined = 0
+    root = inline_references(schema)
+    definitions = {f"#/$defs/{name}": body for name, body in root.get("$defs", {}).items()}
 
-    def plain(node: Any, inside: tuple[str, ...]) -> Schema:
-        nonlocal inlined
-        node = dict(node) if isinstance(node, dict) else {}
-        if ref := node.pop("$ref", None):
-            inlined += 1
-            if ref in inside or inlined > _MAX_INLINED:
-                return {"type": _target(schema, ref).get("type", "object"), **node}
-            return plain({**_target(schema, ref), **node}, (*inside, ref))
-        for part in (plain(part, inside) for part in node.pop("allOf", ())):
-            for key in ("properties", "required"):
-                if key in part and key in node:
-                    ours, theirs = node[key], part[key]
-                    node[key] = theirs | ours if key == "properties" else [*theirs, *ours]
-            node = part | node
+    def plain(node: Schema) -> Schema:
+        node = map_subschemas(node, plain)
+        if "$ref" in node:  # It is recursive, so only its type can be told.
+            node.setdefault("type", definitions.get(node.pop("$ref"), root).get("type", "object"))
+        for part in node.pop("allOf", ()):
+            node = _intersected(node, part) if isinstance(part, dict) else node
         if "const" in node:
             node["enum"] = [node.pop("const")]
         if options := node.pop("oneOf", node.get("anyOf")):
-            node["anyOf"] = [plain(option, inside) for option in options]
+            node["anyOf"] = [_as_dict(option) for option in options]
         if "properties" in node:
-            node["properties"] = {name: plain(p, inside) for name, p in node["properties"].items()}
-        if isinstance(node.get("items"), dict):
-            node["items"] = plain(node["items"], inside)
+            node["properties"] = {name: _as_dict(p) for name, p in node["properties"].items()}
         return node
 
-    return plain(schema, ())
+    return plain({key: value for key, value in root.items() if key != "$defs"})
 
 
 class _Narrowing:
     """One pass over a schema, which counts what the dialect limits."""
 
-    def __init__(self, root: Schema, dialect: Dialect) -> None:
-        self.root, self.dialect = root, dialect
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
         self.counts: Counter[str] = Counter()
 
     def node(self, schema: Any, depth: int) -> Schema:
-        if not isinstance(schema, dict) or not (_TYPED_BY | {"oneOf"}) & schema.keys():
+        if not isinstance(schema, dict) or not _TYPED_BY & schema.keys():
             raise _Unenforceable
         rest = {key: value for key, value in schema.items() if key not in _UNSAID}
         node = {key: rest.pop(key) for key in schema if self._takes(key, schema[key])}
@@ -140,7 +123,7 @@ class _Narrowing:
         self.counts["unions"] += "anyOf" in node or len(kinds) > 1
         if ref is None:
             return node
-        if not _DEFINITION.fullmatch(ref) or not (self.dialect.recursive or self._ends(ref)):
+        if not (self.dialect.takes_references and _DEFINITION.fullmatch(ref)):
             raise _Unenforceable
         return {**node, "anyOf": [{"$ref": ref}]} if node else {"$ref": ref}
 
@@ -159,7 +142,7 @@ class _Narrowing:
             raise _Unenforceable
         optional = [properties[name] for name in properties.keys() - set(required)]
         if self.dialect.all_required:
-            if any(not self._ends(p["$ref"]) for p in optional if "$ref" in _as_dict(p)):
+            if any("$ref" in _as_dict(value) for value in optional):
                 raise _Unenforceable  # Required, it could never stop nesting.
             required = list(properties)
         self.counts.update(properties=len(properties), optional=len(optional))
@@ -167,31 +150,14 @@ class _Narrowing:
         narrowed = {name: self.node(value, depth) for name, value in properties.items()}
         return {"properties": narrowed, "required": required, "additionalProperties": False}
 
-    def _ends(self, ref: str) -> bool:
-        """Whether following `ref` never leads back to it."""
-        seen, waiting = set(), _refs(_target(self.root, ref))
-        while waiting:
-            if (found := waiting.pop()) not in seen:
-                seen.add(found)
-                waiting += _refs(_target(self.root, found))
-        return ref not in seen
 
-
-def _refs(value: Any) -> list[str]:
-    if isinstance(value, list):
-        return [ref for item in value for ref in _refs(item)]
-    if not isinstance(value, dict):
-        return []
-    own = [value["$ref"]] if isinstance(value.get("$ref"), str) else []
-    return own + _refs(list(value.values()))
-
-
-def _target(root: Schema, ref: str) -> Schema:
-    """What a local `$ref` names, or `{}`."""
-    node: Any = root if ref.startswith("#") else {}
-    for part in ref.split("/")[1:]:
-        node = _as_dict(node).get(unquote(part).replace("~1", "/").replace("~0", "~"))
-    return _as_dict(node)
+def _intersected(node: Schema, part: Schema) -> Schema:
+    merged = part | node
+    if "properties" in merged:
+        merged["properties"] = part.get("properties", {}) | node.get("properties", {})
+    if "required" in merged:
+        merged["required"] = list(dict.fromkeys([*part.get("required", ()), *merged["required"]]))
+    return merged
 
 
 def _as_dict(value: Any) -> Schema:

@@ -11,6 +11,7 @@ from thena.values import wording
 from thena.values.messages import ToolCall
 from thena.values.usage import Usage
 
+_MAX_DEPTH = 100
 _decode_arguments = msgspec.json.Decoder(dict[str, Any] | None).decode
 
 
@@ -80,6 +81,8 @@ class Draft(ABC):
                 return ToolCall(id, name, {}, error=wording.TOO_LARGE)
             error = wording.CUT_OFF if self.finish == "length" else wording.NOT_JSON
             return ToolCall(id, name, {}, error=error.format(problem=problem))
+        if arguments and _is_too_deep(arguments):
+            return ToolCall(id, name, {}, error=wording.TOO_LARGE)
         return ToolCall(id, name, arguments or {})
 
     def reply(self) -> Reply:
@@ -93,3 +96,18 @@ class Draft(ABC):
             opaque=self.opaque(),
             model=self.model or None,
         )
+
+
+def _is_too_deep(arguments: dict[str, Any]) -> bool:
+    """Whether arguments nest so far that a server might refuse them in the history."""
+    level: list[Any] = [arguments]
+    for _ in range(_MAX_DEPTH):
+        level = [
+            inner
+            for outer in level
+            for inner in (outer.values() if isinstance(outer, dict) else outer)
+            if isinstance(inner, (dict, list))
+        ]
+        if not level:
+            return False
+    return True

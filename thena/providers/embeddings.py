@@ -9,7 +9,7 @@ from aiohttp import StreamReader
 from thena.errors import DefinitionError
 from thena.providers.failures import Fault
 from thena.providers.http import Endpoint, own_session
-from thena.providers.transcript import encode
+from thena.providers.rounds import encode
 from thena.values.text import encodable
 
 # OpenAI takes 300,000 tokens a request and 8,192 a text, so this many always fit.

@@ -27,8 +27,12 @@ def filled(message: Message, parts: list[Part]) -> list[Filled]:
     texts, calls = iter(pieces), iter(message.tool_calls)
     placed: list[Filled] = []
     for part in parts:
-        source = texts if "length" in part else calls if "call" in part else None
-        placed.append((part["fields"], None if source is None else next(source, "")))
+        value: str | ToolCall | None = None
+        if "length" in part:
+            value = next(texts, "")
+        elif "call" in part:
+            value = next(calls, None) or ""
+        placed.append((part["fields"], value))
     return [*placed, *(({}, text) for text in texts if text), *(({}, call) for call in calls)]
 
 

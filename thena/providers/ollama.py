@@ -14,8 +14,8 @@ from thena.providers.drafts import Draft
 from thena.providers.embeddings import BATCH_SIZE, Vectors, check_batch_size, embed_in_batches
 from thena.providers.failures import reported
 from thena.providers.http import read_json
+from thena.providers.rounds import Round
 from thena.providers.served import ServedProvider, overlaid
-from thena.providers.transcript import Round
 from thena.values.messages import Message, ToolCall, ToolSpec
 from thena.values.usage import Usage
 

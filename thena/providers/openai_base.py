@@ -12,7 +12,8 @@ from thena.providers import dialects
 from thena.providers.embeddings import BATCH_SIZE, Vectors, check_batch_size, embed_in_batches
 from thena.providers.failures import Fault
 from thena.providers.http import read_json
-from thena.providers.served import ServedProvider, checked_key, overlaid, with_schema
+from thena.providers.served import ServedProvider, checked_key, overlaid
+from thena.values.references import inline_references
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,18 +58,19 @@ class OpenAIProvider(ServedProvider):
     def _is_openai(self) -> bool:
         return self._is_under("openai.com", "openai.azure.com")
 
-    def _output_format(
-        self, system: str, schema: dict[str, Any] | None
-    ) -> tuple[str, dict[str, Any] | None]:
-        """The system prompt and the format that ask for `schema`, as strictly as is allowed."""
+    def _output_format(self, schema: dict[str, Any] | None) -> dict[str, Any] | None:
+        """The format that asks for `schema`, as strictly as OpenAI's rules allow.
+
+        Local servers enforce any schema, strict or not. OpenAI refuses a root that is no object.
+        """
         if schema is None:
-            return system, None
-        rooted = dialects.with_plain_root(schema)
-        is_object = rooted.get("type") == "object" and not rooted.keys() & {"anyOf", "oneOf"}
+            return None
+        schema = inline_references(schema)
+        is_object = schema.get("type") == "object" and not schema.keys() & {"anyOf", "oneOf"}
         if self._is_openai and not is_object:
-            return with_schema(system, schema), None
-        strict = dialects.strict(rooted, dialects.OPENAI) if is_object else None
-        return system, {"name": "answer", "schema": strict or rooted, "strict": strict is not None}
+            return None
+        strict = dialects.strict(schema, dialects.OPENAI) if is_object else None
+        return {"name": "answer", "schema": strict or schema, "strict": strict is not None}
 
 
 class _Row(Struct):

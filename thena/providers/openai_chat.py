@@ -8,7 +8,7 @@ from thena.errors import DefinitionError
 from thena.providers.base import ChatRequest
 from thena.providers.openai_base import OpenAIProvider
 from thena.providers.openai_chunks import ChatDraft
-from thena.providers.transcript import Round, encode, image_url
+from thena.providers.rounds import Round, encode, image_url
 from thena.values.messages import Message, ToolSpec
 
 # Google's stand-in for the signature of a call that Gemini did not make.
@@ -41,7 +41,7 @@ class OpenAIChat(OpenAIProvider):
 
     def _body(self, request: ChatRequest, system: str, items: list[Any]) -> dict[str, Any]:
         sampling = request.sampling
-        system, format = self._output_format(system, request.output_schema)
+        format = self._output_format(request.output_schema)
         return {
             "messages": [{"role": "system", "content": system}, *items] if system else items,
             "response_format": format and {"type": "json_schema", "json_schema": format},
@@ -67,7 +67,7 @@ class OpenAIChat(OpenAIProvider):
         return items
 
     def _assistant(self, message: Message) -> dict[str, Any]:
-        item: dict[str, Any] = {"role": "assistant", "content": message.content or None}
+        item: dict[str, Any] = {"role": "assistant", "content": message.content}
         calls: list[dict[str, Any]] = [
             {
                 "id": call.id,
@@ -77,7 +77,7 @@ class OpenAIChat(OpenAIProvider):
             for call in message.tool_calls
         ]
         if calls:
-            item["tool_calls"] = calls
+            item |= {"content": message.content or None, "tool_calls": calls}
         if kept := self._expected | message.opaque if message.opaque else self._expected:
             item |= {key: value for key, value in kept.items() if key != "extra_content"}
             for call, extra in zip(calls, kept.get("extra_content", ()), strict=False):

@@ -11,7 +11,7 @@ from thena.providers.drafts import Draft
 from thena.providers.failures import reported, unreadable
 from thena.providers.layout import Part, filled, parts_of
 from thena.providers.openai_base import OpenAIProvider
-from thena.providers.transcript import Round, encode, image_url
+from thena.providers.rounds import Round, encode, image_url
 from thena.values.messages import Message, ToolCall, ToolSpec
 from thena.values.usage import Usage
 
@@ -153,7 +153,7 @@ class OpenAIResponses(OpenAIProvider):
     _chat_path = "/responses"
 
     def _body(self, request: ChatRequest, system: str, items: list[Any]) -> dict[str, Any]:
-        system, format = self._output_format(system, request.output_schema)
+        format = self._output_format(request.output_schema)
         may_reason = not self.model.startswith(("gpt-3", "gpt-4"))
         return {
             "instructions": system or None,
@@ -201,7 +201,7 @@ def _assistant(message: Message) -> list[dict[str, Any]]:
     an item's id without the reasoning before it.
     """
     parts = filled(message, parts_of(message))
-    while parts[-1][0].get("type") == "reasoning":
+    while parts and parts[-1][0].get("type") == "reasoning":
         parts.pop()
     is_intact = not any(
         value == "" or (fields.get("type") == "reasoning" and not fields.get("encrypted_content"))

@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
+from msgspec import Raw
 from msgspec.structs import replace
 from yarl import URL
 
@@ -17,13 +18,14 @@ from thena.providers.drafts import Draft
 from thena.providers.failures import UNPARSED_CALL, mentions
 from thena.providers.http import DEFAULT_RETRY, Endpoint, checked_url, without_keys
 from thena.providers.retry import Retry
+from thena.providers.rounds import Round, SentHistory, encode
 from thena.providers.settings import Pricing, Sampling, ToolMode
 from thena.providers.streams import read_stream, read_whole
-from thena.providers.transcript import Round, Transcript, encode
 from thena.values import wording
 from thena.values.messages import Message, ToolCall, ToolSpec
 
 _SCHEMA_REFUSED = ("schema", "grammar", "response_format", "output_config", "text.format")
+_MAX_KNOWN_TOOL_SETS = 64
 
 
 @dataclass(frozen=True, repr=False)
@@ -134,9 +136,7 @@ class ServedProvider(Provider):
         """A request that asks the same without what the server has just refused, if any does."""
         if request.output_schema is None or not mentions(refusal, _SCHEMA_REFUSED):
             return None
-        system, messages = _split(request.messages)
-        system_message = Message("system", with_schema(system, request.output_schema))
-        return replace(request, messages=(system_message, *messages), output_schema=None)
+        return replace(request, output_schema=None)  # The prompt asks for it in words too.
 
     # What it is given
 
@@ -161,16 +161,19 @@ class ServedProvider(Provider):
         )
 
     def _prepared(self, request: ChatRequest, streamed: bool) -> tuple[Endpoint, bytes]:
-        transcript = request.memo.get(self._chat_endpoint)
-        if transcript is None:
-            transcript = request.memo[self._chat_endpoint] = Transcript(self)
-        system, messages = _split(request.messages)
+        history = request.memo.get(self._chat_endpoint)
+        if history is None:
+            history = request.memo[self._chat_endpoint] = SentHistory(self._items, self._takes_id)
+        system, messages = "", tuple(request.messages)
+        if messages and messages[0].role == "system":
+            system, messages = messages[0].content, messages[1:]
         try:
-            fields = self._body(request, system, transcript.messages(messages))
-            body = {"model": self.model, "stream": streamed}
-            body |= {key: value for key, value in fields.items() if value is not None}
-            if tools := transcript.tools(request.tools):
-                body["tools"] = tools
+            body: dict[str, Any] = {"model": self.model, "stream": streamed}
+            for key, value in self._body(request, system, history.items(messages)).items():
+                if value is not None:
+                    body[key] = value
+            if request.tools:
+                body["tools"] = self._encoded_tools(request.tools)
             if self.extra_body:
                 body = overlaid(body, self.extra_body)
             return self._endpoint_for(body), encode(body)
@@ -179,6 +182,20 @@ class ServedProvider(Provider):
                 f"{self!r} can't send this request, since a tool's schema or a call in the "
                 f"history is not JSON: {error}"
             ) from None
+
+    def _encoded_tools(self, tools: tuple[ToolSpec, ...]) -> list[Raw]:
+        """An agent sends the same tuple in every run, so it is known by its identity."""
+        known, encoded = self._known_tools.get(id(tools), ((), []))
+        if known is not tools:
+            if len(self._known_tools) >= _MAX_KNOWN_TOOL_SETS:
+                self._known_tools.clear()
+            encoded = [Raw(encode(self._tool(tool))) for tool in tools]
+            self._known_tools[id(tools)] = (tools, encoded)
+        return encoded
+
+    @cached_property
+    def _known_tools(self) -> dict[int, tuple[tuple[ToolSpec, ...], list[Raw]]]:
+        return {}
 
 
 def checked_key(provider: Provider, api_key: str | None) -> str | None:
@@ -205,15 +222,3 @@ def overlaid(body: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any
         elif value is not None:
             merged[key] = value
     return merged
-
-
-def with_schema(system: str, schema: dict[str, Any]) -> str:
-    """The system prompt, asking in words for a schema that the server can't enforce."""
-    asked = wording.OUTPUT_SCHEMA.format(schema=encode(schema).decode())
-    return system if asked in system else f"{system}\n\n{asked}".lstrip()
-
-
-def _split(messages: Sequence[Message]) -> tuple[str, tuple[Message, ...]]:
-    if messages and messages[0].role == "system":
-        return messages[0].content, tuple(messages[1:])
-    return "", tuple(messages)
