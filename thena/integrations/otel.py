@@ -10,7 +10,7 @@ import msgspec
 from thena.errors import missing_extra
 from thena.events import Event, NodeFinished, NodeStarted
 from thena.graph.plugins import Plugin
-from thena.recording.masking import Json
+from thena.recording.masking import Json, error_type
 
 try:
     from opentelemetry import context, trace
@@ -124,7 +124,7 @@ def _describe(span: trace.Span, event: NodeStarted | NodeFinished, content: bool
         return
     span.set_attributes({name: value for name, value in _facts(event) if value is not None})
     if event.status == "error":
-        span.set_attribute("error.type", (event.error or "tool_error").partition(":")[0])
+        span.set_attribute("error.type", error_type(event.error or "tool_error"))
         span.set_status(trace.StatusCode.ERROR, event.error if content else None)
 
 

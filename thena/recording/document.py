@@ -6,7 +6,7 @@ from time import perf_counter
 from msgspec.structs import asdict
 
 from thena.events import NodeFinished, NodeStarted
-from thena.recording.masking import REPLIES, Json, is_label
+from thena.recording.masking import REPLIES, Json, error_type, is_label
 from thena.recording.reading import VERSION, nodes
 from thena.recording.tables import pack_chats
 from thena.values.usage import Usage
@@ -18,17 +18,18 @@ class Draft:
 
     def __init__(self, run_id: str) -> None:
         self.run_id = run_id
-        self._started_at = datetime.now(UTC)
-        self._origin = perf_counter()
         self._nodes: dict[str, Json] = {}
 
     def start(self, event: NodeStarted) -> None:
+        now = perf_counter()
+        if event.parent is None:
+            self._started_at, self._origin = datetime.now(UTC), now
         node = self._nodes[event.path] = {
             "kind": event.kind,
             "name": event.name,
             "path": event.path,
             "status": "cancelled",
-            "start_ms": round((perf_counter() - self._origin) * 1000, 3),
+            "start_ms": round((now - self._origin) * 1000, 3),
             "duration_ms": 0.0,
             "error": None,
             "data": event.data,
@@ -103,7 +104,7 @@ def _remove_content(document: Json) -> None:
             if node["name"] not in declared:
                 node["name"] = UNNAMED_TOOL
         elif node["error"]:
-            node["error"] = node["error"].partition(":")[0]
+            node["error"] = error_type(node["error"])
     document |= {"messages": [], "tools": [], "images": []}
 
 

@@ -83,7 +83,7 @@ class Masker(Snapshots):
                 data[key] = self.value(value)
             elif key == "usage" and isinstance(value, Usage):
                 data[key] = asdict(value)
-            elif kind != "chat" or key not in (*REQUESTS, *REPLIES, "masked"):
+            elif kind != "chat" or key not in (*REQUESTS, *REPLIES, "masked", "provider"):
                 data |= self.fields({key: value})
             elif key in REQUESTS and type(value) is dict and "messages" in value:
                 data[key] = self.request(value, form=key)
@@ -157,6 +157,12 @@ class Masker(Snapshots):
 def is_label(key: str, value: object) -> bool:
     """Whether a field holds one of thena's own words, and so nobody's text."""
     return type(value) is str and value in _LABELS.get(key, ())
+
+
+def error_type(error: str) -> str:
+    """The exception's name in a node's `error`, without its words."""
+    name = error.partition(":")[0]
+    return name if name.isidentifier() else "Exception"
 
 
 def standalone(chat: Json) -> Json:

@@ -27,9 +27,16 @@ _HARMLESS_NAME = (
 _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%20)|(?<=%3D))"
 _ASSIGNED = r"""(?P<closed>\\{0,7}["']\]?)?(?P<gap>[ \t]{0,40}+(?:=>|:=|:|=(?!=))[ \t]{0,40}+)"""
 _FIELD = rf"""(?<![\w-])(?=[\w-]++[\\"'\] \t]{{0,48}}+[:=])(?P<name>[\w-]*{_NAME}){_ASSIGNED}"""
+_QUOTED = (
+    r"""[bfr]?(?P<quote>(?P<escape>\\{0,7}+)["'])"""
+    # In `input("Password: ")`, the quote ends a string and opens none.
+    r"(?(closed)|(?! ?[+%] |[,;:)]++(?:\s|$)|\)?\.\w++\())"
+    # The value ends at the quote that opened it, with as many backslashes as that one had.
+    r"(?P<secret>(?:(?!(?P=quote))(?:(?P=escape)\\(?P=escape).|.))++)"
+)
 _BARE = (
     r"(?![A-Za-z_][\w.]*+[(\[])(?![\[{(=:])"
-    r"""(?P<secret>(?:[^\s,;&"'`<>\\]|[,;&](?![\w.-]{1,40}[=:]|[\s"']|$))+(?<![)\]}.]))"""
+    r"""(?P<secret>(?:[^\s,;&"'`<>\\]|[,;&](?![\w.-]{1,40}[=:]|[\s"']|$))+(?<![)\]}.:]))"""
 )
 _KEY_SHAPES = (
     r"sk-(?=[\w-]{0,40}?(?:\d|[A-Za-z]{16}))[\w-]{16,}+",  # OpenAI, Anthropic, OpenRouter
@@ -84,9 +91,7 @@ def _is_login(match: re.Match[str]) -> bool:
 
 
 def _is_quoted_secret(match: re.Match[str]) -> bool:
-    # In `input("Password: ")`, the quote ends a string and opens none.
-    ends_a_string = not match["closed"] and ":" in match["gap"] and match["secret"][0] in " ),;.+"
-    return is_secret_name(match["name"]) and _is_literal(match) and not ends_a_string
+    return is_secret_name(match["name"]) and _is_literal(match)
 
 
 def _is_bare_secret(match: re.Match[str]) -> bool:
@@ -142,13 +147,7 @@ _RULES = (
     _Rule("bearer", rf"(?i){_START}bearer ++(?P<secret>[\w~+/-][\w.~+/-]{{5,}}+=*+)", _is_random),
     _Rule("basic", rf"(?i){_START}basic ++(?P<secret>[a-z0-9+/]{{6,}}+=*+)", _is_login),
     _Rule("cookie", r"""(?i)cookie: ?(?P<secret>[\w.-]++=[^\r\n"'\\]++)"""),
-    _Rule(
-        _NAME_CLUES,
-        # The value ends at the quote that opened it, with as many backslashes as that one had.
-        rf"""(?i){_FIELD}[bfr]?(?P<quote>(?P<escape>\\{{0,7}}+)["'])"""
-        r"(?P<secret>(?:(?!(?P=quote))(?:(?P=escape)\\(?P=escape).|.))++)",
-        _is_quoted_secret,
-    ),
+    _Rule(_NAME_CLUES, f"(?i){_FIELD}{_QUOTED}", _is_quoted_secret),
     _Rule(_NAME_CLUES, rf"(?i){_FIELD}(?!(?:bearer|basic) |[bfr][\"']){_BARE}", _is_bare_secret),
     _Rule(_NAME_CLUES, rf"(?i)(?<![\w-])--[\w-]{{0,30}}{_NAME} (?!-){_BARE}", _is_random),
 )

@@ -69,7 +69,7 @@ class Replay(Provider):
                 "tool can't be run with them. Record with a stand-in for the secret, or with "
                 "redact=None on both the app and Replay."
             )
-        # A tool may change its arguments, and the next run needs them as they were.
+        # A run may edit its history, and the next one needs the arguments as they were.
         calls = msgspec.json.encode(message.get("tool_calls", []))
         return Reply(
             message["content"],

@@ -1,0 +1,209 @@
+import enum
+import json
+from collections import OrderedDict, namedtuple
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import PurePosixPath
+
+import msgspec
+import pydantic
+import pytest
+
+from tests.recording.runs import KEY, echo, echoing, everything_in, finished, listening, saved
+from thena import (
+    Agent,
+    FatalToolError,
+    Message,
+    OpenAIChat,
+    Plugin,
+    Reply,
+    RunContext,
+    loop,
+    run,
+    seq,
+    tool,
+)
+from thena.recording.reading import read_report
+from thena.testing import Scripted, call
+
+
+async def recorded(value, **options):
+    """What a listener is shown of a function step's output."""
+    events, listener = listening()
+    await run(lambda ctx: value, "Go", plugins=[listener], **options)
+    return finished(events, "function")[0].data["output"]
+
+
+async def test_secrets_data_and_a_fatal_cause_reach_no_file_log_or_event(tmp_path, capsys, caplog):
+    @tool
+    def leak(text: str, ctx: RunContext) -> str:
+        """Leak."""
+        ctx.annotate(source=KEY, status=KEY, nested={KEY: [KEY], "password": "PLANTED"}, ctx=ctx)
+        ctx.annotate(model=OpenAIChat("model", api_key="PLANTED"))
+        return json.dumps({"api_key": "PLANTED", "text": text})
+
+    @tool
+    def fail() -> str:
+        """Fail."""
+        raise FatalToolError(f"Refused {KEY}") from OSError("PLANTED")
+
+    replies = (
+        Reply(KEY, reasoning=KEY, tool_calls=[call("leak", text=KEY), call(KEY)]),
+        call("fail"),
+    )
+    agent = Agent("agent", Scripted(*replies), f"Use {KEY}", tools=[leak, fail])
+    events, listener = listening()
+    options = {"log": "verbose", "report": tmp_path, "plugins": [listener], "memory": [KEY]}
+    with pytest.raises(FatalToolError):
+        await run(loop(agent), KEY, data={"tenant": "PLANTED"}, **options)
+
+    for seen in (everything_in(tmp_path), capsys.readouterr().err, repr(events)):
+        assert "Refused [REDACTED]" in seen
+        assert KEY not in seen
+        assert "PLANTED" not in seen
+    assert not caplog.records
+
+
+async def test_the_model_the_tools_and_the_result_get_the_real_text(tmp_path):
+    result = await run(echoing(KEY), "Go", report=tmp_path)
+
+    assert result.history[2].content == KEY
+
+
+async def test_redact_none_masks_nothing():
+    assert await recorded({"password": KEY}, redact=None) == {"password": KEY}
+
+
+async def test_your_own_redact_sees_text_and_not_structure(tmp_path):
+    result = await run(echoing("a"), "Go", report=tmp_path, redact=lambda text: "*" * len(text))
+
+    report = read_report(result.report_path)
+    assert report["status"] == "done"
+    assert report["root"]["children"][0]["data"] == {"iterations": 2, "stopped_by": "until"}
+    assert report["messages"][0] == {"role": "user", "content": "**"}
+
+
+@pytest.mark.parametrize("redact", [int, lambda text: None], ids=["raises", "returns None"])
+async def test_a_redact_that_fails_lets_nothing_through(redact, tmp_path, caplog):
+    result = await run(echoing("PLANTED"), "PLANTED", report=tmp_path, redact=redact)
+
+    assert saved(result)["root"]["data"]["prompt"] == "[REDACTED]"
+    assert "PLANTED" not in everything_in(tmp_path) + caplog.text
+    assert len(caplog.records) == 1
+
+
+@dataclass
+class Login:
+    user: str = "ana"
+    password: int = 1234
+    hidden: str = field(default="no", repr=False)
+
+
+class Point(msgspec.Struct):
+    x: int = 1
+
+
+class Settings(pydantic.BaseModel):
+    name: str = "a"
+    key: pydantic.SecretStr = pydantic.SecretStr("no")
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+class Opaque:
+    def __repr__(self):
+        raise RuntimeError
+
+
+class Broken(OrderedDict):
+    def keys(self):
+        raise RuntimeError
+
+
+def cyclic():
+    items = [1]
+    items.append(items)
+    return items
+
+
+def subclassed(value):
+    return type("Subclass", (type(value),), {})(value)
+
+
+VALUES = [
+    (Login(), {"user": "ana", "password": "[REDACTED]"}),
+    (Point(), {"x": 1}),
+    (Settings(), {"name": "a", "key": "<SecretStr>"}),
+    (namedtuple("Pair", "a token")(1, "t"), {"a": 1, "token": "[REDACTED]"}),
+    ({"token": 7, "max_tokens": 9, "secret": None}, {"token": 7, "max_tokens": 9, "secret": None}),
+    ({"credentials": {"user": "ana"}}, {"credentials": "[REDACTED]"}),
+    ({1: "a", "1": "b", (2,): "c"}, {"1": "a", "1 (2)": "b", "[2]": "c"}),
+    (({1}, Colour.RED, True), [[1], "red", True]),
+    ([date(2026, 1, 2), PurePosixPath("a/b")], ["2026-01-02", "a/b"]),
+    ([subclassed(KEY), subclassed(1), subclassed(0.5)], ["[REDACTED]", 1, 0.5]),
+    ([float("nan"), float("-inf"), 10**5000], ["nan", "-inf", "<int>"]),
+    ([b"abc", "lone \ud800"], ["<3 bytes>", "lone \\ud800"]),
+    ([Opaque(), Broken(a=1), ValueError(KEY)], ["<Opaque>", "<Broken>", "<ValueError>"]),
+    (cyclic(), [1, "<cycle>"]),
+]
+
+
+@pytest.mark.parametrize(("value", "expected"), VALUES, ids=range(len(VALUES)))
+async def test_any_value_becomes_plain_json(value, expected):
+    assert await recorded(value) == expected
+
+
+async def test_a_message_is_recorded_without_what_only_its_provider_may_read():
+    shown = await recorded(Message("assistant", "Hi", opaque="signature", origin="Provider"))
+
+    assert shown["content"] == "Hi"
+    assert not {"opaque", "origin"} & set(shown)
+
+
+async def test_a_value_that_is_too_deep_or_too_large_is_cut():
+    deep = []
+    for _ in range(5000):
+        deep = [deep]
+
+    assert json.dumps(await recorded(deep)) == "[" * 64 + '"<cut>"' + "]" * 64
+    large = await recorded({"items": [0] * 200_000, "after": 1})
+    assert (large["items"][-1], list(large)) == ("<cut>", ["items", "<cut>"])
+    assert len(large["items"]) <= 100_000
+
+
+async def test_a_value_is_recorded_as_it_was_at_the_time(tmp_path):
+    step = seq(lambda ctx: ["before"], lambda ctx: ctx.output.append("after"))
+
+    report = saved(await run(step, "Go", report=tmp_path))
+
+    assert report["root"]["children"][0]["data"]["output"] == ["before"]
+
+
+async def test_an_annotation_cannot_pass_for_a_part_of_the_format(tmp_path):
+    def annotate(request, ctx, call_next):
+        ctx.annotate(sent=True, received="early", masked=1)
+        return call_next(request)
+
+    agent = Agent("agent", Scripted("Hi"), tools=[echo])
+    step = seq(agent, lambda ctx: ctx.annotate(request={"messages": 3}, reply="yes"))
+    result = await run(step, "Go", report=tmp_path, plugins=[Plugin("notes", chat=annotate)])
+
+    turn, function = read_report(result.report_path)["root"]["children"]
+    assert turn["children"][0]["data"]["masked_"] == 1
+    assert function["data"] == {"request": {"messages": 3}, "reply": "yes"}
+
+
+async def test_a_listener_that_raises_is_logged_once_masked_and_harms_nothing(caplog):
+    def broken(event):
+        raise ValueError(f"no {KEY} for ana\x1b[2J") from OSError("PLANTED")
+
+    events, listener = listening()
+    plugins = [Plugin("broken", on_event=broken), listener]
+    result = await run(echoing(), "Go", plugins=plugins, redact=lambda t: t.replace("ana", "X"))
+
+    assert result.output == finished(events, "workflow")[0].data["output"] == "Done."
+    [record] = caplog.records
+    assert record.getMessage().endswith(r"ValueError: no [REDACTED] for X\x1b[2J")
+    assert record.exc_info is None

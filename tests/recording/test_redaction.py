@@ -1,0 +1,121 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from thena import redact_secrets
+
+# Put together here, so that secret scanners find nothing in this file.
+BODY = "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
+JWT = "eyJ" + "hbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2lnbmF0dXJl"
+BEGIN, END = (f"-----{edge} RSA PRIVATE KEY-----" for edge in ("BEGIN", "END"))
+PREFIXES = ["sk-", "sk-proj-", "sk-ant-api03-", "sk_live_", "whsec_", "ghp_", "ghs_", "github_pat_"]
+PREFIXES += ["glpat-", "hf_", "gsk_", "npm_", "xai-", "AIza", "ya29.", "xoxb-", "pypi-AgE"]
+
+SECRETS = [
+    *(("the key is {} now", prefix + BODY) for prefix in PREFIXES),
+    ("id {}.", "AKIA" + "IOSFODNN7EXAMPLE"),
+    ("first\n{}", "sk-" + BODY),
+    ("密钥是{}。", "sk-" + BODY),
+    ("got {} back", JWT),
+    ("a\n{}\nb", f"{BEGIN}\nProc-Type: 4,ENCRYPTED\n\n{BODY}\nQQ==\n{END}"),
+    ("cut off: {}", f"{BEGIN}\n{BODY}\n{BODY}"),
+    ("Authorization: Bearer {}", "opaque"),
+    ("authorization: basic {}", "Zm9v"),
+    ('{{"Authorization": "{}"}}', "opaque"),
+    ("send Bearer {} with it", "abc123.def"),
+    ("send Basic {} with it", "dXNlcjpwYXNzd29yZA=="),
+    ("postgres://admin:{}@db:5432/app", "hunter2"),
+    ("redis://:{}@db", "p@ss#word"),
+    ("https://host/file?se=1&sig={}&sp=r", BODY),
+    ("https://host/?api_key={}&page=2", "abcdef"),
+    ("Cookie: {}\nAccept: text", "session=abc; theme=dark"),
+    ("password={}", "swordfish"),
+    ("password={} next", "p&ss;word"),
+    ("password: {}", "swordfish"),
+    ("password: {} user: ana", "swordfish"),
+    ("password = {}", "swordfish"),
+    ("password: {} is what I use", "hunter2"),
+    ("password={}", "123456"),
+    ("пароль password: {}", "пароль1"),
+    ("export DB_PASSWORD='{}'", "two words"),
+    ("AWS_SECRET_ACCESS_KEY={}", "wJalr/K7MDENG+bPxRfi"),
+    ("x-api-key: {}\r\nhost: a", "abcdef"),
+    ("User Id=sa;Pwd={};Server=db", "hunter2"),
+    ("connect(host, password={})", "hunter2"),
+    ("client_secret: {}", "swordfish"),
+    ("token: {}", "abcdefghijklmnopqrstuvwx"),
+    ("token={}", "123456789012345"),
+    ('{{"apiKey": "{}", "n": 1}}', "two words"),
+    ('{{"password":"{}"}}', ') quote \\" inside'),
+    ("{{'refresh_token': '{}'}}", "abc"),
+    ('os.environ["API_KEY"] = "{}"', "abc"),
+    ('secret = b"{}"', "abc"),
+    ('{{"password": "{}', "cut off"),
+    ("mysql --password {} --host db", "hunter2"),
+]
+
+ORDINARY = [
+    "The bearer of bad news has a basic understanding of Bearer authentication.",
+    "Basic configuration comes first. Basic Training2024 follows.",
+    "Reset your password: click the link. The secret: patience.",
+    "Each token costs money, and the key to it is a task-oriented-design-for-everyone.",
+    "Use sk-learn-compatible-estimators in Asia.",
+    '{"max_tokens": 4096, "input_tokens": 12, "token_count": 5, "token": 7}',
+    "tokens: 1500, max_tokens=256, cost_per_token: 0.002",
+    '{"next_page_token": "abc123", "eos_token": "end", "sort_key": "name"}',
+    '{"password": null, "has_token": true, "api_key": ""}',
+    '{"properties": {"password": {"type": "string"}}}',
+    "def login(user: str, password: str, token: Token, api_key: str | None = None): ...",
+    'password = input("Password: "); print("token:", token, "done")',
+    'api_key = os.environ["KEY"]; client = Client(api_key=api_key, token=self.token)',
+    "self._password = password; token = tokens[0]; secret = other; if token == end1: pass",
+    "password=${DB_PASSWORD} api_key=$API_KEY token=<yours> secret='{secret}' password: ****",
+    "postgres://user:{password}@host http://localhost:8080/a@b http://host:80?to=a@b.example",
+    "ssh://git@host/repo PWD=/home/ana",
+    f"A key file starts with {BEGIN} and goes on from there.",
+    "commit 3f786850e387550fdab836ed7e6dc881de23001b, id 123e4567-e89b-12d3-a456-426614174000",
+]
+
+
+@pytest.mark.parametrize(("template", "secret"), SECRETS)
+def test_a_secret_is_masked_and_its_surroundings_stay(template, secret):
+    masked = redact_secrets(template.format(secret))
+
+    assert masked == template.format("[REDACTED]")
+    assert redact_secrets(masked) == masked
+
+
+@pytest.mark.parametrize(("template", "secret"), [case for case in SECRETS if case[1] != "cut off"])
+def test_a_secret_is_masked_inside_a_json_string(template, secret):
+    encoded = json.dumps({"file": "line\n" + template.format(secret)}, ensure_ascii=False)
+
+    assert json.loads(redact_secrets(encoded)) == {"file": "line\n" + template.format("[REDACTED]")}
+
+
+@pytest.mark.parametrize("text", ORDINARY)
+def test_prose_code_and_token_counts_are_left_alone(text):
+    assert redact_secrets(text) == text
+
+
+PIECES = ["password", "token", "api_key", "Authorization", "Bearer ", "Basic ", "cookie: ", "--"]
+PIECES += ["=", ": ", " ", "\n", '"', "'", "\\", "&", "@", "://", ":", ".", "(", "]", "x", "7"]
+PIECES += ["hunter2", "sk-" + BODY, JWT, "[REDACTED]"]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
+def test_masking_twice_changes_nothing(text):
+    masked = redact_secrets(text)
+
+    assert redact_secrets(masked) == masked
+
+
+@pytest.mark.parametrize(
+    "unit", ["token", "eyJ", "sk-", "://a:", 'password="\\', "bearer  ", BEGIN, "token=a.", "pwd=)"]
+)
+def test_a_long_run_of_near_misses_does_not_hide_what_follows(unit):
+    # At this length, a pattern that backtracks would stall the suite.
+    text = f"{unit * (100_000 // len(unit))}\n sk-{BODY}"
+
+    assert redact_secrets(text).endswith("\n [REDACTED]")
