@@ -21,6 +21,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
 def answers(port, path):
     """Whether an HTTP GET succeeds."""
     with closing(http.client.HTTPConnection(HOST, port, timeout=5)) as connection:

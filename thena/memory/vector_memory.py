@@ -16,6 +16,9 @@ from thena.memory.arguments import (
 )
 from thena.memory.store import Entry, Hit, Scalar, Selector, VectorStore
 
+# Converting many more vectors than this at once would hold up the event loop.
+_TEXTS_A_CALL = 512
+
 
 class Embedder(Protocol):
     """Turns texts into vectors, as `Ollama` and the OpenAI providers do."""
@@ -138,7 +141,10 @@ class VectorMemory:
         await self.aclose()
 
     async def _embed(self, texts: list[str]) -> list[list[float]]:
-        vectors = [list(map(float, vector)) for vector in await self.embedder.embed(texts)]
+        vectors: list[list[float]] = []
+        for start in range(0, len(texts), _TEXTS_A_CALL):
+            batch = await self.embedder.embed(texts[start : start + _TEXTS_A_CALL])
+            vectors += [list(map(float, vector)) for vector in batch]
         sizes = sorted({len(vector) for vector in vectors})
         if len(vectors) != len(texts):
             problem = f"{len(vectors)} vectors for {len(texts)} texts"

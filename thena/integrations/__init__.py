@@ -1,0 +1,1 @@
+"""Bridges to other systems. Each module needs the extra of its name."""
