@@ -1,0 +1,46 @@
+import sys
+
+import ask_documents
+import pytest
+
+from tests.memory.embedders import WordCounts
+from thena.testing import Scripted
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "rules").mkdir()
+    pets = "Pets are welcome.\r\n\r\nDogs stay on the ground floor.\r\n"
+    (tmp_path / "rules" / "pets.MD").write_bytes(pets.encode("utf-8-sig"))
+    (tmp_path / "food.txt").write_text("Breakfast is served from seven until ten. " * 40)
+    (tmp_path / "empty.md").touch()
+    (tmp_path / "logo.png").write_bytes(b"\x89PNG")
+    return tmp_path
+
+
+async def test_the_nearest_passages_reach_the_model_with_their_files(folder, capsys):
+    model = Scripted("On the ground floor.")
+    await ask_documents.ask(folder, "Where do dogs stay?", model, WordCounts())
+    passages = model.requests[0].messages[0].content.split("\n\n")[-4:]
+    assert passages[0].strip() == "[rules/pets.MD] Dogs stay on the ground floor."
+    assert capsys.readouterr().out.startswith("On the ground floor.\nRead: rules/pets.MD")
+
+
+async def test_a_folder_without_readable_documents_is_named(tmp_path):
+    with pytest.raises(SystemExit, match=r"no \.md or \.txt file"):
+        await ask_documents.ask(tmp_path, "Why?", Scripted(), WordCounts())
+    (tmp_path / "old.txt").write_text("café", encoding="utf-16")
+    with pytest.raises(SystemExit, match=r"old\.txt can't be read as UTF-8"):
+        await ask_documents.ask(tmp_path, "Why?", Scripted(), WordCounts())
+
+
+@pytest.mark.real
+def test_the_script_runs_on_real_models(folder, ollama, monkeypatch, capsys):
+    flags = ["--server=ollama", f"--url={ollama}", "--model=smol360", "--embedding-model=minilm"]
+    monkeypatch.setattr(
+        sys, "argv", ["ask_documents.py", str(folder), "Can my puppy come?", *flags]
+    )
+    ask_documents.main()
+    answer, _, sources = capsys.readouterr().out.rpartition("Read: ")
+    assert answer.strip()
+    assert sources.startswith("rules/pets.MD")
