@@ -6,19 +6,40 @@ from pathlib import Path
 from thena import DEFAULT_PARSERS, ToolSpec
 from thena.parsing import rescue
 from thena.parsing.scanner import Scanner
+from thena.values import wording
 
 HERE = Path(__file__).parent
 TOOLS = [
     ToolSpec(tool["name"], tool["description"], tool["parameters"])
     for tool in json.loads((HERE / "tools.json").read_bytes())
 ]
-# Model-labelled replies, each with the calls that it must give and often the content that remains.
-CASES = [json.loads(line) for line in (HERE / "cases.jsonl").read_bytes().splitlines()]
+PROBLEMS = {
+    wording.CUT_OFF: "cut_off",
+    wording.MALFORMED: "malformed",
+    wording.TOO_LARGE: "too_large",
+    None: None,
+}
+
+
+def labelled(name):
+    """Model-labelled replies. Each has its `calls`, and may have its `content` and `failed` calls.
+
+    `missed` marks one whose call is known not to be recovered.
+    """
+    return [json.loads(line) for line in (HERE / name).read_bytes().splitlines()]
+
+
+CASES = labelled("cases.jsonl")
+VARIATIONS = labelled("variations.jsonl")
 
 
 def spelled(calls):
     """Calls in a form that tells `true` from `1`."""
     return json.dumps([[call.name, call.arguments] for call in calls], sort_keys=True)
+
+
+def failures(rescued):
+    return [[call.name, PROBLEMS[call.error]] for call in rescued.failed]
 
 
 def streamed(chunks, tools=TOOLS, parsers=DEFAULT_PARSERS):
@@ -30,8 +51,9 @@ def streamed(chunks, tools=TOOLS, parsers=DEFAULT_PARSERS):
     return scanner.close(), "".join(text), "".join(reasoning)
 
 
-def read(text, tools=TOOLS, parsers=DEFAULT_PARSERS):
-    """The result of a reply, which must be the same whole and a character at a time."""
+def read(text, tools=TOOLS, parsers=DEFAULT_PARSERS, *, size=1):
+    """The result of a reply, which must be the same whole and in chunks of `size`."""
     whole = rescue(text, tools, parsers)
-    assert streamed(text, tools, parsers)[0] == whole
+    chunks = (text[at : at + size] for at in range(0, len(text), size))
+    assert streamed(chunks, tools, parsers)[0] == whole
     return whole

@@ -1,20 +1,48 @@
 import json
+from itertools import groupby
 
 import pytest
 
-from tests.parsing.replies import CASES, read, spelled, streamed
-
-each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
+from tests.parsing.replies import CASES, VARIATIONS, failures, read, spelled, streamed
 
 
-@each_case
+def expected_calls(case):
+    return json.dumps([[call["name"], call["arguments"]] for call in case["calls"]], sort_keys=True)
+
+
+def family(case):
+    return case["family"]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 def test_a_labelled_reply_gives_its_calls_and_content(case):
-    rescued = read(case["text"])
+    rescued = read(case["text"], size=3)
 
-    expected = [[call["name"], call["arguments"]] for call in case["calls"]]
-    assert spelled(rescued.calls) == json.dumps(expected, sort_keys=True)
+    assert spelled(rescued.calls) == expected_calls(case)
     assert rescued.content.strip() == case.get("content", rescued.content).strip()
     assert bool(rescued.failed) == (case["family"] == "neg_truncated")
+
+
+@pytest.mark.parametrize(
+    "cases",
+    [
+        pytest.param([case for case in cases if "missed" not in case], id=name)
+        for name, cases in groupby(sorted(VARIATIONS, key=family), key=family)
+    ],
+)
+def test_the_variations_of_a_family_give_their_calls_content_and_failures(cases):
+    for case in cases:
+        rescued = read(case["text"], size=7)
+
+        assert spelled(rescued.calls) == expected_calls(case), case["id"]
+        assert rescued.content.strip() == case.get("content", rescued.content).strip(), case["id"]
+        assert failures(rescued) == case.get("failed", []), case["id"]
+
+
+def test_a_reply_whose_call_is_missed_runs_nothing_else():
+    missed = [read(case["text"]).calls for case in VARIATIONS if "missed" in case]
+
+    assert set(map(len, missed)) == {0}
 
 
 def test_a_stream_shows_the_content_and_nothing_else():

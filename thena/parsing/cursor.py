@@ -18,6 +18,11 @@ LOOKBEHIND = 80
 _NEARBY = 16
 _LONGEST_MARKER = 200
 
+# What one reply may cost. An opener, a value and a call cost a step each, as does going back
+# over a stretch of text. That keeps the time linear, whatever the reply and the parsers.
+MAX_STEPS = 5_000
+_REREAD_PER_STEP = 256
+
 
 class Cursor(Protocol):
     """What a `Parser` reads with. It starts just after the opener.
@@ -53,6 +58,10 @@ class Incomplete(BaseException):
     """What is here depends on text still to come. A parser's `except Exception` lets it pass."""
 
 
+class Overspent(BaseException):
+    """The reply has cost `MAX_STEPS`, and the rest of it is not read."""
+
+
 class Place:
     """A `Cursor`, with the further steps that the scanner and the built-in formats need.
 
@@ -65,13 +74,13 @@ class Place:
         tool: The tool that the call being read names, once that is known.
         starved: Whether a step met the end of the reply where a marker might have been.
         after_calls: Whether the reply has had a call before this place.
-        reread: How many characters were stepped back over.
+        steps: What the reply has cost so far.
     """
 
     def __init__(self, text: str, at: int, tools: Mapping[str, dict[str, Any]], final: bool):
         self.text, self.tools, self.final = text, tools, final
         self.start = self.at = at
-        self.opener, self.tool, self.starved, self.reread = "", "", False, 0
+        self.opener, self.tool, self.starved, self.steps = "", "", False, 0
         self.after_calls = False
 
     def open(self, opener: re.Match[str]) -> None:
@@ -125,6 +134,7 @@ class Place:
     def bracketed(self, notation: Notation, *brackets: str) -> str:
         """Read from one of the opening `brackets` through its partner, without decoding."""
         self.expect(*brackets)
+        self.spend()
         start = self.at - 1
         self.at, problem = literals.extent(self.text, start, notation)
         if problem == wording.MALFORMED and notation is literals.GEMMA:
@@ -164,9 +174,15 @@ class Place:
         self.at = len(self.text)
 
     def back(self, to: int) -> None:
-        """Step back. The scanner limits how much is read twice."""
-        self.reread += self.at - to
+        """Go back to an earlier position."""
+        self.steps += (self.at - to) // _REREAD_PER_STEP
         self.at = to
+
+    def spend(self) -> None:
+        """Count a step, if the reply has any left."""
+        self.steps += 1
+        if self.steps > MAX_STEPS:
+            raise Overspent
 
     def fail(self, problem: str | None = None) -> NoReturn:
         """Give the call up. By default it is cut off if the reply ended, and else malformed."""

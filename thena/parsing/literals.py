@@ -21,8 +21,8 @@ _PYTHON_QUOTED = "|".join(
 )
 _GEMMA_QUOTED = "|".join(f"{quote}.*?{quote}" for quote in map(re.escape, GEMMA_QUOTES))
 
-# A parenthesis around one value, with no comma, makes no tuple.
-_TUPLE = rf"\((?!\s*+(?:{_QUOTED}|[\w.+-]++)\s*+\))|\)"
+# A parenthesis may only group, so it is a tuple only if it is empty or a comma is in sight.
+_TUPLE = rf"\((?=\s*+(?:\)|(?:{_QUOTED}|[\w.+-]++)\s*+,))|\)"
 _NUMBER_MARKS = r"(?P<point>(?<!\d)\.(?=\d)|(?<=\d)\.(?!\d))|(?<=\d)_(?=\d)|(?<![\w.-])\+(?=\d)"
 _RESPELLED = {"True": "true", "False": "false", "None": "null", "(": "[", ")": "]"}
 _PYTHON_ESCAPES = {"a": r"\u0007", "v": r"\u000b", "\n": ""}
@@ -35,8 +35,10 @@ class Broken(ValueError):
         self.problem = problem
 
 
-def problem_of(error: ValueError) -> str:
+def problem_of(error: Exception) -> str:
     """What the model is told of a call whose reading raised `error`."""
+    if isinstance(error, RecursionError):
+        return wording.TOO_LARGE
     return error.problem if isinstance(error, Broken) else wording.MALFORMED
 
 
@@ -81,8 +83,8 @@ def extent(text: str, start: int, notation: Notation) -> tuple[int, str | None]:
     for step in notation.to_bracket.finditer(text, start):
         found = step[1]
         if found in {"{", "[", "("}:
-            if depth and step[0].endswith("\n{") and step[0][:-1].rstrip()[-1:] not in ",:=":
-                return step.start(1), wording.MALFORMED  # The value was left open, and one begins.
+            if found == "{" and depth and _starts_afresh(step[0]):
+                return step.start(1), wording.MALFORMED
             depth += 1
             if depth > MAX_DEPTH:
                 return step.end(), wording.TOO_LARGE
@@ -111,6 +113,11 @@ def decode_text(text: str) -> Any:
     if text.startswith(("{", "[")) and (problem := extent(text, 0, JSON)[1]):
         raise Broken(wording.MALFORMED if problem == wording.CUT_OFF else problem)
     return decode(text)
+
+
+def _starts_afresh(passed: str) -> bool:
+    """Whether a brace opens a line where no member can start, as after a value left open."""
+    return passed.endswith("\n{") and passed[:-1].rstrip()[-1:] not in ",:="
 
 
 def _respell(notation: Notation, token: re.Match[str]) -> str:

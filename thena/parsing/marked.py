@@ -58,9 +58,10 @@ def read_wrapped(place: Place) -> Iterator[Call]:
 
 def close_fence(place: Place) -> None:
     """Read a closing fence if one is next, and not the opening of another."""
-    ahead = place.peek(r"\s*+(?:`++\w?)?").lstrip()
-    if ahead.endswith("`") and (len(ahead) >= 3 or not place.peek(r"\s*+`*+.?").strip("`\r\n ")):
-        place.run(r"\s*+`*+")
+    ahead = place.peek(r"\s*+(?:`++\w?)?")
+    is_cut_short = ahead.endswith("`") and place.at + len(ahead) == len(place.text)
+    if ahead.endswith("```") or is_cut_short:
+        place.at += len(ahead)
 
 
 def read_functools(place: Place) -> list[Call]:
@@ -85,7 +86,7 @@ def read_harmony(place: Place) -> Iterator[Call]:
     if place.take("<|message|>") or place.sees("{") or (place.starved and not in_prose):
         place.tool = name
         if place.starved:
-            place.fail(wording.CUT_OFF)
+            place.fail()
         yield name, read_arguments(place)
     else:
         place.back(opened)
@@ -113,8 +114,6 @@ def read_python_call(place: Place) -> list[Call]:
         return []
     place.tool = declared_name(name, place.tools)
     source = place.bracketed(literals.PYTHON, "(")
-    if source[1:].lstrip()[0] in "\"'":
-        raise Broken
     arguments = literals.decode(f"{{{source[1:-1]}}}", literals.PYTHON)
     if printed:
         place.expect(")")

@@ -49,7 +49,8 @@ DSML = Elements("<|DSML|parameter name=", ">", "</|DSML|parameter>", "</|DSML|in
 
 def read_parameters(place: Place, elements: Elements) -> dict[str, Any]:
     """Read the arguments of a call to `place.tool`, up to the call's end."""
-    schema = place.tools.get(place.tool, {})
+    root = place.tools.get(place.tool, {})
+    schema = _resolved(root.get("$ref", "#"), root) or {}
     properties = schema.get("properties", {})
     arguments: dict[str, Any] = {}
     while place.take(elements.key):
@@ -65,16 +66,25 @@ def read_parameters(place: Place, elements: Elements) -> dict[str, Any]:
             case ["false"]:
                 arguments[key] = _typed(text, set())
             case _:
-                arguments[key] = _typed(text, _types(properties.get(key), schema))
+                declared = properties.get(key, schema.get("additionalProperties"))
+                arguments[key] = _typed(text, _types(declared, root))
 
     place.starved = False
-    if not place.sees(elements.end, *_CALL_ENDS, *_NEXT_CALL, elements.key):
-        # With no end marker, only a call that gives every parameter is known to be whole.
-        longer_name = any(name.startswith(place.tool) for name in place.tools.keys() - {place.tool})
-        complete = "properties" in schema and arguments.keys() >= properties.keys()
-        if not complete or (longer_name and not arguments):
-            place.fail()
+    ends = place.sees(elements.end, *_CALL_ENDS, *_NEXT_CALL)
+    if not ends and not (place.starved and _is_whole(place, arguments, schema)):
+        place.fail()
     return arguments
+
+
+def _is_whole(place: Place, arguments: dict[str, Any], schema: dict[str, Any]) -> bool:
+    """Whether a call that lacks its end marker can't have gone on: it gives every parameter."""
+    if "properties" not in schema or schema.get("additionalProperties"):
+        return False
+    if not arguments and any(
+        name.startswith(place.tool) for name in place.tools.keys() - {place.tool}
+    ):
+        return False
+    return bool(arguments.keys() >= schema["properties"].keys())
 
 
 def _read_value(place: Place, elements: Elements, keys_to_come: set[str]) -> str:
@@ -83,6 +93,7 @@ def _read_value(place: Place, elements: Elements, keys_to_come: set[str]) -> str
     stops = markers_of((elements.close, f"> {elements.key}"))
     while marker := place.seek(stops):
         end, place.at = place.at, place.at + len(marker)
+        place.spend()
         if marker.startswith(">"):
             depth += 1
             continue

@@ -38,7 +38,7 @@ class Parser:
     def __post_init__(self) -> None:
         for role in ("openers", "closers"):
             given = getattr(self, role)
-            markers = (given,) if isinstance(given, str) else tuple(given)
+            markers = tuple(given) if isinstance(given, list | tuple) else (given,)
             if not all(map(_is_marker, markers)) or (role == "openers" and not markers):
                 raise DefinitionError(
                     f"Parser {self.name!r}: {role} must be strings such as '<call>', of at most "

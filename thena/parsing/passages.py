@@ -15,11 +15,13 @@ class Passage(NamedTuple):
     """A stretch that runs to one of its `closers`, or to the end of the reply.
 
     `reasoning` and `answer` lose their markers, and `quoted` keeps them. `reasoned` is a closer
-    with no opener: the passage is what came before it.
+    with no opener: the passage is what came before it. A closer that ends in one of `unread` has
+    only looked ahead, and leaves that part to be read.
     """
 
     kind: Literal["reasoning", "answer", "quoted", "reasoned"]
     closers: tuple[str, ...] = ()
+    unread: tuple[str, ...] = ()
 
 
 _TAGS = ("think", "thinking", "thought", "reasoning", "reasoning_scratchpad", "seed:think")
@@ -48,9 +50,6 @@ _STRIPPED_CLOSERS = (
     "assistantfinal",
     *(f"assistant{channel} to=" for channel in ("", "commentary", "analysis")),
 )
-
-# A closer that ends in one of these has only looked ahead, and leaves it to be read.
-LOOKAHEADS = ("<", "[", "=", "</think>", *HARMONY_OPENERS)
 
 _SPOKEN_OF = r"""["'”’,.…)]| (?:and|or|to|is|tags?|tokens?|blocks?|markers?)\b"""
 
@@ -101,13 +100,15 @@ def _harmony(place: Place) -> Passage | None:
         place.back(place.start)
         return None
     if "to=" in header:
-        return Passage("quoted", _HARMONY_CLOSERS)
-    return Passage("reasoning" if "analysis" in header else "answer", _HARMONY_CLOSERS)
+        return Passage("quoted", _HARMONY_CLOSERS, HARMONY_OPENERS)
+    if "analysis" in header:
+        return Passage("reasoning", _HARMONY_CLOSERS, HARMONY_OPENERS)
+    return Passage("answer", _HARMONY_CLOSERS, HARMONY_OPENERS)
 
 
 def _stripped_analysis(place: Place) -> Passage | None:
     is_header = not place.before and place.peek("[A-Z]?")
-    return Passage("reasoning", _STRIPPED_CLOSERS) if is_header else None
+    return Passage("reasoning", _STRIPPED_CLOSERS, ("=",)) if is_header else None
 
 
 def _response(place: Place) -> Passage | None:
@@ -131,14 +132,15 @@ def _code(place: Place) -> Passage | None:
         if label.endswith("\n"):
             # A fence left open in reasoning must not hide the tag that makes drafts of its calls.
             unclosed = ("\n</think>",) if place.after_calls else ()
-            return Passage("quoted", (f"{fence} \n", f"{fence}<", f"{fence}[", *unclosed))
+            closers = (f"{fence} \n", f"{fence}<", f"{fence}[", *unclosed)
+            return Passage("quoted", closers, ("<", "[", "</think>"))
     if fence[0] == "~" or place.follows("[a-zA-Z0-9]") or (fence == "`" and place.peek(r"\s?")):
         return None
     return Passage("quoted", (fence, "\n"))
 
 
 def _json_answer(place: Place) -> Passage | None:
-    return Passage("quoted", ("\n<",)) if place.starts_a_line else None
+    return Passage("quoted", ("\n<",), ("<",)) if place.starts_a_line else None
 
 
 def _closer(place: Place, closers: dict[str, str]) -> str | None:

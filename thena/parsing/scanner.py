@@ -7,18 +7,15 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from thena.parsing.chain import chain_of, sign_of_markup
-from thena.parsing.cursor import LOOKBEHIND, Incomplete, Place
+from thena.parsing.cursor import LOOKBEHIND, Incomplete, Overspent, Place
 from thena.parsing.formats import DEFAULT_PARSERS
 from thena.parsing.literals import problem_of
 from thena.parsing.markers import markers_of
 from thena.parsing.parser import Parser
-from thena.parsing.passages import LOOKAHEADS, REASONING_CLOSERS, STRIPPED_ANALYSIS, Passage
+from thena.parsing.passages import REASONING_CLOSERS, STRIPPED_ANALYSIS, Passage
 from thena.values import wording
 from thena.values.messages import ToolCall
 from thena.values.text import encodable
-
-MAX_PLACES = 10_000
-_REREAD_PER_PLACE = 128
 
 # Past these, a stream is scanned less often than each chunk, which keeps its time linear.
 _PROMPT_HELD = 1024
@@ -86,13 +83,13 @@ class Scanner:
         self._content: list[str] = []
         self._thoughts: list[list[str]] = []
         self._calls: list[ToolCall] = []
-        self._has_markup = False
-        self._places = self._scans = self._wanted = self._mark = self._answer_start = 0
+        self._has_markup = self._answered = False
+        self._steps = self._scans = self._wanted = self._mark = self._answer_start = 0
         self._enter(None)
 
     def feed(self, chunk: str) -> None:
         """Take the next chunk."""
-        if self._held or self._stops.possible.search(chunk):
+        if self._held or self._may_stop(chunk):
             self._held.append(chunk)
             self._wanted -= len(chunk)
             if self._wanted <= 0:
@@ -126,11 +123,11 @@ class Scanner:
         try:
             while place.at < len(place.text):
                 place.approach(self._stops)
-                self._pass_on(place, place.at)
                 if place.at < len(place.text):
                     self._visit(place)
+            self._pass_on(place, place.at)
         except Incomplete:
-            pass
+            self._pass_on(place, place.start)
         held = place.text[self._mark :]
         self._held = [held] if held else []
         self._scans += 1
@@ -138,14 +135,16 @@ class Scanner:
 
     def _visit(self, place: Place) -> None:
         """Settle what starts at this place. Nothing changes unless all of it could be read."""
-        place.start, place.reread, place.after_calls = place.at, 0, bool(self._calls)
-        if self._passage:
-            self._leave(place, self._passage)
-        elif self._places < MAX_PLACES:
-            self._try_readers(place)
-            self._places += 1 + place.reread // _REREAD_PER_PLACE
-        else:
-            self._give_up()
+        place.start, place.steps, place.after_calls = place.at, self._steps, bool(self._calls)
+        try:
+            place.spend()
+            if self._passage:
+                self._leave(place, self._passage)
+            else:
+                self._try_readers(place)
+        except Overspent:
+            self._give_up(place)
+        self._steps = place.steps
 
     def _try_readers(self, place: Place) -> None:
         furthest = place.start + 1
@@ -163,40 +162,37 @@ class Scanner:
                 self._open(place, passage)
                 return
             furthest = max(furthest, place.at)
-        self._pass_on(place, furthest)
+        place.at = furthest
 
     def _open(self, place: Place, passage: Passage) -> None:
-        if passage.kind == "quoted":
-            self._pass_on(place, place.at)
-        elif passage.kind == "reasoned":
+        if passage.kind == "reasoned":
             self._drop(place, with_space=True)
             if not self._thoughts or place.at < len(place.text):  # Else it is only a stray tag.
                 self._take_back()
             return
-        else:
+        if passage.kind != "quoted":
             self._drop(place, with_space=False)
         self._enter(passage)
 
     def _leave(self, place: Place, passage: Passage) -> None:
         closer = place.seek(self._stops)
-        lookahead = next(filter(closer.endswith, LOOKAHEADS), "")
-        place.at += len(closer) - len(lookahead)
-        if passage.kind == "quoted":
-            self._pass_on(place, place.at)
-        elif place.follows("`") and place.peek("`?"):
-            self._pass_on(place, place.at)  # The reasoning only quotes its closer.
-            return
-        elif any(map(str.strip, self._content)):
-            self._drop(place, with_space=False)
-        else:
-            self._drop(place, with_space=True)
-            self._content.clear()
-            self._answer_start = len(self._settled)
+        unread = next(filter(closer.endswith, passage.unread), "")
+        place.at += len(closer) - len(unread)
+        if passage.kind != "quoted":
+            if place.follows("`") and place.peek("`?"):
+                return  # The passage only quotes its closer.
+            self._pass_on(place, place.start)
+            self._answered = self._answered or any(map(str.strip, self._content))
+            self._drop(place, with_space=not self._answered)
+            if not self._answered:
+                self._content.clear()
+                self._answer_start = len(self._settled)
         self._enter(None)
 
     def _enter(self, passage: Passage | None) -> None:
         self._passage = passage
         self._stops = markers_of(passage.closers) if passage else self._chain.heads
+        self._may_stop = self._stops.possible.search
         self._kept, self._show = self._content, self._on_text
         if passage and passage.kind == "reasoning":
             self._kept, self._show = [], self._on_reasoning
@@ -209,28 +205,35 @@ class Scanner:
         self._thoughts.append([thought])
         self._content.clear()
         self._calls.clear()
+        self._answered = False
         if thought:
             self._on_reasoning(thought)
 
-    def _give_up(self) -> None:
-        """Leave the rest unread. It is content, unless calls have shown that it may be markup."""
+    def _give_up(self, place: Place) -> None:
+        """Leave the rest unread. It is content, unless it may be calls or reasoning."""
+        may_be_markup = self._calls or place.tool or self._kept is not self._content
+        place.at = place.start
+        self._pass_on(place, place.start)
         self._enter(Passage("quoted"))
-        if self._calls:
+        if may_be_markup:
             self._kept, self._show = [], len
         if self._searching:
             self._calls = [_failed("", wording.TOO_LARGE)]
 
     def _pass_on(self, place: Place, end: int) -> None:
+        """Keep and show the text from the last that was settled up to `end`."""
         piece = place.text[self._mark : end]
-        self._mark = place.at = end
+        self._mark = end
         if piece:
             self._settled.append(piece)
             self._kept.append(piece)
             self._show(piece)
 
     def _drop(self, place: Place, *, with_space: bool) -> None:
+        """Leave out the markup just read, and perhaps the whitespace after it."""
         if with_space:
             place.run(r"\s*+")
+        self._pass_on(place, place.start)
         self._settled.append(place.text[self._mark : place.at])
         self._mark = place.at
         self._has_markup = True
@@ -241,8 +244,9 @@ def _read_calls(parser: Parser, place: Place) -> list[ToolCall]:
     calls, closers = [], tuple(parser.closers)
     try:
         for name, arguments in parser.read(place) or ():
+            place.spend()
             calls.append(_checked(name, arguments))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         problem = problem_of(error)
         calls.append(_failed(place.tool, problem))
         if problem == wording.MALFORMED:

@@ -4,7 +4,7 @@ import re
 
 from thena.parsing import literals
 from thena.parsing.cursor import Place
-from thena.parsing.envelopes import calls_in, looks_like_a_call, tool_named_in
+from thena.parsing.envelopes import calls_in, has_placeholder, looks_like_a_call, tool_named_in
 from thena.parsing.literals import problem_of
 from thena.parsing.marked import (
     FENCES,
@@ -35,8 +35,11 @@ def read_bare_json(place: Place) -> list[Call]:
     if name in place.tools:
         return _read_rest_of_function_tag(place, name)
     calls = _read_json(place)
-    is_nested = calls and place.follows(r"[:,[]\s*") and place.sees("]", "}", ', "')
-    return [] if is_nested or place.follows(_IN_CODE) else calls
+    if not calls or place.follows(_IN_CODE):
+        return []
+    is_nested = place.follows(r"[:,[]\s*") and place.sees("]", "}", ', "')
+    is_a_name = place.mid_sentence and not looks_like_a_call(place.text[place.start : place.at])
+    return [] if is_nested or is_a_name else calls
 
 
 def read_inline_code(place: Place) -> list[Call]:
@@ -188,16 +191,19 @@ def _read_value(place: Place) -> list[Call]:
     except ValueError as error:
         source = place.text[start : place.at]
         place.tool = tool_named_in(source, place.tools)
-        has_placeholder = "..." in source or "…" in source or place.peek("<?")
-        is_example = (
-            has_placeholder and problem_of(error) == wording.MALFORMED and not place.starts_a_line
-        )
-        if place.tool in place.tools and looks_like_a_call(source) and not is_example:
+        is_call = place.tool in place.tools and looks_like_a_call(source)
+        if is_call and not (problem_of(error) == wording.MALFORMED and _is_example(place, source)):
             raise
         if problem_of(error) == wording.TOO_LARGE:
             place.rest()
         return []
     return calls if any(name in place.tools for name, _ in calls) else []
+
+
+def _is_example(place: Place, source: str) -> bool:
+    """Whether prose leads up to JSON with `...` or `<value>` in it."""
+    has_a_gap = has_placeholder(source) or len(place.peek(r"(?:<\w?)?")) == 2
+    return has_a_gap and bool(place.before.strip())
 
 
 def _read_rest_of_function_tag(place: Place, name: str) -> list[Call]:
