@@ -15,10 +15,9 @@ from typing_extensions import ParamSpec, TypeVar
 from thena.errors import DefinitionError
 from thena.graph.context import RunContext
 from thena.graph.signatures import Signature, is_async, is_generator, split_docstring
+from thena.values import wording
 from thena.values.messages import ToolCall, ToolSpec
 from thena.values.schemas import Mismatch, Shape, shape_of
-
-UNKNOWN_ARGUMENT = "there is no parameter {name!r}"
 
 Parameters = ParamSpec("Parameters", default=...)
 Result_co = TypeVar("Result_co", covariant=True, default=Any)
@@ -223,7 +222,7 @@ def _declared_shape(schema: Any, signature: Signature, context: str | None, plac
     def bind(arguments: dict[str, Any]) -> Any:
         for name in arguments:
             if not is_known(name):
-                raise Mismatch(UNKNOWN_ARGUMENT.format(name=name[:100]))
+                raise Mismatch(wording.UNKNOWN_ARGUMENT.format(name=name[:100]))
         return shape.convert(arguments)
 
     for name in listed:

@@ -5,10 +5,9 @@ from typing import Any, TypeAlias
 
 import msgspec
 
+from thena.values import wording
 from thena.values.references import Schema
 from thena.values.text import plain
-
-NO_OPTION_FITS = "it fits none of the options ({problems})"
 
 MAX_PROBLEM_LENGTH = 600
 
@@ -65,7 +64,7 @@ class Conversion:
         if len(distinct := dict.fromkeys(problems.values())) == 1:
             raise ValueError(*distinct)
         listed = "; ".join(distinct).replace(" - at `$", " at `")
-        raise ValueError(NO_OPTION_FITS.format(problems=listed))
+        raise ValueError(wording.NO_OPTION_FITS.format(problems=listed))
 
     def _hook(self, cls: Any, value: Any) -> Any:
         # Each option of a recursive union meets the same parts again: without these

@@ -29,13 +29,11 @@ from msgspec import NODEFAULT, UNSET, Meta, UnsetType
 from msgspec.structs import astuple
 from typing_extensions import ReadOnly
 
-from thena.values import records
+from thena.values import records, wording
 from thena.values.annotations import aliased
 from thena.values.conversion import Conversion, Converter, StandIn, as_json, located, stand_in
 from thena.values.records import Field
 from thena.values.references import Schema, unused_name
-
-NOT_A_CHOICE = "Expected one of {choices}"
 
 
 class UnusableField(Exception):
@@ -196,7 +194,7 @@ class Translator:
             for choice, written in zip(choices, values, strict=True):
                 if value == written and isinstance(value, bool) == isinstance(written, bool):
                     return choice
-            raise ValueError(NOT_A_CHOICE.format(choices=values))
+            raise ValueError(wording.NOT_A_CHOICE.format(choices=values))
 
         return stand_in({"enum": values}, convert)
 

@@ -8,13 +8,11 @@ import msgspec
 from msgspec import Struct
 
 from thena.errors import DefinitionError, ThenaError
+from thena.values import wording
 from thena.values.conversion import Conversion, Converter, as_json, located, problem_of
 from thena.values.hints import Translator, type_name
 from thena.values.records import Field
 from thena.values.references import Schema, inline_references, map_subschemas
-
-NOT_JSON_ANSWER = "it is not one JSON value, alone or in a fence ({problem})"
-TOO_DEEP = "it is nested more than {limit} levels deep"
 
 MAX_DEPTH = 64
 
@@ -160,16 +158,16 @@ def _decoded(text: str) -> Any:
     try:
         return msgspec.json.decode(text.strip())
     except RecursionError:
-        raise Mismatch(TOO_DEEP.format(limit=MAX_DEPTH)) from None
+        raise Mismatch(wording.TOO_DEEP.format(limit=MAX_DEPTH)) from None
     except (msgspec.DecodeError, UnicodeError) as error:
-        raise Mismatch(NOT_JSON_ANSWER.format(problem=error)) from error
+        raise Mismatch(wording.NOT_JSON_ANSWER.format(problem=error)) from error
 
 
 def _copied(value: Any, levels: int) -> Any:
     if type(value) in _SCALARS:
         return value
     if not levels:
-        raise Mismatch(TOO_DEEP.format(limit=MAX_DEPTH))
+        raise Mismatch(wording.TOO_DEEP.format(limit=MAX_DEPTH))
     if isinstance(value, dict):
         return {key: _copied(item, levels - 1) for key, item in value.items()}
     if isinstance(value, list):
