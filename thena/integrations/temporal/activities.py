@@ -1,0 +1,141 @@
+"""What a worker does for the workflow. Each activity is safe to repeat from any point."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from secrets import token_hex
+from traceback import format_exception
+from typing import Any
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from thena import App, Budget, redact_secrets
+from thena.checkpoints import Checkpoints, SavedRun, saved_run
+from thena.errors import (
+    ContextOverflowError,
+    DefinitionError,
+    FatalToolError,
+    ProviderError,
+    RunClaimedError,
+    RunExistsError,
+    StoreUnavailableError,
+    ThenaError,
+    UnknownRunError,
+)
+from thena.integrations.temporal.workflow import ADVANCE, MARK_CANCELLED, Submission
+from thena.runtime.control import outlast, resolve
+
+# `cancelled` is also how a worker that shuts down leaves its runs.
+_UNFINISHED = ("running", "paused", "failed", "cancelled")
+# RunExistsError: an attempt that Temporal had given up for dead created the run first.
+_TRANSIENT = (RunClaimedError, RunExistsError, StoreUnavailableError, ConnectionError, TimeoutError)
+_MAX_MESSAGE_CHARS = 2000
+
+
+@dataclass(frozen=True)
+class Activities:
+    checkpoints: Checkpoints
+    apps: Mapping[str, App[Any]]
+    data: Callable[[Submission], object] | None
+    budget: Budget | None
+
+    @property
+    def heartbeat_seconds(self) -> float:
+        """Far more often than liveness needs, since a cancellation comes as a heartbeat's reply."""
+        return self.checkpoints.lease_seconds / 10
+
+    @activity.defn(name=ADVANCE)
+    async def advance(self, submission: Submission, decisions: dict[str, bool | str]) -> str:
+        """Take the run from wherever it is to its next pause or its end. Returns its status."""
+        async with self._attempt():
+            saved = await self._saved(submission.run_id)
+            if saved and saved.status not in _UNFINISHED:
+                # The last attempt died as it finished, maybe before it told the store's list.
+                return await self._list_as(saved.run_id, saved.status)
+            if saved and saved.error == FatalToolError.__name__:
+                await self._list_as(saved.run_id, saved.status)
+                raise FatalToolError("A tool ended the run, and its worker died before saying why.")
+            return await self._run_or_resume(submission, saved, decisions)
+
+    @activity.defn(name=MARK_CANCELLED)
+    async def mark_cancelled(self, run_id: str) -> str:
+        """Fails until the run has stopped. Returns `cancelled`, unless it had already finished."""
+        async with self._attempt():
+            if await self._saved(run_id) is None:
+                return "cancelled"
+            return await self._list_as(run_id, "cancelled")
+
+    async def _run_or_resume(
+        self, submission: Submission, saved: SavedRun | None, decisions: dict[str, bool | str]
+    ) -> str:
+        app = self.apps.get(submission.app)
+        if app is None:
+            raise DefinitionError(
+                f"The worker has no app {submission.app!r}. Its apps are: {', '.join(self.apps)}."
+            )
+        data = await resolve(self.data(submission)) if self.data else None
+        if saved:
+            # An earlier attempt may have used some of the decisions up.
+            unused = {call.id: decisions[call.id] for call in saved.pending if call.id in decisions}
+            result = await app.resume(saved.run_id, unused, data=data, budget=self.budget)
+        else:
+            result = await app.run(
+                submission.prompt, run_id=submission.run_id, data=data, budget=self.budget
+            )
+        return result.status
+
+    async def _saved(self, run_id: str) -> SavedRun | None:
+        try:
+            return await saved_run(self.checkpoints, run_id)
+        except UnknownRunError:
+            return None
+
+    async def _list_as(self, run_id: str, status: str) -> str:
+        """Set the status that the store lists the run under. A finished run keeps its own."""
+        owner = token_hex(16)
+        await self.checkpoints.claim(run_id, owner)
+        saved = await saved_run(self.checkpoints, run_id)
+        status = status if saved.status in _UNFINISHED else saved.status
+        await self.checkpoints.release(run_id, owner, status)
+        return status
+
+    @asynccontextmanager
+    async def _attempt(self) -> AsyncIterator[None]:
+        """Show Temporal that the worker is alive, and tell it no more of a failure than is safe."""
+        beating = asyncio.create_task(self._beat())
+        try:
+            yield
+        except Exception as error:
+            raise self._for_temporal(error) from None
+        finally:
+            beating.cancel()
+            await outlast([beating])
+
+    async def _beat(self) -> None:
+        while True:
+            activity.heartbeat()
+            await asyncio.sleep(self.heartbeat_seconds)
+
+    def _for_temporal(self, error: Exception) -> ApplicationError:
+        """The error without its cause and, if thena did not word it, without its message."""
+        if isinstance(error, ThenaError):
+            message = redact_secrets(str(error))[:_MAX_MESSAGE_CHARS]
+        else:
+            message = "The worker's log has the details."
+            activity.logger.error(redact_secrets("".join(format_exception(error, chain=False))))
+        lease = timedelta(seconds=self.checkpoints.lease_seconds)
+        return ApplicationError(
+            message,
+            type=type(error).__name__,
+            non_retryable=not _is_transient(error),
+            next_retry_delay=lease / 4 if isinstance(error, RunClaimedError) else None,
+        )
+
+
+def _is_transient(error: Exception) -> bool:
+    if isinstance(error, ProviderError) and not isinstance(error, ContextOverflowError):
+        return error.status is None or error.status in (408, 425, 429) or error.status >= 500
+    return isinstance(error, _TRANSIENT)
