@@ -1,6 +1,6 @@
 """Converting a JSON value to a type that msgspec takes only with the help of stand-ins."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import msgspec
@@ -45,15 +45,15 @@ class Conversion:
         """`value` as a translated hint's type, or an error that says why not."""
         return msgspec.convert(value, hint, strict=self.strict, str_keys=True, dec_hook=self._hook)
 
-    def choose(self, value: Any, options: Sequence[tuple[Any, Schema]]) -> Any:
-        """`value` as an option of a union, each given as a hint and its schema.
+    def choose(self, value: Any, options: dict[Any, Schema]) -> Any:
+        """`value` as an option of a union, given the schema of each by its hint.
 
         Only the options nearest to its outline are tried, so that a mistake in one field never
         makes it pass for an option that lacks the field. An exact fit beats a lenient one.
         """
-        distances = [_distance(value, schema) for _, schema in options]
-        least = min(distances)
-        nearest = [hint for (hint, _), d in zip(options, distances, strict=True) if d == least]
+        distances = {hint: _distance(value, schema) for hint, schema in options.items()}
+        least = min(distances.values())
+        nearest = [hint for hint in options if distances[hint] == least]
         problems = {}
         for conversion in (Conversion(self.stand_ins, self.outcomes, strict=True), self):
             for hint in nearest:

@@ -76,14 +76,19 @@ class Translator:
     def whole(self, hint: Any) -> tuple[Schema, Converter]:
         """The schema and the converter of any hint."""
         translated = self.translate(hint)
-        return self._schema(translated), lambda value, conversion: conversion.convert(
-            value, translated
-        )
+
+        def convert(value: Any, conversion: Conversion) -> Any:
+            return conversion.convert(value, translated)
+
+        return self._schema(translated), convert
 
     def record(
         self, fields: Sequence[Field], build: Callable[..., Any] | None = None, **layout: Any
     ) -> tuple[Schema, Converter]:
-        """The schema of an object, and a converter that passes its fields to `build` by keyword."""
+        """The schema of an object, and a converter that passes its fields to `build` by keyword.
+
+        `layout` holds options of `defstruct`, and `keys` if the fields have other names in JSON.
+        """
         names = [field.name for field in fields]
         # A key may be any string, but an attribute of a Struct may not.
         members = [(f"field_{n}", *self._member(field)) for n, field in enumerate(fields)]
@@ -164,10 +169,10 @@ class Translator:
         else:
             translated = self.translate(hint)
         annotated = Annotated[translated, *metas] if metas else translated
-        if NoneType in get_args(hint) and not _is_accepted(annotated):  # No bounds on a union.
-            return self._union(
-                [o if o is NoneType else Annotated[o, *notes] for o in get_args(hint)]
-            )
+        if NoneType in get_args(hint) and not _is_accepted(annotated):
+            # msgspec takes no bounds on a union, so they move to the option that is not None.
+            options = [Annotated[each, *notes] for each in get_args(hint) if each is not NoneType]
+            return self._union([*options, NoneType])
         return annotated
 
     def _union(self, hints: Sequence[Any]) -> Any:
@@ -178,9 +183,8 @@ class Translator:
         schemas = [self._schema(option) for option in options]
 
         def convert(value: Any, conversion: Conversion) -> Any:
-            return conversion.choose(
-                value, list(zip(options, map(self._resolved, schemas), strict=True))
-            )
+            outlines = [self._resolved(schema) for schema in schemas]  # Complete only by now.
+            return conversion.choose(value, dict(zip(options, outlines, strict=True)))
 
         return stand_in({"anyOf": schemas}, convert)
 
@@ -206,10 +210,9 @@ class Translator:
         schema = adapter.json_schema(ref_template=f"#/$defs/{{model}}{suffix}")
 
         def convert(value: Any, conversion: Conversion) -> Any:
+            text = msgspec.json.encode(value)  # A strict model takes a date's text only from JSON.
             try:
-                return adapter.validate_json(
-                    msgspec.json.encode(value), strict=conversion.strict or None
-                )
+                return adapter.validate_json(text, strict=conversion.strict or None)
             except pydantic.ValidationError as error:
                 first = error.errors()[0]
                 raise ValueError(located(first["msg"], first["loc"])) from error
