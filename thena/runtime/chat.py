@@ -119,7 +119,7 @@ class _ModelCall:
     def finish(self, request: ChatRequest, reply: Reply) -> Message:
         """The reply as a message of the history, its calls with ids that are unique in the run."""
         node = self.node
-        has_ids = any([call.id for call in reply.tool_calls]) and not self.provider.verbatim
+        has_ids = any(call.id for call in reply.tool_calls) and not self.provider.verbatim
         private = has_ids or reply.reasoning or reply.opaque is not None
         message = Message(
             "assistant",
