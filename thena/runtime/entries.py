@@ -23,7 +23,7 @@ class Ending(Struct, frozen=True):
 
     @property
     def is_final(self) -> bool:
-        return self.status not in ("paused", "over_budget", "failed", "cancelled")
+        return self.status not in ("running", "paused", "over_budget", "failed", "cancelled")
 
 
 def ending_with(status: str, output: Any) -> Ending:
