@@ -95,7 +95,7 @@ async def test_search_keeps_the_steps_where_a_text_first_appears(chromium, tmp_p
 
     async with browser_page(chromium, await recorded(tmp_path, step)) as page:
         await page.keyboard.type("/echo: needle (")
-        await shows(page, "2 found")
+        await shows(page, "3 found")  # The tool, its agent's output, and the next request.
         await shows(page.get_by_role("complementary").locator("mark"), "Echo: Needle (")
         assert (await rows(page, "tool").count(), await rows(page, "chat").count()) == (1, 1)
 

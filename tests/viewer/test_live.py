@@ -14,6 +14,8 @@ from thena import (
     FatalToolError,
     Image,
     ThenaError,
+    branch,
+    each,
     loop,
     parallel,
     run,
@@ -108,6 +110,36 @@ async def test_what_is_sent_grows_in_step_with_parallel_conversations():
 
     async with watching() as (plugin, client):
         assert await size(100) < 10.5 * await size(10)
+
+
+async def test_the_chains_spell_out_every_request():
+    def forget_some(ctx):
+        if ctx.iteration % 3 == 0:
+            del ctx.history[1]
+
+    models = [Scripted(*(f"{name}{turn % 4}" for turn in range(8))) for name in "ab"]
+    talks = {
+        number: loop(Agent("a", model, "Talk."), forget_some, until=lambda ctx: ctx.iteration == 8)
+        for number, model in enumerate(models)
+    }
+    step = each(lambda ctx: talks.keys(), branch(lambda ctx: ctx.item, talks))
+    async with watching() as (plugin, client):
+        await run(step, "Go.", plugins=[plugin], run_id="one")
+        ends = [record for record in await records(client, "one") if "finished" in record]
+
+    messages, links = (
+        [row for end in ends for row in end["added"].get(table, [])]
+        for table in ("messages", "links")
+    )
+
+    def spelled(link):
+        return [] if link is None else [*spelled(links[link][0]), links[link][1]]
+
+    chains = {end["finished"]["path"]: end["finished"]["data"].get("request") for end in ends}
+    for request in (*models[0].requests, *models[1].requests):
+        chain = chains[request.path]["messages"]
+        shown = [messages[index]["content"] for index in chain["first"] + spelled(chain["last"])]
+        assert shown == [message.content for message in request.messages]
 
 
 async def test_no_secret_reaches_a_browser_even_from_a_streamed_run():

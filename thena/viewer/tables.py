@@ -19,6 +19,7 @@ class Tables:
         # Each value is kept beside its number, or another could come to have its id.
         self._known: dict[int, tuple[int, object]] = {}
         self._links: dict[tuple[int | None, int], int] = {}
+        self._ends: dict[tuple[int, int], tuple[list[Json], int | None]] = {}
 
     def pack(self, chat: Json) -> Json:
         requests = {key: self._request(chat[key]) for key in REQUESTS if key in chat}
@@ -34,18 +35,33 @@ class Tables:
         """Stop holding the values. The numbering goes on."""
         self._known.clear()
         self._links.clear()
+        self._ends.clear()
 
     def _request(self, request: Json) -> Json:
-        numbers = [self._number("messages", message) for message in request["messages"]]
         # The first message stays out of the chain, since a system message may change every turn.
-        last = None
-        for number in numbers[1:]:
-            link = last, number
+        first = [self._number("messages", message) for message in request["messages"][:1]]
+        chain = {"first": first, "last": self._chain(request["messages"][1:])}
+        return request | {"messages": chain, "tools": self._number("tools", request["tools"])}
+
+    def _chain(self, messages: list[Json]) -> int | None:
+        """The last link of `messages`."""
+        linked, last = self._continued(messages)
+        for message in messages[linked:]:
+            link = last, self._number("messages", message)
             if link not in self._links:
                 self._links[link] = self._add("links", link)
             last = self._links[link]
-        chain = {"first": numbers[:1], "last": last}
-        return request | {"messages": chain, "tools": self._number("tools", request["tools"])}
+        if messages:
+            self._ends[len(messages), id(messages[-1])] = messages, last
+        return last
+
+    def _continued(self, messages: list[Json]) -> tuple[int, int | None]:
+        """The length and last link of an earlier request that `messages` begin with."""
+        for length in range(len(messages), 0, -1):
+            end = self._ends.pop((length, id(messages[length - 1])), None)
+            if end and end[0] == messages[:length]:
+                return length, end[1]
+        return 0, None
 
     def _number(self, table: str, value: Any) -> int:
         if id(value) not in self._known:

@@ -70,7 +70,8 @@ class Detail {
       ["started at", formatDuration(node.start_ms)],
       ["duration", node.status === "running" ? "" : formatDuration(node.duration_ms)],
     ];
-    const block = (title, value) => value != null && section(title, this.text(value));
+    const block = (key, value) =>
+      value != null && section(key, this.text(value, key === "result" ? "code" : undefined));
     const repeatsResult = node.kind === "tool" && node.error === own.result;
     return [
       node.error &&
@@ -116,8 +117,9 @@ class Detail {
 
   /** A long conversation shows its opening, its end and its matches, and the rest on request. */
   messages(messages) {
+    const found = messages.filter((message) => this.matches(message)).slice(-SHOWN_MESSAGES);
     const isShown = (message, index) =>
-      index < 2 || index >= messages.length - SHOWN_MESSAGES || this.matches(message);
+      index < 2 || index >= messages.length - SHOWN_MESSAGES || found.includes(message);
     const parts = [];
     messages.forEach((message, index) => {
       if (isShown(message, index)) parts.push(this.message(message));

@@ -4,7 +4,7 @@ const PAGE_LENGTH = 200;
 
 /** The runs that index.py wrote. A line that was cut short or damaged is passed over. */
 function savedRuns() {
-  const lines = document.getElementById("runs").textContent;
+  const lines = document.getElementById("runs")?.textContent ?? "";
   return [...lines.matchAll(/^<a href="([^"\n]*)" data-run='([^'\n]*)'>/gm)].flatMap(
     ([, href, json]) => {
       try {

@@ -33,17 +33,20 @@ function nodeTags({ kind, status, data }) {
   ];
 }
 
-function nodeHint(run, node) {
+function nodeHint(run, node, open) {
   const { kind, data } = node;
   if (node.status === "error") return oneLine(node.error ?? data.result);
   if (kind === "loop") return data.iterations == null ? "" : plural(data.iterations, "iteration");
   if (kind === "each") return data.items == null ? "" : plural(data.items, "item");
   if (kind === "branch") return data.route == null ? "" : `→ ${data.route}`;
   if (kind === "tool") return oneLine(data.arguments);
-  if (kind !== "chat") return data.iteration == null ? "" : `iteration ${data.iteration}`;
-  const reply = run.replyOf(node);
-  const calls = reply?.tool_calls?.map((call) => call.name).join(", ");
-  return calls ? `→ ${calls}` : oneLine(reply?.content);
+  if (kind === "chat") {
+    const reply = run.replyOf(node);
+    const calls = reply?.tool_calls?.map((call) => call.name).join(", ");
+    return calls ? `→ ${calls}` : oneLine(reply?.content);
+  }
+  const parts = [data.iteration && `iteration ${data.iteration}`, !open && oneLine(data.output)];
+  return parts.filter(Boolean).join(" · ");
 }
 
 /** A round step that cuts `span` into at most five parts. */
@@ -178,7 +181,7 @@ class Tree {
       icon(node.kind),
       element("span", { class: "name clipped" }, marked(node.name, pattern)),
       nodeTags(node),
-      element("span", { class: "muted clipped" }, marked(nodeHint(this.run, node), pattern)),
+      element("span", { class: "muted clipped" }, marked(nodeHint(this.run, node, open), pattern)),
     );
     const [duration, bar] = [number(""), element("span", { class: "bar" })];
     const attributes = {
