@@ -4,11 +4,14 @@ import subprocess
 import sys
 import threading
 from contextlib import aclosing, closing
+from functools import partial
 
 import pytest
 
 from thena import CheckpointError, DefinitionError
 from thena.checkpoints import SqliteCheckpoints, sqlite_thread
+
+NORMAL, FULL = 1, 2  # Levels of PRAGMA synchronous.
 
 
 def store_threads():
@@ -110,3 +113,20 @@ def test_a_process_that_never_closes_its_store_exits_quietly(tmp_path):
     process = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
     assert (process.returncode, process.stderr) == (0, "")
+
+
+async def test_a_commit_is_flushed_when_asked_and_only_then(tmp_path, monkeypatch):
+    levels, connect = [], sqlite3.connect
+
+    class Watched(sqlite3.Connection):
+        def __exit__(self, *exception):
+            levels.extend(self.execute("PRAGMA synchronous").fetchone())
+            return super().__exit__(*exception)
+
+    monkeypatch.setattr(sqlite3, "connect", partial(connect, factory=Watched))
+    async with aclosing(SqliteCheckpoints(tmp_path / "runs.db")) as store:
+        await store.create("run", "ann", b"1")
+        for flush in (True, False, True):
+            await store.append("run", "ann", b"2", flush=flush)
+
+    assert levels[1:] == [FULL, NORMAL, FULL]

@@ -42,8 +42,14 @@ class PostgresCheckpoints(SqlCheckpoints):
         await self._pool.aclose()
 
     async def _change(
-        self, statement: str, run_id: str, *arguments: object, entry: bytes | None = None
+        self,
+        statement: str,
+        run_id: str,
+        *arguments: object,
+        entry: bytes | None = None,
+        flush: bool = False,
     ) -> bool:
+        """The server flushes every commit, whatever `flush` is."""
         statement, arguments = _in_dialect(statement), (run_id, *arguments)
         if entry is not None:
             arguments = (*arguments, entry)

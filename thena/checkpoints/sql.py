@@ -108,9 +108,13 @@ class SqlCheckpoints(ABC):
             raise await self._refusal(run_id, _HELD)
         return await self.read(run_id)
 
-    async def append(self, run_id: str, owner: str, entry: bytes) -> None:
-        """Store the next entry durably, mark the run `running` and renew the lease."""
-        if not await self._change(_APPEND, run_id, owner, self.lease_seconds, entry=entry):
+    async def append(self, run_id: str, owner: str, entry: bytes, *, flush: bool = True) -> None:
+        """Store the next entry, mark the run `running` and renew the lease.
+
+        With `flush`, it and every write before it survive a power cut, and not only a crash.
+        """
+        lease = self.lease_seconds
+        if not await self._change(_APPEND, run_id, owner, lease, entry=entry, flush=flush):
             raise await self._refusal(run_id, _LOST)
 
     async def renew(self, run_id: str, owner: str) -> None:
@@ -135,7 +139,7 @@ class SqlCheckpoints(ABC):
 
     async def delete(self, run_id: str) -> None:
         """Remove a run. One with a live lease raises `RunClaimedError`."""
-        if not await self._change(_DELETE, run_id):
+        if not await self._change(_DELETE, run_id, flush=True):
             raise await self._refusal(run_id, _HELD)
 
     @abstractmethod
@@ -144,7 +148,12 @@ class SqlCheckpoints(ABC):
 
     @abstractmethod
     async def _change(
-        self, statement: str, run_id: str, *arguments: object, entry: bytes | None = None
+        self,
+        statement: str,
+        run_id: str,
+        *arguments: object,
+        entry: bytes | None = None,
+        flush: bool = False,
     ) -> bool:
         """Whether `statement` changed the run's row. If so, `entry` is stored with it, as one."""
 

@@ -21,9 +21,8 @@ _HAS_TABLES = "SELECT 1 FROM sqlite_master WHERE name = 'thena_tables'"
 _ADD_ENTRY = """
     INSERT INTO thena_entries SELECT run_id, entry_count, ?2 FROM thena_runs WHERE run_id = ?1
 """
-# Each commit is flushed to the disk, on macOS too. Otherwise a power cut could lose the entry
-# that says a tool has started, and the tool would run again.
-_SETTINGS = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON"
+# Without fullfsync, a flush on macOS stops at the disk's cache.
+_SETTINGS = "PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON"
 
 # Closing a file drops every POSIX lock that the process has on it, so no thread may connect while
 # another is creating the file.
@@ -60,7 +59,12 @@ class SqliteCheckpoints(SqlCheckpoints):
         await self._thread.aclose()
 
     async def _change(
-        self, statement: str, run_id: str, *arguments: object, entry: bytes | None = None
+        self,
+        statement: str,
+        run_id: str,
+        *arguments: object,
+        entry: bytes | None = None,
+        flush: bool = False,
     ) -> bool:
         def change(connection: sqlite3.Connection) -> bool:
             changed = connection.execute(_in_dialect(statement), (run_id, *arguments)).rowcount > 0
@@ -68,16 +72,16 @@ class SqliteCheckpoints(SqlCheckpoints):
                 connection.execute(_ADD_ENTRY, (run_id, entry))
             return changed
 
-        return await self._run(change)
+        return await self._run(change, flush=flush)
 
     async def _select(self, query: str, argument: object) -> Sequence[Any]:
         return await self._run(
             lambda connection: connection.execute(_in_dialect(query), (argument,)).fetchall()
         )
 
-    async def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+    async def _run(self, work: Callable[[sqlite3.Connection], T], *, flush: bool = False) -> T:
         try:
-            return await self._thread.run(work)
+            return await self._thread.run(work, flush=flush)
         except (sqlite3.Error, OSError, ValueError) as error:
             raise StoreUnavailableError(
                 f"{self!r} failed: {error}. "

@@ -6,14 +6,18 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
-Work: TypeAlias = Callable[[sqlite3.Connection], Any]
-# A job with no work asks the thread to end.
-Job: TypeAlias = tuple[Work | None, asyncio.Future[Any]]
 
 _IDLE_SECONDS = 10
+_FLUSHED, _NOT_FLUSHED = "PRAGMA synchronous = FULL", "PRAGMA synchronous = NORMAL"
+
+
+class _Job(NamedTuple):
+    work: Callable[[sqlite3.Connection], Any] | None  # With none, it asks the thread to end.
+    flush: bool
+    future: asyncio.Future[Any]
 
 
 class SqliteThread:
@@ -26,67 +30,64 @@ class SqliteThread:
     def __init__(self, connect: Callable[[], sqlite3.Connection]) -> None:
         self._connect = connect
         self._connection: sqlite3.Connection | None = None
-        self._jobs: SimpleQueue[Job] = SimpleQueue()
+        self._jobs: SimpleQueue[_Job] = SimpleQueue()
         self._thread: threading.Thread | None = None
         self._starting_or_ending = threading.Lock()
 
-    def run(self, work: Callable[[sqlite3.Connection], T]) -> asyncio.Future[T]:
+    def run(self, work: Callable[[sqlite3.Connection], T], *, flush: bool) -> asyncio.Future[T]:
         """The result of `work`, once it is committed. If it fails, it changes nothing."""
-        return self._submit(work)
+        return self._submit(_Job(work, flush, asyncio.Future()))
 
     async def aclose(self) -> None:
         """Close the connection and end the thread, unless more work has come."""
-        if (thread := self._thread) and await self._submit(None) is thread:
-            thread.join()
+        if self._thread and (ending := await self._submit(_Job(None, False, asyncio.Future()))):
+            ending.join()
 
-    def _submit(self, work: Work | None) -> asyncio.Future[Any]:
-        future = asyncio.get_running_loop().create_future()
+    def _submit(self, job: _Job) -> asyncio.Future[Any]:
         with self._starting_or_ending:
-            self._jobs.put((work, future))
-            # A forked process inherits the Thread object, but not the thread.
-            if self._thread is None or not self._thread.is_alive():
+            self._jobs.put(job)
+            if self._thread is None or not self._thread.is_alive():  # As after a fork.
                 self._thread = threading.Thread(
                     target=self._serve, name="thena-checkpoints", daemon=True
                 )
                 self._thread.start()
-        return future
+        return job.future
 
     def _serve(self) -> None:
         ended = False
         while not ended:
             jobs = self._next_jobs()
-            self._commit([(work, future) for work, future in jobs if work])
-            closers = [future for work, future in jobs if not work]
+            if with_work := [job for job in jobs if job.work]:
+                self._commit(with_work)
+            closers = [job for job in jobs if not job.work]
             if closers or not jobs:
                 ended = self._end_if_idle()
-            for future in closers:
-                _settle(future, future.set_result, threading.current_thread() if ended else None)
+            for job in closers:
+                _settle(job.future, threading.current_thread() if ended else None)
 
-    def _next_jobs(self) -> list[Job]:
+    def _next_jobs(self) -> list[_Job]:
         try:
             first = self._jobs.get(timeout=_IDLE_SECONDS)
         except Empty:
             return []
         return [first, *(self._jobs.get() for _ in range(self._jobs.qsize()))]
 
-    def _commit(self, jobs: list[tuple[Work, asyncio.Future[Any]]]) -> None:
-        if not jobs:
-            return
+    def _commit(self, jobs: list[_Job]) -> None:
+        outcomes: list[Any]
         try:
-            self._connection = self._connection or self._connect()
-            with self._connection as transaction:
-                results = [work(transaction) for work, _ in jobs]
+            connection = self._connection = self._connection or self._connect()
+            connection.execute(_FLUSHED if any(job.flush for job in jobs) else _NOT_FLUSHED)
+            with connection:
+                outcomes = [job.work(connection) for job in jobs if job.work]
         except Exception as error:
             # A locked or full database fails every job. Any other error is the fault of one.
-            if len(jobs) == 1 or isinstance(error, sqlite3.OperationalError):
-                for _, future in jobs:
-                    _settle(future, future.set_exception, error)
-            else:
+            if len(jobs) > 1 and not isinstance(error, sqlite3.OperationalError):
                 for job in jobs:
                     self._commit([job])
-        else:
-            for (_, future), result in zip(jobs, results, strict=True):
-                _settle(future, future.set_result, result)
+                return
+            outcomes = [error] * len(jobs)
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            _settle(job.future, outcome)
 
     def _end_if_idle(self) -> bool:
         if self._connection:
@@ -98,12 +99,16 @@ class SqliteThread:
         return idle
 
 
-def _settle(future: asyncio.Future[Any], setter: Callable[[Any], None], value: object) -> None:
-    """Hand an outcome to the future's loop, unless its caller was cancelled or its loop closed."""
+def _settle(future: asyncio.Future[Any], outcome: object) -> None:
+    """Hand a result or an error to the future's loop, unless nobody waits for it any more."""
 
     def settle() -> None:
-        if not future.done():
-            setter(value)
+        if future.cancelled():
+            return
+        if isinstance(outcome, Exception):
+            future.set_exception(outcome)
+        else:
+            future.set_result(outcome)
 
-    with suppress(RuntimeError):
+    with suppress(RuntimeError):  # The loop has closed.
         future.get_loop().call_soon_threadsafe(settle)
