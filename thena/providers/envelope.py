@@ -1,41 +1,37 @@
 """The JSON object that holds a reply in the constrained mode.
 
-    {"tool": "get_weather", "arguments": {"city": "Oslo"}}
-    {"tool": "none", "answer": "It is snowing."}
+    {"get_weather": {"city": "Oslo"}}
+    {"answer": "It is snowing."}
 
-Both start with the same key, so the model's first choice is a plain one: which tool, if any.
+Its one key is the model's first word, so it chooses among the tools and an answer in one step.
 """
 
 import json
 import re
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
 from thena.parsing import rescue
 from thena.values import wording
 from thena.values.messages import ToolCall, ToolSpec
-from thena.values.references import Schema, map_subschemas
+from thena.values.references import Schema, map_subschemas, unused_name
 from thena.values.text import encodable
 
-NO_TOOL = "none"
+_OPENING = re.compile(r'\s*+(?:```(?:json)?\s*+)?\{\s*+"(?P<key>[^"\\]*+)"\s*+:\s*+')
+_MAX_OPENING = 200  # How far into a stream the opening is looked for.
 
-# An answer's opening is looked for in this many characters of a stream.
-_MAX_OPENING = 200
-
-_FENCE = r"\s*+(?:```(?:json)?\s*+)?"
-_CHOICE = rf'\s*+"tool"\s*+:\s*+"{NO_TOOL}"\s*+'
-_CALL_OPENING = re.compile(rf'{_FENCE}(?=\{{\s*+"(?:tool|arguments)"\s*+:)')
-_ANSWER_OPENING = re.compile(rf'{_FENCE}\{{(?P<choice>{_CHOICE},)?\s*+"answer"\s*+:\s*+')
-_ANSWER_CLOSING = re.compile(rf'"\s*+(?:,{_CHOICE})?\}}')
-_CUT_OPENING = re.compile(rf'{_FENCE}\{{\s*+(?:"\w*+"?\s*+)?')
-_CUT_CLOSING = re.compile(r'"\s*+|(?:\\(?:u[0-9a-fA-F]{0,4})?){0,2}')
 # The inside of a JSON string, short of an escape or a surrogate pair that is not yet whole.
 _CHARACTERS = re.compile(
     r'(?:[^"\\]++|\\["\\/bfnrt]|\\u(?![dD][89abAB]..(?:\\(?:u.{0,3})?)?\Z)[0-9a-fA-F]{4})*+'
 )
 _LONGEST_ESCAPE = len(r"\ud83d\ude00")
+
+# What follows those characters in an answer that is whole, and in one that was cut off.
+_CLOSING = re.compile(r'"\s*+\}')
+_CUT_CLOSING = re.compile(r'"\s*+|(?:\\(?:u[0-9a-fA-F]{0,4})?){0,2}')
+
+BROKEN = (ToolCall("", "", {}, "rescued", wording.BROKEN_REPLY),)
 
 
 class Opened(Struct, frozen=True):
@@ -46,35 +42,22 @@ class Opened(Struct, frozen=True):
     cut: bool = False
 
 
-_BROKEN = Opened(calls=(ToolCall("", "", {}, "rescued", wording.BROKEN_REPLY),))
+def answer_key(tools: Sequence[ToolSpec]) -> str:
+    """The key of an answer, which must be no tool's name."""
+    return unused_name("answer", {tool.name for tool in tools})
 
 
-def write_call(name: str, arguments: dict[str, Any]) -> str:
-    """The envelope of a call."""
-    return json.dumps({"tool": name, "arguments": arguments}, ensure_ascii=False)
-
-
-def write_answer(answer: Any) -> str:
-    """The envelope of an answer."""
-    return json.dumps({"tool": NO_TOOL, "answer": answer}, ensure_ascii=False)
-
-
-def envelope_schema(tools: Sequence[ToolSpec], output: Schema | None) -> Schema:
-    """The schema that admits a call to one of `tools`, or an answer that fits `output`."""
+def envelope_schema(choices: Mapping[str, Schema]) -> Schema:
+    """The schema of an object with exactly one of these keys, and a value that fits it."""
     definitions: Schema = {}
-    choices = [(tool.name, "arguments", tool.schema) for tool in tools]
-    choices.append((NO_TOOL, "answer", {"type": "string"} if output is None else output))
     branches = [
         {
             "type": "object",
-            "properties": {
-                "tool": {"type": "string", "enum": [name]},
-                key: _nested(schema, f"choice{index}", definitions),
-            },
-            "required": ["tool", key],
+            "properties": {key: _nested(schema, f"choice{index}", definitions)},
+            "required": [key],
             "additionalProperties": False,
         }
-        for index, (name, key, schema) in enumerate(choices)
+        for index, (key, schema) in enumerate(choices.items())
     ]
     whole: Schema = {"type": "object", "anyOf": branches}
     return {**whole, "$defs": definitions} if definitions else whole
@@ -102,16 +85,17 @@ def _nested(root: Schema, label: str, definitions: Schema) -> Schema:
 
 def open_envelope(text: str, tools: Sequence[ToolSpec], *, typed: bool) -> Opened | None:
     """What `text` holds, or `None` if it is no envelope. A `typed` answer stays JSON."""
-    if answer := _ANSWER_OPENING.match(text):
-        if typed and not answer["choice"]:
-            return None  # Here "answer" is a field of the output type.
-        value = text[answer.end() :]
+    opening = _OPENING.match(text)
+    if opening is None:
+        return None
+    key, value = opening["key"], text[opening.end() :]
+    if key == answer_key(tools):
         return _json_answer(value) if typed or not value.startswith('"') else _text_answer(value)
-    if call := _CALL_OPENING.match(text):
-        # As explicit markup, a call that is cut off, malformed or unknown comes back as failed.
-        found = rescue(f"<tool_call>{_unfenced(text[call.end() :])}", tools)
-        return Opened(calls=(*found.calls, *found.failed) or _BROKEN.calls)
-    return _BROKEN if _CUT_OPENING.fullmatch(text) else None
+    if value.startswith("{") and any(tool.name == key for tool in tools):
+        # As explicit markup, a call that is cut off, malformed or too large comes back as failed.
+        found = rescue(f'<tool_call>{{"name": "{key}", "arguments": {_unfenced(value)}', tools)
+        return Opened(calls=(*found.calls, *found.failed) or BROKEN)
+    return None
 
 
 def _json_answer(value: str) -> Opened:
@@ -121,9 +105,9 @@ def _json_answer(value: str) -> Opened:
 
 def _text_answer(value: str) -> Opened:
     answer, rest = _split_string(value[1:])
-    if _ANSWER_CLOSING.fullmatch(_unfenced(rest)):
+    if _CLOSING.fullmatch(_unfenced(rest)):
         return Opened(answer)
-    return Opened(answer, cut=True) if _CUT_CLOSING.fullmatch(rest) else _BROKEN
+    return Opened(answer, cut=True) if _CUT_CLOSING.fullmatch(rest) else Opened(calls=BROKEN)
 
 
 def _unfenced(text: str) -> str:
@@ -142,9 +126,11 @@ class AnswerStream:
     Other JSON is held back for good: only the whole reply tells what it is.
     """
 
-    def __init__(self, on_text: Callable[[str], None], *, typed: bool) -> None:
+    def __init__(
+        self, tools: Sequence[ToolSpec], on_text: Callable[[str], None], *, typed: bool
+    ) -> None:
+        self._key = None if typed else answer_key(tools)
         self._on_text = on_text
-        self._typed = typed
         self._pending = ""
         self._read: Callable[[str], None] | None = self._read_opening
 
@@ -155,8 +141,8 @@ class AnswerStream:
             self._read(text)
 
     def _read_opening(self, text: str) -> None:
-        opening = _ANSWER_OPENING.match(text)
-        if opening and not self._typed and text.startswith('"', opening.end()):
+        opening = _OPENING.match(text)
+        if opening and opening["key"] == self._key and text.startswith('"', opening.end()):
             self._read = self._read_answer
             self._read(text[opening.end() + 1 :])
         elif text.lstrip()[:1] not in ("", "{", "`"):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from thena.parsing import Rescued, rescue
 from thena.parsing.scanner import Scanner
 from thena.providers.base import ChatRequest, Provider, Reply
-from thena.providers.envelope import AnswerStream, Opened, open_envelope
+from thena.providers.envelope import BROKEN, AnswerStream, Opened, open_envelope
 from thena.providers.settings import overlay
 from thena.providers.tool_modes import with_output_schema, with_tools_as_text
 from thena.values import wording
@@ -93,13 +93,19 @@ class Exchange:
         if opened is None:
             thought = rescue(reply.content, ())
             opened = self._open(thought.content)
-            if opened is None:  # The server ignored the schema.
-                return self._read_text(reply)
+            if opened is None:
+                return self._read_unenveloped(reply)
             reply = _with_text(reply, thought)
-        reply = replace(reply, content=opened.answer, tool_calls=opened.calls)
-        if opened.cut:
-            reply = replace(reply, finish="length")
+        finish = "length" if opened.cut else reply.finish
+        reply = replace(reply, content=opened.answer, tool_calls=opened.calls, finish=finish)
         return reply if opened.calls else self._read_text(reply)
+
+    def _read_unenveloped(self, reply: Reply) -> Reply:
+        """A server may ignore the schema. Prose then stands, and so does JSON that is asked for."""
+        reply = self._read_text(reply)
+        if reply.content.lstrip().startswith("{") and not (reply.tool_calls or self._is_answer):
+            return replace(reply, content="", tool_calls=BROKEN)
+        return reply
 
     def _open(self, text: str) -> Opened | None:
         typed = self._request.output_schema is not None
@@ -117,12 +123,10 @@ class Exchange:
         if self._enveloped:
             # An envelope is opened before the scanner, which would take tags in its strings for
             # markup, and again after it, in case reasoning came first.
-            inner = AnswerStream(show, typed=typed).feed
-        self._scanner = Scanner(
-            request.tools, self._provider.parsers, inner, request.on_reasoning or _ignore
-        )
+            inner = AnswerStream(request.tools, show, typed=typed).feed
+        self._scanner = Scanner(request.tools, self._provider.parsers, inner, request.on_reasoning)
         feed = self._scanner.feed
-        return AnswerStream(feed, typed=typed).feed if self._enveloped else feed
+        return AnswerStream(request.tools, feed, typed=typed).feed if self._enveloped else feed
 
     def _show_rest(self, reply: Reply) -> None:
         """Finish a preview that held part of the answer back, since it looked like a call."""
@@ -137,7 +141,3 @@ def _with_text(reply: Reply, found: Rescued) -> Reply:
     calls: Sequence[ToolCall] = (*reply.tool_calls, *found.calls, *found.failed)
     reasoning = "\n\n".join(filter(None, (reply.reasoning, found.reasoning)))
     return replace(reply, content=found.content, reasoning=reasoning, tool_calls=calls)
-
-
-def _ignore(text: str) -> None:
-    pass

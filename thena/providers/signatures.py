@@ -1,13 +1,81 @@
-"""A tool in a line of text."""
+"""What a tool's schema says, as a line of text and as an example of its use."""
+
+import json
+from typing import Any
 
 from thena.values import wording
 from thena.values.messages import ToolSpec
 
+# A schema with any other keyword says more than a signature can, and is shown as it is.
+_SIGNATURE_KEYWORDS = {
+    *("type", "properties", "required", "additionalProperties"),
+    *("title", "description", "$schema"),
+}
+
+
+def as_json(value: object) -> str:
+    """JSON with the spacing that models have read most of."""
+    return json.dumps(value, ensure_ascii=False)
+
 
 def signature(tool: ToolSpec) -> str:
-    """The tool's name, parameters and description."""
-    properties = tool.schema.get("properties", {})
-    parameters = ", ".join(f"{name}: {schema.get('type')}" for name, schema in properties.items())
+    """The tool's name, parameters and description. An optional parameter ends in "?"."""
+    schema = tool.schema
+    if schema.keys() - _SIGNATURE_KEYWORDS or (
+        schema.get("additionalProperties") or "properties" not in schema
+    ):
+        parameters = as_json(schema)
+    else:
+        required = schema.get("required", ())
+        parameters = ", ".join(
+            f"{name}{'' if name in required else '?'}: {_kind(parameter)}"
+            for name, parameter in schema["properties"].items()
+        )
     return wording.TOOL_ENTRY.format(
         name=tool.name, parameters=parameters, description=tool.description
     )
+
+
+def _kind(schema: Any) -> str:
+    if not isinstance(schema, dict):
+        return "any"
+    rules = {key: schema[key] for key in schema if key not in ("title", "description")}
+    kind = rules["type"] if rules.keys() == {"type"} else as_json(rules)
+    return f"{kind} ({schema['description']})" if "description" in schema else f"{kind}"
+
+
+def example_of(tool: ToolSpec) -> tuple[str, dict[str, Any]]:
+    """A request made of the tool's own description, and the arguments that it stands for."""
+    arguments = _example_fields(tool.schema)
+    summary = tool.description.strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+    values = wording.EXAMPLE_AND.join(
+        v if isinstance(v, str) else as_json(v) for v in arguments.values()
+    )
+    asked = ": ".join(filter(None, (summary or tool.name.replace("_", " "), values)))
+    return f"{asked}?", arguments
+
+
+def _example_fields(schema: dict[str, Any]) -> dict[str, Any]:
+    properties = schema.get("properties", {})
+    names = enumerate(schema.get("required", ()))
+    return {name: _example_value(properties.get(name), name, index) for index, name in names}
+
+
+def _example_value(schema: Any, name: str, index: int) -> Any:
+    """A value of the right kind. Text is the parameter's name in capitals, as a placeholder."""
+    match schema:
+        case {"const": value} | {"enum": [value, *_]} | {"examples": [value, *_]}:
+            return value
+        case {"anyOf": [first, *_]} | {"oneOf": [first, *_]}:
+            return _example_value(first, name, index)
+        case {"type": [first, *_]}:
+            return _example_value({**schema, "type": first}, name, index)
+        case {"type": "integer" | "number"}:
+            return schema.get("minimum") or min(2 + index, schema.get("maximum", 2 + index))
+        case {"type": "boolean"}:
+            return True
+        case {"type": "array"}:
+            return [_example_value(schema.get("items"), name, index)]
+        case {"type": "object"}:
+            return _example_fields(schema)
+    return name.upper()

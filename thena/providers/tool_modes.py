@@ -1,17 +1,16 @@
 """A request for a model that is sent no tools: they, the calls and the results become text."""
 
-import json
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from thena.providers.base import ChatRequest
-from thena.providers.envelope import envelope_schema, write_answer, write_call
-from thena.providers.signatures import signature
+from thena.providers.envelope import answer_key, envelope_schema
+from thena.providers.signatures import as_json, example_of, signature
 from thena.values import wording
 from thena.values.messages import Message, ToolSpec
 from thena.values.prefixes import shared_prefix
@@ -20,29 +19,24 @@ from thena.values.references import Schema
 TextMode: TypeAlias = Literal["prompt", "constrained"]
 
 
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
 class _Style(Struct, frozen=True):
-    """How a model is asked to write, which is also how it is shown what it wrote."""
+    """How a model is asked to write, which is also how it is shown what it wrote.
 
-    instructions: str
-    call: Callable[[str, dict[str, object]], str]
-    answer: Callable[[str], str] = str
+    An agent without tools would copy any format that it saw, so its calls are narrated.
+    """
 
+    mode: TextMode | Literal["narrated"]
+    answer_key: str
 
-_STYLES = {
-    "prompt": _Style(
-        wording.PROMPT_TOOLS,
-        lambda name, given: f"<tool_call>{_json({'name': name, 'arguments': given})}</tool_call>",
-    ),
-    "constrained": _Style(wording.CONSTRAINED_TOOLS, write_call, write_answer),
-}
-# An agent without tools would copy a format that it saw, so it reads of calls in plain words.
-_NARRATED = _Style(
-    "", lambda name, given: wording.PAST_CALL.format(name=name, arguments=_json(given))
-)
+    def call(self, name: str, arguments: dict[str, Any]) -> str:
+        if self.mode == "constrained":
+            return as_json({name: arguments})
+        if self.mode == "prompt":
+            return f"<tool_call>{as_json({'name': name, 'arguments': arguments})}</tool_call>"
+        return wording.PAST_CALL.format(name=name, arguments=as_json(arguments))
+
+    def answer(self, text: str) -> str:
+        return as_json({self.answer_key: text}) if self.mode == "constrained" else text
 
 
 def with_output_schema(request: ChatRequest) -> ChatRequest:
@@ -59,15 +53,26 @@ def with_output_schema(request: ChatRequest) -> ChatRequest:
 def with_tools_as_text(request: ChatRequest, mode: TextMode) -> ChatRequest:
     """The request in a text mode. Only what is new in its history is rendered."""
     tools, output = request.tools, request.output_schema
-    style = _STYLES[mode] if tools else _NARRATED
+    style = _Style(mode if tools else "narrated", answer_key(tools))
     prompt, history = _split(request.messages)
-    system = _system(prompt, _tool_instructions(style, tools), _output_instructions(output))
     if style not in request.memo:
-        request.memo[style] = _Transcript(style)
-    messages = (*system, *request.memo[style].render(history))
-    if tools:
-        output = envelope_schema(tools, output) if mode == "constrained" else None
+        request.memo[style] = _Rendering(style)
+    messages = request.memo[style].render(prompt, tools, output, history)
+    if style.mode == "constrained":
+        stuck = _repeated_tool(history)
+        choices = {tool.name: tool.schema for tool in tools if tool.name != stuck}
+        answer = {"type": "string"} if output is None else output
+        output = envelope_schema({**choices, style.answer_key: answer})
+    elif style.mode == "prompt":
+        output = None
     return replace(request, messages=messages, tools=(), output_schema=output)
+
+
+def _repeated_tool(history: tuple[Message, ...]) -> str | None:
+    """The tool that was just called twice alike, with the same result. A third time won't help."""
+    last = [(m.content, [(c.name, c.arguments) for c in m.tool_calls]) for m in history[-4:]]
+    repeated = len(last) == 4 and last[:2] == last[2:] and history[-1].role == "tool"
+    return history[-1].name if repeated else None
 
 
 def _split(messages: tuple[Message, ...]) -> tuple[str, tuple[Message, ...]]:
@@ -82,60 +87,109 @@ def _system(*parts: str) -> tuple[Message, ...]:
 
 
 def _output_instructions(schema: Schema | None) -> str:
-    return "" if schema is None else wording.OUTPUT_SCHEMA.format(schema=_json(schema))
+    return "" if schema is None else wording.OUTPUT_SCHEMA.format(schema=as_json(schema))
 
 
-def _tool_instructions(style: _Style, tools: Sequence[ToolSpec]) -> str:
-    return style.instructions.format(tools="\n".join(map(signature, tools)))
+def _preamble(
+    style: _Style, prompt: str, tools: Sequence[ToolSpec], output: Schema | None
+) -> tuple[Message, ...]:
+    """The system message, and in the constrained mode the example turns."""
+    listed, typed = "\n".join(map(signature, tools)), _output_instructions(output)
+    if style.mode == "narrated":
+        return _system(prompt, typed)
+    if style.mode == "prompt":
+        return _system(prompt, wording.PROMPT_TOOLS.format(tools=listed), typed)
+    rules = wording.CONSTRAINED_TOOLS.format(tools=listed, answer=style.answer_key)
+    turns = [
+        message
+        for asked, said in _examples(style, tools)
+        for message in (Message("user", asked), Message("assistant", said))
+    ]
+    return (*_system(prompt, f"{rules} {wording.EXAMPLES_NOTE}", typed), *turns)
 
 
-class _Transcript:
-    """A history as text. Results speak as the user, and join the user's message beside them,
-    since some chat templates refuse two in a row.
+def _examples(style: _Style, tools: Sequence[ToolSpec]) -> Iterator[tuple[str, str]]:
+    """What a user asks and the model says. A tiny model leans toward what it saw last, so the
+    calls stand between two requests that need none.
+    """
+    question, answer = wording.EXAMPLE_TRIVIA
+    yield question, style.answer(answer)
+    for tool in tools:
+        question, arguments = example_of(tool)
+        yield question, style.call(tool.name, arguments)
+        if tool is tools[0]:
+            result, answer = wording.EXAMPLE_RESULT
+            yield _heard(style, [Message("tool", result)]).content, style.answer(answer)
+    question, answer = wording.EXAMPLE_GREETING
+    yield question, style.answer(answer)
+
+
+class _Rendering:
+    """One conversation as text, kept from turn to turn.
+
+    Results speak as the user. They join a user's message beside them, since some chat templates
+    refuse two in a row.
     """
 
     def __init__(self, style: _Style) -> None:
         self._style = style
+        self._declared: object = None
+        self._preamble: tuple[Message, ...] = ()
         self._history: tuple[Message, ...] = ()
         self._rendered: list[Message] = []
-        self._ends: list[int] = []  # Where in the history each rendered message ends.
+        self._ends = [0]  # After this 0, where in the history each rendered message ends.
 
-    def render(self, history: tuple[Message, ...]) -> list[Message]:
-        kept = bisect_right(self._ends, shared_prefix(self._history, history))
-        end = self._ends[kept - 1] if kept else 0
+    def render(
+        self,
+        prompt: str,
+        tools: tuple[ToolSpec, ...],
+        output: Schema | None,
+        history: tuple[Message, ...],
+    ) -> tuple[Message, ...]:
+        if self._declared != (prompt, tools, output):
+            self._declared = (prompt, tools, output)
+            self._preamble = _preamble(self._style, prompt, tools, output)
+        self._drop_what_changed(history)
+        for from_user, run in groupby(history[self._ends[-1] :], _from_user):
+            for group in [list(run)] if from_user else [[message] for message in run]:
+                message = _heard(self._style, group) if from_user else _said(self._style, *group)
+                self._rendered.append(message)
+                self._ends.append(self._ends[-1] + len(group))
+        self._history = history
+        return (*self._preamble, *self._rendered)
+
+    def _drop_what_changed(self, history: tuple[Message, ...]) -> None:
+        kept = bisect_right(self._ends, shared_prefix(self._history, history)) - 1
+        end = self._ends[kept]
         if 0 < end < len(history) and _from_user(history[end - 1]) and _from_user(history[end]):
             kept -= 1
-            end = self._ends[kept - 1] if kept else 0
-        del self._rendered[kept:], self._ends[kept:]
-        for from_user, run in groupby(history[end:], _from_user):
-            for group in [list(run)] if from_user else [[message] for message in run]:
-                end += len(group)
-                self._rendered.append(_heard(group) if from_user else self._said(*group))
-                self._ends.append(end)
-        self._history = history
-        return self._rendered
-
-    def _said(self, message: Message) -> Message:
-        if message.role != "assistant":
-            return message
-        calls = [self._style.call(call.name, call.arguments) for call in message.tool_calls]
-        if calls:
-            text = "\n".join(filter(None, [message.content, *calls]))
-        else:
-            text = self._style.answer(message.content)
-        # A provider may send `opaque` in place of the text, so a rewritten message has none.
-        return message if text == message.content else Message("assistant", text)
+        del self._rendered[kept:], self._ends[kept + 1 :]
 
 
 def _from_user(message: Message) -> bool:
     return message.role in ("user", "tool")
 
 
-def _heard(messages: Sequence[Message]) -> Message:
-    text = "\n\n".join(_result(m) if m.role == "tool" else m.content for m in messages)
+def _said(style: _Style, message: Message) -> Message:
+    calls = [style.call(call.name, call.arguments) for call in message.tool_calls]
+    text = (
+        "\n".join(filter(None, [message.content, *calls]))
+        if calls
+        else style.answer(message.content)
+    )
+    # A provider may send `opaque` in place of the text, so a rewritten message has none.
+    return message if text == message.content else Message(message.role, text)
+
+
+def _heard(style: _Style, messages: Sequence[Message]) -> Message:
+    several = sum(message.role == "tool" for message in messages) > 1
+    result = wording.PAST_RESULT_OF if several else wording.PAST_RESULT
+    text = "\n\n".join(
+        (wording.PAST_ERROR if m.is_error else result).format(name=m.name, content=m.content)
+        if m.role == "tool"
+        else m.content
+        for m in messages
+    )
+    if style.mode == "constrained" and messages[-1].role == "tool":
+        text += "\n" + (wording.AFTER_ERROR if messages[-1].is_error else wording.AFTER_RESULT)
     return Message("user", text, images=[image for m in messages for image in m.images])
-
-
-def _result(message: Message) -> str:
-    sentence = wording.PAST_ERROR if message.is_error else wording.PAST_RESULT
-    return sentence.format(name=message.name, content=message.content)

@@ -62,10 +62,17 @@ PROMPT_TOOLS = (
 )
 CONSTRAINED_TOOLS = (
     "You have these tools:\n{tools}\n\n"
-    'To use a tool, reply {{"tool": NAME, "arguments": {{...}}}}. '
-    'If no tool fits, reply {{"tool": "none", "answer": TEXT}}.'
+    'To use a tool, reply {{NAME: {{ARGUMENTS}}}}. If no tool fits, reply {{"{answer}": TEXT}}.'
 )
+EXAMPLES_NOTE = 'The messages up to "Hi there!" are made-up examples.'
+EXAMPLE_TRIVIA = ("What is the capital of Italy?", "Rome.")
+EXAMPLE_RESULT = ("blue heron", "The result is blue heron.")
+EXAMPLE_GREETING = ("Hi there!", "Hello! How can I help?")
+EXAMPLE_AND = " and "
 PAST_CALL = "I used the tool {name} with {arguments}."
-PAST_RESULT = "{name} returned: {content}"
+PAST_RESULT = "Tool result: {content}"
+PAST_RESULT_OF = "Result of {name}: {content}"  # When there are several.
 PAST_ERROR = "{name} failed: {content}"
-BROKEN_REPLY = "Your reply is not one valid JSON object. Write it again."
+AFTER_RESULT = "Unless you need another tool, tell me this result."
+AFTER_ERROR = "Correct the call, or tell me what went wrong."
+BROKEN_REPLY = "Your reply is neither a valid tool call nor an answer. Write it again."

@@ -1,0 +1,59 @@
+"""A real model answers a question by calling a tool.
+
+    python cookbook/quickstart.py
+    python cookbook/quickstart.py "What is 1234 times 5678?"
+    python cookbook/quickstart.py --server ollama --model qwen2.5:7b
+
+With no flags it runs SmolLM2-360M in this process, which needs the `local` extra and, the first
+time, a download of about 700 MB. That model is tiny: ask it one plain thing at a time.
+"""
+
+from model_flags import chosen_model, command_line
+
+from thena import Agent, ThenaError, load_prompt, loop, run_sync, tool
+
+# No model has read this, so only the tool can answer.
+PARCELS = {
+    "ZX991": "at the depot in Leeds",
+    "QP204": "on a ferry to Bergen",
+    "LM770": "held at customs in Lisbon",
+}
+
+
+@tool
+def track_parcel(code: str) -> str:
+    """Track a parcel by its code."""
+    if code.upper() not in PARCELS:
+        raise LookupError(f"no parcel has the code {code}")
+    return PARCELS[code.upper()]
+
+
+@tool
+def multiply(a: int, b: int) -> int:
+    """Multiply two numbers."""
+    return a * b
+
+
+def main() -> None:
+    parser = command_line(__doc__)
+    parser.add_argument("question", nargs="?", default="Where is parcel QP204?")
+    parser.add_argument("--report", default="report", help="the folder for the run's report")
+    args = parser.parse_args()
+
+    print(f"Question: {args.question}", flush=True)
+    try:
+        prompt = load_prompt("prompts/quickstart.md")
+        assistant = Agent("assistant", chosen_model(args), prompt, tools=[track_parcel, multiply])
+        result = run_sync(loop(assistant), args.question, log=True, report=args.report)
+    except ThenaError as error:
+        raise SystemExit(f"Error: {error}") from None
+
+    if result.status == "done":
+        print(f"Answer: {result.text}")
+    print(f"Report: {result.report_path}", flush=True)
+    if result.status != "done":
+        raise SystemExit(f"No answer: the run ended as {result.status!r}. The report shows why.")
+
+
+if __name__ == "__main__":
+    main()
