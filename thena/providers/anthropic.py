@@ -107,14 +107,14 @@ class Anthropic(ServedProvider):
     def _items(self, round: Round) -> list[Any]:
         items = []
         if round.assistant and (said := _assistant_blocks(round.assistant)):
-            items.append({"role": "assistant", "content": said})
+            items.append(_message("assistant", said))
         blocks = list(map(_result_block, round.results))
         if user := round.user:
             blocks += map(_image_block, user.images)
             if user.content.strip() or not blocks:
                 text = user.content if user.content.strip() else wording.DEFAULT_CUE
                 blocks.append({"type": "text", "text": text})
-        return [*items, {"role": "user", "content": blocks}] if blocks else items
+        return [*items, _message("user", blocks)] if blocks else items
 
     def _takes_id(self, id: str, message: Message) -> bool:
         return _is_id(id) is not None
@@ -177,6 +177,12 @@ def _has_thinking(request: ChatRequest) -> bool:
     kept = filter(None, map(attrgetter("opaque"), request.messages))
     fields = (part["fields"] for opaque in kept for part in opaque["parts"])
     return any(each.get("signature") or each.get("type") == "redacted_thinking" for each in fields)
+
+
+def _message(role: str, blocks: list[dict[str, Any]]) -> dict[str, Any]:
+    """Text alone goes as a string, since some chat templates print a list of blocks as it is."""
+    is_text = len(blocks) == 1 and blocks[0].get("type") == "text"
+    return {"role": role, "content": blocks[0]["text"] if is_text else blocks}
 
 
 def _assistant_blocks(message: Message) -> list[dict[str, Any]]:

@@ -92,7 +92,7 @@ class AnthropicDraft(Draft):
             self.ended = True
             if self.finish is None and self._blocks:
                 self._stopped(None)
-        elif kind in ("message", None) and event.content is not None:
+        elif kind in ("message", None) and (event.stop_reason or event.content is not None):
             self._take_message(event)
             self._stopped(event.stop_reason)
 

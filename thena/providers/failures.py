@@ -60,7 +60,8 @@ _PERMANENT = (
     (("function tools with reasoning_effort",), "Use OpenAIResponses for this model."),
     (("use 'max_completion_tokens'",), 'Pass max_tokens_field="max_completion_tokens".'),
     (_TEMPLATE_REFUSED, "The model's chat template refused the conversation."),
-    (("image input is not supported",), "Use a model that reads images."),
+    (("not_supported_error", "input is not supported"), "Use a model and server that can do this."),
+    (("invalid json schema", "failed to parse grammar"), "Simplify the schema."),
     (UNPARSED_CALL, "The server could not read the model's tool call."),
 )
 # An error inside a 200 has no status to go by.
@@ -187,5 +188,6 @@ def _words(error: Any, depth: int = 6) -> str:
     nested = ("error", "message", "msg", "detail", "details", "metadata", "raw")
     said = [_words(error.get(key), depth - 1) for key in nested]
     labels = (error.get(key) for key in ("type", "code", "error_code", "loc"))
-    codes = dict.fromkeys(f"[{label}]" for label in labels if label and label != "error")
+    named = (label for label in labels if isinstance(label, str | list) and label != "error")
+    codes = dict.fromkeys(f"[{label}]" for label in named if label)
     return " ".join(filter(None, [*said, *codes]))

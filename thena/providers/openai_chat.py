@@ -1,5 +1,6 @@
 """Chat Completions, as OpenAI and the many compatible servers speak it."""
 
+import re
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,8 @@ from thena.values.messages import Message, ToolSpec
 # Google's stand-in for the signature of a call that Gemini did not make.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
+_is_reasoning_model = re.compile(r"gpt-[5-9]|o[1-9]\b").match
+
 
 @dataclass(frozen=True, repr=False)
 class OpenAIChat(OpenAIProvider):
@@ -23,7 +26,7 @@ class OpenAIChat(OpenAIProvider):
 
     Attributes:
         max_tokens_field: The name under which `Sampling.max_tokens` is sent. By default it is
-            `max_completion_tokens` for OpenAI, Azure OpenAI and Groq, and else `max_tokens`.
+            `max_completion_tokens` for OpenAI's servers and models and for Groq, and else `max_tokens`.
     """
 
     _: KW_ONLY
@@ -100,7 +103,9 @@ class OpenAIChat(OpenAIProvider):
 
     @cached_property
     def _output_cap(self) -> str:
-        is_new = self._is_under("groq.com") or (self._is_openai and "stral" not in self.model)
+        is_mistral = "stral" in self.model  # Azure serves these too, by their own rules.
+        is_new_host = (self._is_openai and not is_mistral) or self._is_under("groq.com")
+        is_new = is_new_host or _is_reasoning_model(self.model)
         return self.max_tokens_field or ("max_completion_tokens" if is_new else "max_tokens")
 
 

@@ -88,7 +88,7 @@ class _Call(Struct):
 class ChatDraft(Draft):
     """A Chat Completions reply. Its `opaque` holds the fields that go back on the message."""
 
-    decoder = json.Decoder(_Chunk)
+    decoder = json.Decoder(_Chunk, strict=False)  # Some servers write a count as 10.0.
     _has_choice = _refused = False
     _keeps_reasoning = False
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from thena.providers.base import ChatRequest, Finish
+from thena.providers.base import ChatRequest
 from thena.providers.drafts import Draft
 from thena.providers.failures import reported, unreadable
 from thena.providers.layout import Part, filled, parts_of
@@ -70,6 +70,7 @@ class _ResponsesDraft(Draft):
 
     def __init__(self, request: ChatRequest) -> None:
         super().__init__(request)
+        self._cap = request.sampling.max_tokens
         self._done: list[dict[str, Any]] = []
         self._calls: list[_Item] = []
         self._parts: list[Part] = []
@@ -102,19 +103,16 @@ class _ResponsesDraft(Draft):
         self.ended, self.model = True, response.model
         if response.output is None and not (self._done or self.texts):
             return
-        reason = (response.incomplete_details or {}).get("reason")
-        cut: Finish = "refusal" if reason == "content_filter" else "length"
-        self.finish = cut if "incomplete" in (status, response.status) else "stop"
-        # An item that the limit cut off is in the final output alone.
+        self.usage = _usage(response.usage)
+        # Ollama and llama-server call a response completed even when the cap has cut it.
+        is_capped = self.usage is not None and self.usage.output_tokens == self._cap
+        if (response.incomplete_details or {}).get("reason") == "content_filter":
+            self.finish = "refusal"
+        else:
+            is_cut = is_capped or "incomplete" in (status, response.status)
+            self.finish = "length" if is_cut else "stop"
+        # An item that the cap cut off is in the final output alone.
         self._take_output(max(self._done, response.output or [], key=len))
-        usage = response.usage
-        if usage and (usage.input_tokens is not None or usage.output_tokens is not None):
-            details = usage.input_tokens_details
-            self.usage = Usage(
-                input_tokens=usage.input_tokens or 0,
-                output_tokens=usage.output_tokens or 0,
-                cached_tokens=(details.cached_tokens or 0) if details else 0,
-            )
 
     def _take_output(self, output: list[dict[str, Any]]) -> None:
         texts, thoughts = [], []
@@ -181,6 +179,17 @@ class OpenAIResponses(OpenAIProvider):
 
     def _takes_id(self, id: str, message: Message) -> bool:
         return 0 < len(id) <= 64
+
+
+def _usage(usage: _Usage | None) -> Usage | None:
+    if usage is None or (usage.input_tokens is None and usage.output_tokens is None):
+        return None
+    details = usage.input_tokens_details
+    return Usage(
+        input_tokens=usage.input_tokens or 0,
+        output_tokens=usage.output_tokens or 0,
+        cached_tokens=(details.cached_tokens or 0) if details else 0,
+    )
 
 
 def _item(fields: dict[str, Any]) -> _Item:

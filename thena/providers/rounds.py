@@ -75,7 +75,8 @@ def _is_break(messages: Sequence[Message], index: int) -> bool:
 
 
 def _round(messages: Sequence[Message], takes_id: TakesId) -> Round:
-    round, spoken = Round(None, [], None), []
+    round = Round(None, [], None)
+    spoken: list[Message] = []
     for message in messages:
         if message.role == "assistant":
             round.assistant = message

@@ -25,6 +25,7 @@ from thena.values import wording
 from thena.values.messages import Message, ToolCall, ToolSpec
 
 _SCHEMA_REFUSED = ("schema", "grammar", "response_format", "output_config", "text.format")
+_REFUSALS = (400, 422, 500)  # Local servers blame themselves for a request that they can't use.
 _MAX_KNOWN_TOOL_SETS = 64
 
 
@@ -94,7 +95,7 @@ class ServedProvider(Provider):
             if request.tools and mentions(str(error), UNPARSED_CALL):
                 broken = ToolCall("", wording.UNNAMED_TOOL, {}, error=wording.MALFORMED)
                 return Reply(tool_calls=(broken,))
-            simpler = self._simpler(request, str(error)) if error.status in (400, 422) else None
+            simpler = self._simpler(request, str(error)) if error.status in _REFUSALS else None
             if simpler is None:
                 raise
             reply = await self.chat(simpler)

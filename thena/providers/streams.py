@@ -7,11 +7,10 @@ from contextlib import suppress
 
 from aiohttp import StreamReader
 
-from thena.providers import failures
+from thena.providers import failures, http
 from thena.providers.base import ChatRequest, Reply
 from thena.providers.drafts import Draft
 from thena.providers.failures import BROKEN_CONNECTION, UNREADABLE, Fault
-from thena.providers.http import MAX_REPLY_BYTES, read_body, too_large
 
 _OTHER_FIELDS = (b":", b"event:", b"id:", b"retry:")
 _LINGER_SECONDS = 0.1
@@ -21,7 +20,7 @@ async def read_whole(
     new_draft: Callable[[ChatRequest], Draft], request: ChatRequest, content: StreamReader
 ) -> Reply:
     """The reply in a body that is one JSON value."""
-    body = await read_body(content)
+    body = await http.read_body(content)
     draft = new_draft(request)
     _take(draft, body.removeprefix(BOM_UTF8))
     if draft.finish is None:
@@ -66,8 +65,8 @@ class _Stream:
             if not data:
                 self._take_rest(bytes(pending))
                 break
-            if (size := size + len(data)) > MAX_REPLY_BYTES:
-                raise too_large()
+            if (size := size + len(data)) > http.MAX_REPLY_BYTES:
+                raise http.too_large()
             start = start or data[:8192]
             lines, newline, rest = data.rpartition(b"\n")
             if newline:
