@@ -25,7 +25,7 @@ class ListStore:
         self.owner = owner
         return self.entries.copy()
 
-    async def append(self, run_id, owner, entry):
+    async def append(self, run_id, owner, entry, *, flush=True):
         await asyncio.sleep(0)
         if len(self.entries) == self.fail_from:
             raise OSError("disk full")

@@ -137,7 +137,7 @@ async def test_from_every_saved_point_no_tool_that_had_started_runs_again():
     ran, started = Counter(), []
 
     class Watched(ListStore):
-        async def append(self, *arguments):
+        async def append(self, *arguments, **options):
             started.append({name for name in ran if name.startswith("tool")})
             await super().append(*arguments)
 

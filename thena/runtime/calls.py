@@ -45,7 +45,7 @@ async def run_call(agent: Agent[Any], call: ToolCall, node: Node, frame: CallFra
         node.record.update(result=frame.result.content, is_error=frame.result.is_error)
         node.status = "error" if frame.result.is_error else "ok"
     if journal:
-        await journal.save()
+        journal.save_soon()
 
 
 async def _attempt(agent: Agent[Any], call: ToolCall, node: Node, frame: CallFrame) -> ToolResult:

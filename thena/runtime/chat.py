@@ -26,7 +26,7 @@ async def chat(
     """The model's reply to `messages`. An attempt after the first repairs an invalid answer."""
     shared = turn.shared
     if journal := shared.journal:
-        await journal.save_effects()
+        await journal.save()
     provider = shared.provider or agent.provider
     if not isinstance(provider, Provider):
         provider = await _made_provider(agent, turn)

@@ -30,7 +30,9 @@ async def invoke(
         node.run.meter.reserve_tool()
     frame.started = True
     if journal := node.shared.journal:
-        await journal.save()  # A tool starts only once the store knows that it may have.
+        # A tool starts only once the store knows that it may have.
+        journal.note_effect(flush=not (tool.idempotent or delegates))
+        await journal.save()
     if tool.context_parameter:
         keywords[tool.context_parameter] = node.context(AS_TOOL if delegates else "tool")
     deadline = None if tool.timeout is None else asyncio.timeout(tool.timeout)

@@ -14,7 +14,7 @@ from thena.errors import CheckpointError, DefinitionError
 from thena.graph.agents import Agent
 from thena.graph.delegation import walk
 from thena.graph.steps import Branch, Workflow, identify
-from thena.runtime.control import outlast
+from thena.runtime.control import outlast, uninterrupted
 from thena.runtime.entries import Changes, Ending, Progress, encode_entry, fold
 from thena.runtime.packing import Packer
 from thena.runtime.tracking import Tracked
@@ -62,9 +62,9 @@ class Journal:
         self._tracked: dict[str, list[Tracked]] = {}
         self._changes = Changes()
         self._entries = 0
-        self._has_effects = False
+        self._has_effects = self._flush = False
         self._failure: CheckpointError | None = None
-        self._queued: asyncio.Task[None] | None = None  # The write that has yet to look at frames.
+        self._is_queued = False  # Whether the latest write has yet to look at the frames.
         self._latest: asyncio.Task[None] | None = None
         self._renewing: asyncio.Task[None] | None = None
 
@@ -96,14 +96,17 @@ class Journal:
             self.begun.update(accumulate(path.split("/"), "{}/{}".format))
 
     async def end(self, ending: Ending) -> None:
-        """Save how the run ended, and give it up."""
-        try:
-            if self._latest:
-                await self._latest
-            self._changes.ending = ending
-            await self.save()
-        finally:
-            await self.release("failed" if self._failure else ending.status)
+        """Save how the run ended, and give it up, even if the caller is cancelled meanwhile."""
+
+        async def finish() -> None:
+            try:
+                await self.save()
+            finally:
+                await self.release("failed" if self._failure else ending.status)
+
+        self._changes.ending = ending
+        self.note_effect(flush=True)
+        await uninterrupted(finish())
 
     async def release(self, status: str | None = None) -> None:
         """Give the run up, if it is held. If the store can't be told, the lease runs out."""
@@ -139,28 +142,30 @@ class Journal:
         if finished:
             self._changes.finished.append(path)
 
-    def note_effect(self) -> None:
-        """Something has happened that must be saved before anything else happens."""
+    def note_effect(self, *, flush: bool = False) -> None:
+        """Something must be saved before the next call. With `flush`, against a power cut too."""
         self._has_effects = True
+        self._flush |= flush
 
-    async def save_effects(self) -> None:
-        if self._has_effects:
-            await self.save()
+    def save_soon(self) -> None:
+        """Queue a write of the effects so far, which any save that follows at once will share."""
+        if self._has_effects and not self._is_queued:
+            self._is_queued, self._latest = True, asyncio.create_task(self._write(self._latest))
 
     async def save(self) -> None:
-        """Return once the store holds every frame as it is now. Branches share a write."""
-        if self._queued is None:
-            self._queued = self._latest = asyncio.create_task(self._write(self._latest))
-        await asyncio.shield(self._queued)  # A write cut short may or may not have been stored.
+        """Return once the store holds the effects so far."""
+        self.save_soon()
+        if self._latest and not self._latest.done():
+            await asyncio.shield(self._latest)  # A write cut short may or may not be stored.
         if self._failure:
             raise self._failure
 
     async def _write(self, previous: asyncio.Task[None] | None) -> None:
         if previous:
             await previous
-        self._queued, self._has_effects = None, False
+        flush, self._flush, self._is_queued, self._has_effects = self._flush, False, False, False
         try:
-            await self._store.append(self._run_id, self._owner, self._next_entry())
+            await self._store.append(self._run_id, self._owner, self._next_entry(), flush=flush)
         except CheckpointError as error:
             self._failure = error
         except Exception as error:

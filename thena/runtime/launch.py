@@ -135,8 +135,8 @@ async def _run_and_save(launch: Launch, node: Node) -> RunResult[Any]:
         if journal:
             ending = Ending(status_after(error), error=type(error).__name__)
             with suppress(CheckpointError):  # The run's own failure matters more.
-                await uninterrupted(journal.end(ending))
+                await journal.end(ending)
         raise
     if journal:
-        await uninterrupted(journal.end(ending_with(result.status, result.output)))
+        await journal.end(ending_with(result.status, result.output))
     return result

@@ -109,7 +109,7 @@ class Node:
     ) -> Any:
         """`callback(*before, ctx, *after)`, sync or async, once earlier effects are saved."""
         if journal := self.shared.journal:
-            await journal.save_effects()
+            await journal.save()
         value = callback(*before, RunContext(self, caller), *after)
         if hasattr(value, "__await__"):
             value = await value

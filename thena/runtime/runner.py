@@ -47,7 +47,7 @@ async def run_step(step: Step[Any], node: Node) -> None:
             case _:
                 await _run_function(step, node)
     if journal := node.shared.journal:
-        await journal.save_effects()
+        journal.save_soon()
 
 
 def hold_state(workflow: Workflow[Any], node: Node, seed: Any = None) -> None:
@@ -69,6 +69,8 @@ async def _run_function(function: Any, node: Node) -> None:
     if value is not None:
         node.scope.output = node.record["output"] = value
         node.scope.status = "done"
+    if journal := node.shared.journal:
+        journal.note_effect(flush=True)
 
 
 async def _run_in_order(steps: Sequence[Step[Any]], node: Node, prefix: str = "") -> None:

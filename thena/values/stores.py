@@ -39,8 +39,11 @@ class Checkpoints(Protocol):
     async def claim(self, run_id: str, owner: str) -> list[bytes]:
         """Take a run that has no live lease, or raise `RunClaimedError`. Returns its entries."""
 
-    async def append(self, run_id: str, owner: str, entry: bytes) -> None:
-        """Store the next entry durably, mark the run `running` and renew the lease."""
+    async def append(self, run_id: str, owner: str, entry: bytes, *, flush: bool = True) -> None:
+        """Store the next entry, mark the run `running` and renew the lease.
+
+        Every write survives a crash. With `flush`, it and those before it survive a power cut.
+        """
 
     async def renew(self, run_id: str, owner: str) -> None:
         """Extend the lease."""
