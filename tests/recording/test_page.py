@@ -114,6 +114,23 @@ async def test_a_long_conversation_opens_on_request(chromium, tmp_path):
         assert await detail.get_by_role("article").count() == 63
 
 
+async def test_the_tree_folds_and_zooms_and_an_address_keeps_its_step(chromium, tmp_path):
+    async def rest(ctx):
+        await asyncio.sleep(0.2)
+
+    async with browser_page(chromium, await recorded(tmp_path, seq(rest, speaker("Hi.")))) as page:
+        await rows(page, "chat").click()
+        await page.reload()
+        await shows(page.get_by_role("complementary"), "Be brief.")
+
+        await page.get_by_role("button", name="Zoom").click()
+        bar, lane = [await rows(page, "chat").locator(c).bounding_box() for c in (".bar", ".lane")]
+        assert bar["width"] == pytest.approx(lane["width"], abs=1)
+
+        await page.get_by_role("button", name="Fold").click()
+        assert await rows(page, "chat").count() == 0
+
+
 async def test_a_number_too_long_for_a_float_keeps_its_digits(chromium, tmp_path):
     address = await recorded(tmp_path, lambda ctx: {"id": 2**63 + 1})
 

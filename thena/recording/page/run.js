@@ -91,9 +91,9 @@ class Run {
       duration_ms: node.restarted_ms - node.start_ms + duration_ms,
     });
     Object.assign(node.data, data);
-    if (node.kind === "tool") this.spent.tool_calls += 1;
+    if (node.kind === "tool" && status !== "paused") this.spent.tool_calls += 1;
     if (node.kind !== "chat") return;
-    this.spent.chat_calls += 1;
+    this.spent.chat_calls += data.from_plugin ? 0 : 1 + (data.fallbacks?.length ?? 0);
     for (const key of ["input_tokens", "output_tokens", "cost_usd"])
       this.spent[key] += data[key] ?? 0;
     const tokens = (data.input_tokens ?? 0) + (data.output_tokens ?? 0);
