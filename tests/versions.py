@@ -38,7 +38,9 @@ def passes(name):
         choice = oldest_dependencies() if name == "oldest" else []
         execute(uv, "pip", "install", "--python", python, f"{wheel}[test]", *choice)
         print(f"== {name}", *execute(uv, "pip", "freeze", "--python", python).split(), flush=True)
-        return subprocess.run([python, "-m", "pytest", "--quiet"], cwd=ROOT).returncode == 0
+        # An older anyio's pytest plugin, which no test uses, fails to load in the latest pytest.
+        command = [python, "-m", "pytest", "--quiet", "-p", "no:anyio"]
+        return subprocess.run(command, cwd=ROOT).returncode == 0
 
 
 if __name__ == "__main__":
