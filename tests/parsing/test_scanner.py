@@ -165,3 +165,8 @@ def test_a_cut_off_name_that_starts_another_tools_name_does_not_run():
     tools = [ToolSpec(name, "", {"properties": {}}) for name in ("stop", "stop_all")]
 
     assert failures(read("<tool_call>stop", tools)) == [["stop", "cut_off"]]
+
+
+def test_a_whole_call_runs_even_where_a_sentence_only_shows_it():
+    assert read("Try <function=inventory></function> if you like.").calls
+    assert not read("Try `<function=inventory></function>` if you like.").calls

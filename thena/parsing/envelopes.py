@@ -76,7 +76,7 @@ def _unwrapped(value: Any, tools: Tools, *, marked: bool) -> list[Call]:
     given = [key for key in _ARGUMENT_KEYS if key in keys]
     others = keys - {name_key, *given}
     if not given:
-        is_call = not others and name_key != "action" and (marked or _has_a_calls_labels(value))
+        is_call = not others if marked else _is_only_a_name(value, name_key)
         return [(name, {})] if is_call else []
     if len(given) > 1 or (others and not marked):
         return []
@@ -101,8 +101,15 @@ def _as_arguments(value: Any) -> dict[str, Any]:
     return value or {}
 
 
-def _has_a_calls_labels(value: dict[str, Any]) -> bool:
-    return value.get("type", "function") in _CALL_TYPES and isinstance(value.get("id", ""), str)
+def _is_only_a_name(value: dict[str, Any], name_key: str) -> bool:
+    """Whether an object with no arguments is a call, and not a record such as a table's row."""
+    if name_key == "action" or not value.keys() <= {name_key, *_LABEL_KEYS}:
+        return False
+    if name_key != "name":
+        return True
+    if "type" in value:
+        return value["type"] in _CALL_TYPES
+    return all(isinstance(label, str) for label in value.values())
 
 
 def _is_only_listed(item: Any, tools: Tools) -> bool:
@@ -126,7 +133,9 @@ def _is_definition(key: str, given: Any, schema: dict[str, Any]) -> bool:
         return all(signs) and "properties" in schema
     return any(signs) or any(
         isinstance(value, dict)
+        and not value.keys().isdisjoint({"type", "description"})
         and isinstance(declared.get(name), dict)
-        and value.get("type", "object") == declared[name].get("type") != "object"
+        and declared[name].get("type", "object")
+        in ("string", "integer", "number", "boolean", "array")
         for name, value in given.items()
     )

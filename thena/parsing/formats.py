@@ -19,7 +19,7 @@ _STRIPPED_HARMONY = (
 )
 _NAME_AND_JSON = (
     *("{tool} {", ">>>{tool} {"),
-    *("{tool}> {", "={tool}> {", "function={tool}> {", "<function>{tool} {"),
+    *("{tool}> {", "={tool}> {", "function={tool}> {", "function={tool} {", "<function>{tool} {"),
 )
 
 

@@ -116,8 +116,8 @@ def decode_text(text: str) -> Any:
 
 
 def _starts_afresh(passed: str) -> bool:
-    """Whether a brace opens a line where no member can start, as after a value left open."""
-    return passed.endswith("\n{") and passed[:-1].rstrip()[-1:] not in ",:="
+    """Whether a brace stands apart where no member can start, as after a value left open."""
+    return passed.endswith(("\n{", " {")) and passed[:-1].rstrip()[-1:] not in ",:="
 
 
 def _respell(notation: Notation, token: re.Match[str]) -> str:

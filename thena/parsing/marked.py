@@ -148,6 +148,7 @@ def _read_body(place: Place) -> list[Call]:
 
 def _read_another(place: Place) -> list[Call]:
     """Read a further call of the same block, if one is next."""
+    place.run("}*+")
     place.take(";")
     start = place.at
     place.take(",")
@@ -196,7 +197,7 @@ def _read_function(place: Place) -> list[Call]:
     if place.sees("{", *FENCES):
         place.tool = name
         arguments = read_arguments(place)
-        place.take(">")
+        place.run(">?")
         return [(name, arguments)]
     return _read_elements(place, name, parameters.QWEN)
 
@@ -248,7 +249,7 @@ def _read_named(place: Place) -> list[Call]:
     if (separated and (has_json or not place.mid_sentence)) or (is_named and has_json):
         place.tool = name
         return [(name, read_arguments(place))]
-    if (is_named and place.opener == "<tool_call>") or place.sees(parameters.GLM.key):
+    if (is_named and place.opener.lower() == "<tool_call>") or place.sees(parameters.GLM.key):
         return _read_elements(place, name, parameters.GLM)
     place.tool = name if name in place.tools and not spaced else ""
     return []

@@ -43,8 +43,8 @@ class Elements(NamedTuple):
 
 QWEN = Elements("<parameter=", ">", "</parameter>", "</function>", padded=True)
 GLM = Elements("<arg_key>", "</arg_key> <arg_value>", "</arg_value>", "</tool_call>")
-INVOKE = Elements("<parameter name=", ">", "</parameter>", "</invoke>")
-DSML = Elements("<|DSML|parameter name=", ">", "</|DSML|parameter>", "</|DSML|invoke>")
+INVOKE = Elements("<parameter ", ">", "</parameter>", "</invoke>")
+DSML = Elements("<|DSML|parameter ", ">", "</|DSML|parameter>", "</|DSML|invoke>")
 
 
 def read_parameters(place: Place, elements: Elements) -> dict[str, Any]:
@@ -56,11 +56,11 @@ def read_parameters(place: Place, elements: Elements) -> dict[str, Any]:
     while place.take(elements.key):
         head = place.run(r"[^<>]{0,400}+")
         place.expect(elements.value)
-        key = (re.findall(r"""^\s*["']([^"']*)""", head) or [head.strip()])[0]
+        key = (re.findall(r"""\bname\s*=\s*["']([^"']*)""", head) or [head.strip(" \t\r\n\"'")])[0]
         if key in arguments:
             place.fail(wording.MALFORMED)
         text = _read_value(place, elements, properties.keys() - {key, *arguments})
-        match re.findall(r"""\sstring=["'](true|false)""", head):
+        match re.findall(r"""\bstring=["'](true|false)""", head):
             case ["true"]:
                 arguments[key] = text
             case ["false"]:
@@ -107,13 +107,15 @@ def _read_value(place: Place, elements: Elements, keys_to_come: set[str]) -> str
         place.fail(wording.CUT_OFF)
 
     text = place.text[start:end]
-    swallowed = re.findall(rf"""\n[ \t]*+{re.escape(elements.key)}["']?([\w.-]++)""", text)
+    key = markers_of((elements.key,)).whole.pattern
+    swallowed = re.findall(rf"""\n[ \t]*+(?:{key})(?:name=)?["']?([\w.-]++)""", text)
     if keys_to_come.intersection(swallowed) and elements.close not in text:
         place.fail(wording.MALFORMED)
     if not elements.padded:
         return text
-    newline = "\r\n" if text.startswith("\r\n") else "\n"
-    return text.removeprefix(newline).removesuffix(newline)
+    if not text.startswith("\n") and (text.startswith("\r\n") or text.endswith("\r\n")):
+        return text.removeprefix("\r\n").removesuffix("\n").removesuffix("\r")
+    return text.removeprefix("\n").removesuffix("\n")
 
 
 def _typed(text: str, types: set[str]) -> Any:

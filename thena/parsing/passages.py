@@ -65,6 +65,13 @@ def read_harmony_header(place: Place) -> str:
     return place.text[place.start : place.at]
 
 
+def is_only_quoted(place: Place, closer: str) -> bool:
+    """Whether the closer just read is a part of its passage: in inline code, or in a string."""
+    if closer.startswith(("`", "~")):
+        return closer.endswith(("<", "[")) and not place.starts_a_line
+    return closer != "\n" and place.follows("(?<!`)`") and bool(place.peek("`?"))
+
+
 def _reasoning(place: Place) -> Passage | None:
     closer = _closer(place, _REASONING)
     if closer is None:
@@ -80,7 +87,9 @@ def _reasoning(place: Place) -> Passage | None:
         closed = place.seek(markers_of((closer,)))
         empty = place.at == inside
         place.back(inside)
-        if not closed or (empty and place.mid_sentence):
+        if not closed:  # It stays content, but what runs on from it may still be a draft.
+            return None if place.mid_sentence or place.peek(r"\s?") else Passage("quoted")
+        if empty and place.mid_sentence:
             return None
     return Passage("reasoning", (closer,))
 

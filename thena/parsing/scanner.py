@@ -12,7 +12,7 @@ from thena.parsing.formats import DEFAULT_PARSERS
 from thena.parsing.literals import problem_of
 from thena.parsing.markers import markers_of
 from thena.parsing.parser import Parser
-from thena.parsing.passages import REASONING_CLOSERS, STRIPPED_ANALYSIS, Passage
+from thena.parsing.passages import REASONING_CLOSERS, STRIPPED_ANALYSIS, Passage, is_only_quoted
 from thena.values import wording
 from thena.values.messages import ToolCall
 from thena.values.text import encodable
@@ -178,9 +178,9 @@ class Scanner:
         closer = place.seek(self._stops)
         unread = next(filter(closer.endswith, passage.unread), "")
         place.at += len(closer) - len(unread)
+        if is_only_quoted(place, closer):
+            return
         if passage.kind != "quoted":
-            if place.follows("`") and place.peek("`?"):
-                return  # The passage only quotes its closer.
             self._pass_on(place, place.start)
             self._answered = self._answered or any(map(str.strip, self._content))
             self._drop(place, with_space=not self._answered)

@@ -28,7 +28,7 @@ WRAPPERS = tuple(tag for tags in TAGS.values() for tag in tags)
 
 # These start a body, with or without a wrapper.
 FUNCTION_OPENERS = ("<function=", "<function/")
-INVOKE_OPENERS = ("<invoke name=", "<|DSML|invoke name=", "<tool_call name=")
+INVOKE_OPENERS = ("<invoke name =", "<|DSML|invoke name =", "<tool_call name=")
 
 CLOSERS = (
     *("</tool_call>", "</function_call>", "</tool_use>", "</tool_calls>", "</toolcall>"),

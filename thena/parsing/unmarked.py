@@ -14,7 +14,9 @@ from thena.parsing.marked import (
     read_python_list,
     read_wrapped,
 )
+from thena.parsing.markers import markers_of
 from thena.parsing.parser import Call
+from thena.parsing.passages import REASONING_CLOSERS
 from thena.parsing.tags import CLOSERS, FUNCTION_OPENERS, INVOKE_OPENERS, WRAPPERS
 from thena.values import wording
 
@@ -35,9 +37,9 @@ def read_bare_json(place: Place) -> list[Call]:
     if name in place.tools:
         return _read_rest_of_function_tag(place, name)
     calls = _read_json(place)
-    if not calls or place.follows(_IN_CODE):
+    if not calls or place.follows(f"{_IN_CODE}|Observation: ?"):
         return []
-    is_nested = place.follows(r"[:,[]\s*") and place.sees("]", "}", ', "')
+    is_nested = place.follows(r"[:,[]\s*") and _is_followed_by_a_member(place)
     is_a_name = place.mid_sentence and not looks_like_a_call(place.text[place.start : place.at])
     return [] if is_nested or is_a_name else calls
 
@@ -123,7 +125,7 @@ def read_name_and_json(place: Place) -> list[Call]:
     try:
         arguments = read_arguments(place)
     except ValueError as error:
-        if problem_of(error) == wording.CUT_OFF and on_its_own_line:
+        if problem_of(error) == wording.CUT_OFF and (on_its_own_line or place.starts_a_line):
             raise
     else:
         declared = place.tools.get(name, {}).get("properties", arguments)
@@ -152,7 +154,7 @@ def read_action(place: Place) -> list[Call]:
         place.tool = name
         calls = [(name, read_arguments(place))]
     if place.sees("Observation:", "Final Answer:"):
-        place.rest()
+        place.seek(markers_of(REASONING_CLOSERS))
     return calls
 
 
@@ -198,6 +200,11 @@ def _read_value(place: Place) -> list[Call]:
             place.rest()
         return []
     return calls if any(name in place.tools for name, _ in calls) else []
+
+
+def _is_followed_by_a_member(place: Place) -> bool:
+    """Whether what comes next closes a larger value, or is its next key."""
+    return place.sees("]", "}") or place.peek(r'\s*+(?:,\s*+(?:"\w*+"?:?)?)?').endswith(":")
 
 
 def _is_example(place: Place, source: str) -> bool:
