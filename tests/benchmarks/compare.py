@@ -171,6 +171,7 @@ def main():
     args = parser.parse_args()
     if unknown := set(args.tables) - set(TABLES):
         parser.error(f"no table named {unknown.pop()}")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # A cold start is no first start.
     most_files = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1] % 2**63, 65536)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, {versions(FLOOR)}")

@@ -400,13 +400,14 @@ async def test_values_come_back_as_their_declared_types_and_otherwise_as_json():
     def produce(ctx):
         return {(1, 2): [grade, {3}], "other": Undeclared(4)}
 
-    store, workflow = ListStore(), Workflow("w", produce, state=Order)
+    step = seq(produce, lambda ctx: None)
+    store, workflow = ListStore(), Workflow("w", step, state=Order)
     await run(workflow, "go", checkpoints=store, state=Order(grades=[grade]))
     result = await resumed(workflow, store.entries[:-1])
     assert result.state == Order(grades=[grade])
     assert result.output == {(1, 2): [grade, {3}], "other": {"size": 4}}
     with pytest.raises(CheckpointError, match="no longer declares class"):
-        await resumed(Workflow("w", produce, state=Tally), store.entries[:-1])
+        await resumed(Workflow("w", step, state=Tally), store.entries[:-1])
 
 
 @pytest.mark.parametrize(
