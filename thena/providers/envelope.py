@@ -90,7 +90,7 @@ def open_envelope(text: str, tools: Sequence[ToolSpec], *, typed: bool) -> Opene
         return None
     key, value = opening["key"], text[opening.end() :]
     if key == answer_key(tools):
-        return _json_answer(value) if typed or not value.startswith('"') else _text_answer(value)
+        return _json_answer(value) if typed else _text_answer(value)
     if value.startswith("{") and any(tool.name == key for tool in tools):
         # As explicit markup, a call that is cut off, malformed or too large comes back as failed.
         found = rescue(f'<tool_call>{{"name": "{key}", "arguments": {_unfenced(value)}', tools)
@@ -104,6 +104,8 @@ def _json_answer(value: str) -> Opened:
 
 
 def _text_answer(value: str) -> Opened:
+    if not value.startswith('"'):
+        return Opened(calls=BROKEN)
     answer, rest = _split_string(value[1:])
     if _CLOSING.fullmatch(_unfenced(rest)):
         return Opened(answer)

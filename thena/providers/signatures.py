@@ -21,15 +21,13 @@ def as_json(value: object) -> str:
 def signature(tool: ToolSpec) -> str:
     """The tool's name, parameters and description. An optional parameter ends in "?"."""
     schema = tool.schema
-    if schema.keys() - _SIGNATURE_KEYWORDS or (
-        schema.get("additionalProperties") or "properties" not in schema
-    ):
+    if schema.keys() - _SIGNATURE_KEYWORDS or schema.get("additionalProperties"):
         parameters = as_json(schema)
     else:
         required = schema.get("required", ())
         parameters = ", ".join(
             f"{name}{'' if name in required else '?'}: {_kind(parameter)}"
-            for name, parameter in schema["properties"].items()
+            for name, parameter in schema.get("properties", {}).items()
         )
     return wording.TOOL_ENTRY.format(
         name=tool.name, parameters=parameters, description=tool.description

@@ -1,0 +1,82 @@
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import compare_tool_modes
+import jsonschema
+import pytest
+
+from thena import Provider, ProviderError, Reply
+from thena.testing import call
+
+TASK_SETS = json.loads(Path(compare_tool_modes.__file__).with_suffix(".json").read_text())
+LOOK_UP = {"tool": "flight_status", "arguments": {"flight": "BA249"}, "result": "35 late"}
+WRITTEN = '<tool_call>{"name": "flight_status", "arguments": {"flight": "ba249"}}</tool_call>'
+RIGHT = call("flight_status", flight="BA249")
+
+# Each question is named for how it goes: the task, the first reply, and the answer after a call.
+SCRIPT = {
+    "solved": (LOOK_UP, RIGHT, "35 minutes."),
+    "solved without a tool": ({}, "35.", None),
+    "rescued": (LOOK_UP, WRITTEN, "35 minutes."),
+    "missed call": (LOOK_UP, "35 minutes.", None),
+    "wrong call": (LOOK_UP, call("flight_status", flight="XX1"), "35 minutes."),
+    "needless call": ({}, RIGHT, "35."),
+    "wrong answer": (LOOK_UP, RIGHT, "135 minutes."),
+    "error": ({}, ProviderError("Overloaded."), None),
+}
+
+
+@dataclass(frozen=True)
+class NativeOnly(Provider):
+    tool_mode: str = "native"
+    sampling: object = None
+
+    async def chat(self, request):
+        if self.tool_mode != "native":
+            raise ProviderError("Not on this model.")
+        _, first, answer = SCRIPT[request.messages[1].content]
+        reply = first if len(request.messages) == 2 else answer
+        if isinstance(reply, Exception):
+            raise reply
+        return Reply(reply) if isinstance(reply, str) else Reply(tool_calls=[reply])
+
+
+@pytest.fixture
+def run_script(monkeypatch, capsys, tmp_path):
+    def run_script(*arguments):
+        tasks = [{"question": name, "expected": ["35"], **row[0]} for name, row in SCRIPT.items()]
+        path = tmp_path / "tasks.json"
+        path.write_text(json.dumps([{**TASK_SETS[0], "tasks": tasks}]))
+        monkeypatch.setattr(compare_tool_modes, "chosen_model", lambda args: NativeOnly())
+        monkeypatch.setattr(sys, "argv", ["compare.py", "--tasks", str(path), *arguments])
+        compare_tool_modes.main()
+        return capsys.readouterr()
+
+    return run_script
+
+
+def test_each_outcome_is_counted_and_the_best_mode_is_named(run_script):
+    shown = run_script("--show-failures")
+    assert shown.out.splitlines()[1].split() == ["native", "3", "1", "5", "1", "1", "1", "1", "1"]
+    assert 'tool_mode="native" solved the most: 3 of 8.' in shown.out
+    assert "8/8" in shown.err and "135 minutes." in shown.err
+    assert "prompt can't be used. Not on this model." in shown.err
+
+
+def test_it_fails_if_no_mode_can_be_used(run_script):
+    with pytest.raises(SystemExit, match="1"):
+        run_script("--tool-mode", "prompt")
+
+
+def test_tasks_that_cannot_be_read_are_named(run_script):
+    with pytest.raises(SystemExit, match=r"missing\.json"):
+        run_script("--tasks", "missing.json")
+
+
+def test_every_shipped_task_expects_a_valid_call():
+    for task_set in TASK_SETS:
+        schemas = {tool["name"]: tool["schema"] for tool in task_set["tools"]}
+        for task in filter(lambda task: "tool" in task, task_set["tasks"]):
+            jsonschema.Draft202012Validator(schemas[task["tool"]]).validate(task["arguments"])

@@ -1,0 +1,55 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import quickstart
+
+from thena import ProviderError
+from thena.testing import Scripted, call
+
+
+@pytest.fixture
+def run_script(monkeypatch, capsys, tmp_path):
+    def run_script(model, *arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(quickstart, "chosen_model", lambda args: model)
+        monkeypatch.setattr(sys, "argv", ["quickstart.py", *arguments])
+        quickstart.main()
+        return capsys.readouterr()
+
+    return run_script
+
+
+def last_message(request):
+    return request.messages[-1].content
+
+
+def test_it_shows_the_tree_the_answer_and_the_report(run_script):
+    shown = run_script(Scripted(call("track_parcel", code="QP204"), last_message))
+    assert "tool track_parcel" in shown.err
+    assert "Answer: on a ferry to Bergen\n" in shown.out
+    assert Path(shown.out.partition("Report: ")[2].strip()).is_file()
+
+
+def test_it_takes_a_question(run_script):
+    model = Scripted(call("multiply", a=6, b=7), last_message)
+    assert "Answer: 42\n" in run_script(model, "--", "-6 * -7?").out
+    assert last_message(model.requests[0]) == "-6 * -7?"
+
+
+def test_an_error_is_one_line(run_script):
+    with pytest.raises(SystemExit, match=r"^Error: The server is down\.$"):
+        run_script(Scripted(ProviderError("The server is down.")))
+
+
+def test_it_fails_without_an_answer(run_script):
+    with pytest.raises(SystemExit, match="No answer"):
+        run_script(Scripted(*[call("track_parcel", code="unknown")] * 10))
+
+
+@pytest.mark.real
+def test_the_embedded_model_answers_from_the_tool(tmp_path):
+    command = [sys.executable, quickstart.__file__]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "Bergen" in done.stdout
