@@ -64,6 +64,19 @@ async def test_secrets_data_and_a_fatal_cause_reach_no_file_log_or_event(tmp_pat
     assert not caplog.records
 
 
+async def test_a_masked_argument_does_not_survive_in_the_markup_that_held_it(tmp_path):
+    @tool
+    async def log_in(password: str) -> str:
+        """Log in."""
+        return "Welcome."
+
+    markup = "<function=log_in><parameter=password>PLANTED</parameter></function>"
+    result = await run(Agent("agent", Scripted(markup), tools=[log_in]), "Go", report=tmp_path)
+
+    assert result.output == "Welcome."
+    assert "PLANTED" not in everything_in(tmp_path)
+
+
 async def test_the_model_the_tools_and_the_result_get_the_real_text(tmp_path):
     result = await run(echoing(KEY), "Go", report=tmp_path)
 

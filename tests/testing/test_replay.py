@@ -207,8 +207,11 @@ async def test_a_masked_answer_comes_back_masked_whatever_the_redact(record, tmp
     assert result.output == "Hi <ana>."
 
 
-async def test_a_call_whose_arguments_were_masked_is_refused(record, replay):
-    await record(echoing(KEY))
+@pytest.mark.parametrize(
+    "argument", [KEY, {"password": "a"}, object()], ids=["key", "field", "object"]
+)
+async def test_a_call_whose_arguments_were_masked_is_refused(argument, record, replay):
+    await record(echoing(argument))
 
     with pytest.raises(ReplayError, match="arguments of a tool call were masked"):
         await replay(echoing())

@@ -29,7 +29,7 @@ class Draft:
             "name": event.name,
             "path": event.path,
             "status": "cancelled",
-            "start_ms": round((now - self._origin) * 1000, 3),
+            "start_ms": _rounded((now - self._origin) * 1000),
             "duration_ms": 0.0,
             "error": None,
             "data": event.data,
@@ -43,7 +43,7 @@ class Draft:
     def finish(self, event: NodeFinished) -> None:
         node = self._nodes[event.path]
         node["status"] = event.status
-        node["duration_ms"] = round(event.duration_ms, 3)
+        node["duration_ms"] = _rounded(event.duration_ms)
         node["error"] = event.error
         node["data"] = node["data"] | event.data
 
@@ -69,7 +69,7 @@ class Draft:
         pack_chats([node for node in nodes(root) if node["kind"] == "chat"], document)
         if earlier:
             for node in nodes(root):
-                node["start_ms"] = round(node["start_ms"] + earlier["duration_ms"], 3)
+                node["start_ms"] = _rounded(node["start_ms"] + earlier["duration_ms"])
             _continue(earlier["root"], root)
             document["duration_ms"] = root["duration_ms"]
         if not document["content"]:
@@ -77,11 +77,16 @@ class Draft:
         return document
 
 
+def _rounded(milliseconds: float) -> float:
+    """To the microsecond, in a third of the time that `round(milliseconds, 3)` takes."""
+    return round(milliseconds * 1000) / 1000
+
+
 def _continue(earlier: Json, node: Json) -> None:
     """Give `node` the start, data and children that it had before the run was resumed."""
     end = node["start_ms"] + node["duration_ms"]
     node["start_ms"] = earlier["start_ms"]
-    node["duration_ms"] = round(end - earlier["start_ms"], 3)
+    node["duration_ms"] = _rounded(end - earlier["start_ms"])
     if node["kind"] not in ("chat", "tool"):
         node["data"] = earlier["data"] | node["data"]
     children = {child["path"]: child for child in earlier["children"]}

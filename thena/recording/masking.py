@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, get_args
 
+from msgspec.json import encode
 from msgspec.structs import asdict
 
 from thena.events import NodeKind
-from thena.recording.redaction import Redact
+from thena.recording.redaction import MASK, Redact
 from thena.recording.snapshots import Snapshots
 from thena.values.messages import Message, ToolSpec
 from thena.values.prefixes import shared_prefix
@@ -24,9 +25,10 @@ REPLIES = ("received", "reply")
 # Readers act on thena's own keys and words, so `redact` never sees them.
 _KEYS = {
     *("output", "iterations", "route", "items", "arguments", "result", "is_error", "approved"),
-    *("model", "raw", "attempts", "tool_call_source", "from_plugin", "fallbacks", "http_status"),
+    *("model", "raw", "attempts", "from_plugin", "fallbacks", "http_status"),
     *("input_tokens", "output_tokens", "cached_tokens", "cost_usd"),
 }
+_PARTS = {"messages", "tools", "sampling", "output_schema"}
 _LABELS = {
     "finish": {"stop", "length", "refusal"},
     "limit": {"max_chat_calls", "max_tool_calls", "max_tokens", "max_cost_usd", "max_seconds"},
@@ -77,15 +79,15 @@ class Masker(Snapshots):
         """The masked copy of what is known as a node ends. An annotation may have any name."""
         data: Json = {}
         for key, value in raw.items():
-            if is_label(key, value):
-                data[key] = value
-            elif key in _KEYS:
+            if key in _KEYS:
                 data[key] = self.value(value)
+            elif is_label(key, value):
+                data[key] = value
             elif key == "usage" and isinstance(value, Usage):
                 data[key] = asdict(value)
             elif kind != "chat" or key not in (*REQUESTS, *REPLIES, "masked", "provider"):
                 data |= self.fields({key: value})
-            elif key in REQUESTS and type(value) is dict and "messages" in value:
+            elif key in REQUESTS and type(value) is dict and value.keys() == _PARTS:
                 data[key] = self.request(value, form=key)
             elif key in REPLIES and isinstance(value, Message):
                 data[key] = self._shared(value)
@@ -95,17 +97,19 @@ class Masker(Snapshots):
             form = "received" if "received" in data else "reply"
             if form in data and (changed := _changed_parts(raw[form], data[form])):
                 data["masked"] = changed
+                # The model's own markup may hold those arguments in a form that no pattern knows.
+                if "arguments" in changed and "raw" in data:
+                    data["raw"] = MASK
         return data
 
     def request(self, raw: Mapping[str, Any], *, form: str = "request") -> Json:
         """The masked copy of a request's `messages`, `tools`, `sampling` and `output_schema`."""
-        sampling = vars(raw["sampling"]) if raw.get("sampling") else {}
-        chosen = {key: value for key, value in sampling.items() if value is not None}
+        sampling = vars(raw["sampling"]).items()
         return {
             "messages": self._excerpt(tuple(raw["messages"]), form),
-            "tools": self._tool_list(raw.get("tools", ())),
-            "sampling": {key: self.value(value) for key, value in chosen.items()},
-            "output_schema": self.value(raw.get("output_schema"), by_name=False),
+            "tools": self._tool_list(raw["tools"]),
+            "sampling": {key: self.value(value) for key, value in sampling if value is not None},
+            "output_schema": self.value(raw["output_schema"], by_name=False),
         }
 
     def _excerpt(self, messages: tuple[Message, ...], form: str) -> Excerpt:
@@ -156,7 +160,7 @@ class Masker(Snapshots):
 
 def is_label(key: str, value: object) -> bool:
     """Whether a field holds one of thena's own words, and so nobody's text."""
-    return type(value) is str and value in _LABELS.get(key, ())
+    return key in _LABELS and (value is None or (type(value) is str and value in _LABELS[key]))
 
 
 def error_type(error: str) -> str:
@@ -181,9 +185,14 @@ def _likeness(message: Message) -> object:
 
 def _changed_parts(reply: Message, masked: Json) -> list[str]:
     parts = ["content"] if masked["content"] != reply.content else []
-    for call, copy in zip(reply.tool_calls, masked.get("tool_calls", ()), strict=True):
-        arguments = copy["arguments"]
-        # The second test passes what only changed its form, such as a tuple.
-        if arguments != call.arguments and arguments != Snapshots(None).value(call.arguments):
-            return [*parts, "arguments"]
+    calls = zip(reply.tool_calls, masked.get("tool_calls", ()), strict=True)
+    if not all(_is_same_json(call.arguments, copy["arguments"]) for call, copy in calls):
+        parts.append("arguments")
     return parts
+
+
+def _is_same_json(value: object, copy: object) -> bool:
+    try:
+        return value == copy or encode(value) == encode(copy)
+    except (TypeError, ValueError, RecursionError):
+        return False

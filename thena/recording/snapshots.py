@@ -49,6 +49,8 @@ class Snapshots:
 
     def value(self, value: object, *, by_name: bool = True) -> Any:
         """A masked copy of `value`. With `by_name`, what stands under a secret's name goes too."""
+        if value is None or value is True or value is False:
+            return value
         self._items_left = MAX_ITEMS
         return self._copy(value, by_name and self._redact is not None)
 

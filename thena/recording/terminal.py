@@ -4,6 +4,7 @@ Lines are only ever added, and each says which run and which branch it belongs t
 survives a pipe, a notebook and a thousand runs at once.
 """
 
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -29,6 +30,8 @@ _ASCII = str.maketrans(
     {"╭": "+", "╰": "`", "│": "|", "├": "|", "─": "-", "→": ">", "·": "-", "…": "..."}
     | {"✓": "ok", "✗": "x", "⊘": "-", "‖": "="}
 )
+# Control codes, line breaks, what reorders a line, and lone surrogates.
+_CONTROLS = r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 _LANES = {"parallel": "branch", "each": "item"}
 _SHOWN_WHEN_VERBOSE = ("prompt", "arguments", "result", "raw")
 
@@ -106,9 +109,7 @@ class Tree:
 
 def printable(text: str) -> str:
     """`text` on one line, with whatever a terminal would act on written as its escape."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    return re.sub(_CONTROLS, lambda control: repr(control[0])[1:-1], text)
 
 
 def _opening(event: NodeStarted) -> list[Piece]:
