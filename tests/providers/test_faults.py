@@ -21,7 +21,7 @@ from tests.providers.asking import (
 )
 from tests.providers.hosted import hosted
 from tests.stand_in import Call, Raw, Says, StandIn, call, framed, stream, whole
-from thena import ContextOverflowError, ProviderError, Retry, ToolCall, loop
+from thena import ContextOverflowError, ProviderError, Reply, Retry, ToolCall, loop, tool
 from thena.values import wording
 
 IN_STREAM_ERRORS = {
@@ -441,3 +441,45 @@ async def test_cancelling_ends_a_wait_to_retry():
         task.cancel()
         with pytest.raises(asyncio.CancelledError):
             await task
+
+
+@every_protocol
+@plain_and_streamed
+async def test_a_result_that_is_not_text_still_makes_a_valid_request(protocol, streamed):
+    @tool
+    async def odd(n: int) -> object:
+        """Return something awkward."""
+        return [b"text", b"\xff", object(), "a\ud800"][n]
+
+    calls = [Call("odd", {"n": n}, f"c{n}") for n in range(4)]
+    async with StandIn(Says(calls=calls), "ok", rules=hosted) as server:
+        result = await run_agent(server.provider(protocol), streamed, step=loop, tools=[odd])
+    assert [message.is_error for message in result.history[2:-1]] == [False, True, True, False]
+    assert result.output == "ok"
+
+
+def with_one_value_replaced(value, stand_in):
+    """Each copy of some JSON that has `stand_in` in the place of one of its values."""
+    yield stand_in
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from ({**value, key: each} for each in with_one_value_replaced(inner, stand_in))
+    elif isinstance(value, list):
+        for at, inner in enumerate(value):
+            for each in with_one_value_replaced(inner, stand_in):
+                yield [*value[:at], each, *value[at + 1 :]]
+
+
+@every_protocol
+async def test_no_value_of_the_wrong_type_raises_anything_but_a_provider_error(protocol):
+    body = whole(protocol, Says("So", [call("add", a=1)], "Hmm."))
+    bodies = [each for odd in (None, [{}]) for each in with_one_value_replaced(body, odd)]
+    async with StandIn(*(Raw(json.dumps(each)) for each in bodies)) as server:
+        provider, outcomes = server.provider(protocol, retry=False), set()
+        async with aiohttp.ClientSession() as session:
+            for _ in bodies:
+                try:
+                    outcomes.add(type(await ask(provider, session=session)))
+                except ProviderError:
+                    outcomes.add(ProviderError)
+    assert outcomes == {Reply, ProviderError}

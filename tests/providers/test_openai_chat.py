@@ -18,7 +18,16 @@ from tests.providers.asking import (
 )
 from tests.providers.hosted import mistral
 from tests.stand_in import Call, Raw, Says, StandIn, call, whole
-from thena import DefinitionError, Message, OpenAIChat, ProviderError, Sampling, ToolCall, loop
+from thena import (
+    DefinitionError,
+    Message,
+    OpenAIChat,
+    ProviderError,
+    Sampling,
+    ToolCall,
+    ToolSpec,
+    loop,
+)
 
 FOREIGN = (
     user("Add."),
@@ -191,6 +200,13 @@ async def test_each_way_to_count_tokens_is_understood(counts, expected):
     assert (usage.input_tokens, usage.output_tokens, usage.cached_tokens) == expected
 
 
+async def test_a_tool_without_parameters_still_lists_its_properties():
+    (sent,) = (await sent_by("chat", tools=(ToolSpec("now", "", {"type": "object"}),))).body[
+        "tools"
+    ]
+    assert sent["function"]["parameters"] == {"type": "object", "properties": {}}
+
+
 async def test_a_stream_asks_for_its_counts():
     assert (await sent_by("chat", streamed=True)).body["stream_options"] == {"include_usage": True}
     assert "stream_options" not in (await sent_by("chat")).body
@@ -270,12 +286,15 @@ async def test_a_server_gets_its_own_ids_back():
         ("https://acme.openai.azure.com/openai/v1", {}, "max_completion_tokens"),
         ("https://api.groq.com/openai/v1", {}, "max_completion_tokens"),
         ("https://api.mistral.ai/v1", {}, "max_tokens"),
+        ("https://acme.openai.azure.com/openai/v1", {"model": "mistral-large"}, "max_tokens"),
+        ("https://gateway.example/v1", {"model": "gpt-5.4"}, "max_completion_tokens"),
         ("https://notopenai.com/v1", {}, "max_tokens"),
         ("https://api.openai.com/v1", {"max_tokens_field": "max_tokens"}, "max_tokens"),
     ],
 )
 async def test_the_output_cap_goes_by_the_name_that_the_server_knows(url, options, name):
-    body = await sent_to_host(OpenAIChat("m", url, **options), sampling=Sampling(max_tokens=5))
+    provider = OpenAIChat(**{"model": "m", "base_url": url, **options})
+    body = await sent_to_host(provider, sampling=Sampling(max_tokens=5))
     assert [key for key in body if key.startswith("max_")] == [name]
 
 

@@ -115,6 +115,12 @@ async def test_the_server_enforces_typed_output(model):
     assert isinstance(result.output, City)
 
 
+@on([*MAIN_PAIRS, ("ollama", "chat")])
+async def test_the_server_enforces_a_root_that_is_no_object(model):
+    reply = await ask(model, user("Name a city."), output_schema={"enum": ["zzz"]})
+    assert reply.content.strip() == '"zzz"'
+
+
 @on([("ollama", "own API"), *(pair for pair in PAIRS if pair[0] == "llama_server")])
 @plain_and_streamed
 async def test_an_overflow_is_an_error(model, streamed):

@@ -1,6 +1,7 @@
 """A reply while it arrives. A whole body is read as a stream of one event."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from typing import Any
 
 import msgspec
@@ -12,6 +13,7 @@ from thena.values.messages import ToolCall
 from thena.values.usage import Usage
 
 _MAX_DEPTH = 100
+_NESTING = {dict, list}
 _decode_arguments = msgspec.json.Decoder(dict[str, Any] | None).decode
 
 
@@ -100,14 +102,10 @@ class Draft(ABC):
 
 def _is_too_deep(arguments: dict[str, Any]) -> bool:
     """Whether arguments nest so far that a server might refuse them in the history."""
-    level: list[Any] = [arguments]
+    values: Collection[Any] = arguments.values()
     for _ in range(_MAX_DEPTH):
-        level = [
-            inner
-            for outer in level
-            for inner in (outer.values() if isinstance(outer, dict) else outer)
-            if isinstance(inner, (dict, list))
-        ]
-        if not level:
+        if _NESTING.isdisjoint(map(type, values)):
             return False
+        nested = (value for value in values if type(value) in _NESTING)
+        values = [inner for v in nested for inner in (v.values() if type(v) is dict else v)]
     return True

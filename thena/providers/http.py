@@ -10,7 +10,13 @@ from math import inf
 from typing import Any, TypeVar, overload
 
 import msgspec
-from aiohttp import ClientResponse, ClientSession, ClientTimeout, DummyCookieJar, StreamReader
+from aiohttp import (
+    ClientResponse,
+    ClientSession,
+    ClientTimeout,
+    DummyCookieJar,
+    StreamReader,
+)
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -195,15 +201,17 @@ def without_keys(url: URL) -> str:
 
 async def read_body(content: StreamReader) -> bytes:
     """A whole body, up to the size limit."""
-    pieces, size = [], 0
+    body = bytearray()
     try:
-        while not content.at_eof():
-            pieces.append(await content.readany())
-            if (size := size + len(pieces[-1])) > MAX_REPLY_BYTES:
+        if content.is_eof():  # It came with the headers, as most do.
+            return content.read_nowait()
+        while piece := await content.readany():
+            body += piece
+            if len(body) > MAX_REPLY_BYTES:
                 raise too_large()
     except BROKEN_CONNECTION as error:
         raise failures.disconnected(error) from None
-    return b"".join(pieces)
+    return bytes(body)
 
 
 async def read_json(content: StreamReader, into: type[T]) -> T:

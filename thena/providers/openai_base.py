@@ -13,6 +13,7 @@ from thena.providers.embeddings import BATCH_SIZE, Vectors, check_batch_size, em
 from thena.providers.failures import Fault
 from thena.providers.http import read_json
 from thena.providers.served import ServedProvider, checked_key, overlaid
+from thena.values.messages import ToolSpec
 from thena.values.references import inline_references
 
 
@@ -57,6 +58,11 @@ class OpenAIProvider(ServedProvider):
     @cached_property
     def _is_openai(self) -> bool:
         return self._is_under("openai.com", "openai.azure.com")
+
+    def _function(self, tool: ToolSpec) -> dict[str, Any]:
+        # OpenAI refuses an object schema without `properties`, which MCP servers often write.
+        schema = tool.schema if "properties" in tool.schema else {**tool.schema, "properties": {}}
+        return {"name": tool.name, "description": tool.description, "parameters": schema}
 
     def _output_format(self, schema: dict[str, Any] | None) -> dict[str, Any] | None:
         """The format that asks for `schema`, as strictly as OpenAI's rules allow.

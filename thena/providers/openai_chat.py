@@ -26,7 +26,8 @@ class OpenAIChat(OpenAIProvider):
 
     Attributes:
         max_tokens_field: The name under which `Sampling.max_tokens` is sent. By default it is
-            `max_completion_tokens` for OpenAI's servers and models and for Groq, and else `max_tokens`.
+            `max_completion_tokens` for OpenAI's servers and models and for Groq, and
+            `max_tokens` for the rest.
     """
 
     _: KW_ONLY
@@ -57,8 +58,7 @@ class OpenAIChat(OpenAIProvider):
         }
 
     def _tool(self, tool: ToolSpec) -> Any:
-        function = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
-        return {"type": "function", "function": function}
+        return {"type": "function", "function": self._function(tool)}
 
     def _items(self, round: Round) -> list[Any]:
         items = [self._assistant(round.assistant)] if round.assistant else []

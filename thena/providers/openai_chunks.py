@@ -1,34 +1,24 @@
 """Reading a Chat Completions reply, through the quirks of each compatible server."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct, json
 
-from thena.providers.base import ChatRequest, Finish
+from thena.providers.base import Finish
 from thena.providers.drafts import Draft
-from thena.providers.failures import UNREADABLE, reported
+from thena.providers.failures import reported
+from thena.providers.openai_fragments import NO_FUNCTION, Fragments, Function, WireCall
 from thena.values.messages import ToolCall
 from thena.values.usage import Usage
 
-_FINISHES: dict[str, Finish] = {
+_FINISHES: dict[str | None, Finish] = {
     "length": "length",
     "model_length": "length",
     "max_tokens": "length",
     "content_filter": "refusal",
 }
 _FAILED = ("error", "abort", "insufficient_system_resource")
-
-
-class _Function(Struct, gc=False):
-    name: str | None = None
-    arguments: Any = None
-
-
-class _CallDelta(Struct, gc=False):
-    id: str | int | None = None
-    index: int | None = None
-    function: _Function | None = None
-    extra_content: Any = None
 
 
 class _Part(Struct, gc=False):
@@ -42,8 +32,8 @@ class _Delta(Struct, gc=False):
     reasoning: str | None = None
     reasoning_content: str | None = None
     reasoning_details: list[dict[str, Any]] | None = None
-    tool_calls: list[_CallDelta] | None = None
-    function_call: _Function | None = None
+    tool_calls: list[WireCall] | None = None
+    function_call: Function | None = None
 
 
 class _Choice(Struct, gc=False):
@@ -74,44 +64,27 @@ class _Chunk(Struct, gc=False):
     x_groq: "_Chunk | None" = None
 
 
-class _Call(Struct):
-    """A tool call that is arriving in fragments."""
-
-    id: str
-    index: int | None
-    name: str = ""
-    fragments: list[str] = []
-    extra_content: Any = None
-    is_echo: bool = False  # So far it only repeats the name of the call before it.
-
-
 class ChatDraft(Draft):
     """A Chat Completions reply. Its `opaque` holds the fields that go back on the message."""
 
     decoder = json.Decoder(_Chunk, strict=False)  # Some servers write a count as 10.0.
-    _has_choice = _refused = False
-    _keeps_reasoning = False
-
-    def __init__(self, request: ChatRequest) -> None:
-        super().__init__(request)
-        self._calls: list[_Call] = []
-        self._latest: dict[str | int, _Call] = {}  # By id, and by index.
-        self._details: list[dict[str, Any]] = []
+    _has_choice = _refused = _keeps_reasoning = False
+    _whole_calls: Sequence[WireCall] = ()
+    _fragments: Fragments | None = None
+    _details: list[dict[str, Any]] | None = None
 
     def take(self, event: _Chunk) -> None:
         if event.error or (event.message and not event.choices):
             raise reported(event.error or event.message)
         if event.choices:
             choice = event.choices[0]
-            if choice.error or choice.finish_reason in _FAILED:
-                raise reported(choice.error or f"generation ended with {choice.finish_reason!r}")
-            if delta := choice.delta or choice.message:
-                self._has_choice = True
-                self._take_delta(delta, is_whole=choice.delta is None)
-            if choice.finish_reason:
-                self._finished(_FINISHES.get(choice.finish_reason, "stop"))
-            elif delta and choice.delta is None:
-                self._finished("stop")
+            reason, whole = choice.finish_reason, None if choice.delta else choice.message
+            if choice.error or (reason and reason in _FAILED):
+                raise reported(choice.error or f"generation ended with {reason!r}")
+            if delta := choice.delta or whole:
+                self._take_delta(delta, whole is not None)
+            if reason or whole:
+                self._finished(_FINISHES.get(reason, "stop"))
         if event.usage:
             self.usage = _usage(event.usage) or self.usage
         if event.x_groq:
@@ -124,11 +97,11 @@ class ChatDraft(Draft):
             self._finished("stop")
 
     def calls(self) -> list[ToolCall]:
-        return [
-            self.call(call.id, call.name, "".join(call.fragments))
-            for call in self._calls
-            if not call.is_echo
-        ]
+        calls = []
+        for call in self._wire_calls():
+            function = call.function or NO_FUNCTION
+            calls.append(self.call(str(call.id or ""), function.name, function.arguments))
+        return calls
 
     def opaque(self) -> Any:
         kept: dict[str, Any] = {}
@@ -136,9 +109,12 @@ class ChatDraft(Draft):
             kept["reasoning_content"] = "".join(self.thoughts)
         if self._details:
             kept["reasoning_details"] = _joined(self._details)
-        if any(extras := [call.extra_content for call in self._calls if not call.is_echo]):
+        if any(extras := [call.extra_content for call in self._wire_calls()]):
             kept["extra_content"] = extras
         return kept or None
+
+    def _wire_calls(self) -> Sequence[WireCall]:
+        return self._fragments.joined() if self._fragments else self._whole_calls
 
     def _finished(self, finish: Finish) -> None:
         """A later "stop" must not hide that the reply was cut or refused."""
@@ -147,12 +123,14 @@ class ChatDraft(Draft):
         elif self.finish in (None, "stop") and (self._has_choice or finish != "stop"):
             self.finish = finish
 
-    def _take_delta(self, delta: _Delta, *, is_whole: bool) -> None:
+    def _take_delta(self, delta: _Delta, is_whole: bool) -> None:
+        self._has_choice = True
         if delta.reasoning_content is not None:
             self._keeps_reasoning = True
         if thought := delta.reasoning_content or delta.reasoning:
             self.think(thought)
         if delta.reasoning_details:
+            self._details = self._details or []
             self._details += delta.reasoning_details
         if content := delta.content:
             if isinstance(content, str):
@@ -162,11 +140,13 @@ class ChatDraft(Draft):
         if delta.refusal:
             self._refused = True
             self.say(delta.refusal)
-        if delta.tool_calls:
-            for call in delta.tool_calls:
-                self._take_call(call, is_whole=is_whole)
-        elif delta.function_call:
-            self._take_call(_CallDelta(function=delta.function_call), is_whole=is_whole)
+        if delta.tool_calls or delta.function_call:
+            calls = delta.tool_calls or [WireCall(function=delta.function_call)]
+            if is_whole:
+                self._whole_calls = calls
+            else:
+                self._fragments = self._fragments or Fragments()
+                self._fragments.take(calls)
 
     def _take_parts(self, parts: list[_Part]) -> None:
         for part in parts:
@@ -177,51 +157,6 @@ class ChatDraft(Draft):
                 self.think(thinking)
             if part.text:
                 self.say(part.text)
-
-    def _take_call(self, delta: _CallDelta, *, is_whole: bool) -> None:
-        function, id = delta.function or _Function(), str(delta.id or "")
-        name, arguments = function.name or "", function.arguments
-        if not isinstance(arguments, str):
-            arguments = "" if arguments is None else json.encode(arguments).decode()
-        call = None if is_whole else self._continued(id, delta.index, name)
-        is_echo = call is not None and name == call.name and _is_complete(call)
-        if call is None or is_echo:
-            if not (id or name or arguments):
-                return
-            call = _Call(id, delta.index, is_echo=is_echo)
-            self._calls.append(call)
-            self._latest[id] = self._latest[-1 if delta.index is None else delta.index] = call
-        if name != call.name:
-            call.name += name
-        if arguments:
-            call.fragments.append(arguments)
-            call.is_echo = False
-        call.extra_content = delta.extra_content or call.extra_content
-
-    def _continued(self, id: str, index: int | None, name: str) -> _Call | None:
-        """The call that a fragment adds to. Ids and indexes may be missing, or all the same."""
-        if not self._calls or (id and id not in self._latest):
-            return None
-        at_index = None if index is None else self._latest.get(index)
-        if name and index is not None and at_index is None:
-            return None
-        if at_index is not None and id in ("", at_index.id):
-            call = at_index
-        else:
-            call = self._latest[id] if id else self._calls[-1]
-        is_rest_of_name = call.id and not id and not call.fragments
-        names_another = name and call.name not in ("", name) and not is_rest_of_name
-        return None if names_another else call
-
-
-def _is_complete(call: _Call) -> bool:
-    if not call.fragments or not call.fragments[-1].rstrip().endswith("}"):
-        return False
-    try:
-        json.decode("".join(call.fragments))
-    except UNREADABLE:
-        return False
-    return True
 
 
 def _joined(details: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -165,8 +165,7 @@ class OpenAIResponses(OpenAIProvider):
         }
 
     def _tool(self, tool: ToolSpec) -> Any:
-        described = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
-        return {"type": "function", **described, "strict": False}
+        return {"type": "function", **self._function(tool), "strict": False}
 
     def _items(self, round: Round) -> list[Any]:
         items = _assistant(round.assistant) if round.assistant else []
