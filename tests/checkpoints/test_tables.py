@@ -67,3 +67,15 @@ async def test_an_entry_that_cannot_be_stored_changes_nothing(store, execute):
     with pytest.raises(CheckpointError, match=r"(?i)unique"):
         await store.append("run", "ann", b"1")
     assert await execute("SELECT 1", "SELECT entry_count FROM thena_runs") == [(1,)]
+
+
+@pytest.mark.parametrize("kept", [0, 1])
+async def test_a_run_that_lost_its_last_entries_is_refused_and_left_unclaimed(store, execute, kept):
+    await store.create("run", "ann", b"1")
+    await store.append("run", "ann", b"2")
+    await store.release("run", "ann", "failed")
+    await execute(f"DELETE FROM thena_entries WHERE number > {kept}")
+
+    with pytest.raises(CheckpointError, match=f"damaged.* {kept} of its 2 entries"):
+        await store.claim("run", "bob")
+    await store.delete("run")

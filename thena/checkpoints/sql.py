@@ -63,7 +63,10 @@ _RELEASE = """
 """
 _DELETE = "DELETE FROM thena_runs WHERE run_id = $1 AND lease_until <= {now}"
 _EXISTS = "SELECT 1 FROM thena_runs WHERE run_id = $1"
-_READ = "SELECT entry FROM thena_entries WHERE run_id = $1 ORDER BY number"
+_READ = """
+    SELECT entry_count, entry FROM thena_runs LEFT JOIN thena_entries USING (run_id)
+    WHERE run_id = $1 ORDER BY number
+"""
 _LIST = """
     SELECT run_id, status, lease_until > {now}, updated_at FROM thena_runs
     WHERE status = coalesce($1, status) ORDER BY updated_at DESC, run_id
@@ -106,7 +109,11 @@ class SqlCheckpoints(ABC):
         """Take a run that has no live lease, or raise `RunClaimedError`. Returns its entries."""
         if not await self._change(_CLAIM, run_id, owner, self.lease_seconds):
             raise await self._refusal(run_id, _HELD)
-        return await self.read(run_id)
+        try:
+            return await self.read(run_id)
+        except CheckpointError:
+            await self.release(run_id, owner, None)
+            raise
 
     async def append(self, run_id: str, owner: str, entry: bytes, *, flush: bool = True) -> None:
         """Store the next entry, mark the run `running` and renew the lease.
@@ -129,9 +136,16 @@ class SqlCheckpoints(ABC):
 
     async def read(self, run_id: str) -> list[bytes]:
         """The run's entries in order, without claiming it."""
-        if rows := await self._select(_READ, run_id):
-            return [entry for (entry,) in rows]
-        raise self._unknown(run_id)
+        rows = await self._select(_READ, run_id)
+        if not rows:
+            raise self._unknown(run_id)
+        written, entries = rows[0][0], [entry for _, entry in rows if entry is not None]
+        if len(entries) != written:  # Without its last entries, a run would repeat its last tools.
+            raise CheckpointError(
+                f"The checkpoint of run {run_id!r} is damaged: {self!r} has {len(entries)} of its "
+                f"{written} entries. Restore the store from a backup, or delete the run."
+            )
+        return entries
 
     async def runs(self, *, status: str | None = None) -> list[StoredRun]:
         """The stored runs, or those of one status, the most recently written first."""

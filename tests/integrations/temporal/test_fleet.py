@@ -270,6 +270,25 @@ async def test_cancelling_stops_a_run_in_the_middle_of_a_tool(fleet, world):
 
 
 @real
+async def test_cancelling_also_waits_for_a_run_that_the_store_has_yet_to_see(fleet):
+    building, abandoned = asyncio.Event(), asyncio.Event()
+
+    async def slow_data(submission):
+        building.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            abandoned.set()
+
+    async with working(fleet, data=slow_data):
+        run_id = await fleet.submit("shop", "ship")
+        await building.wait()
+        await fleet.cancel(run_id)
+
+        assert abandoned.is_set()
+
+
+@real
 async def test_a_cancelled_run_no_longer_waits_for_approval(fleet, world):
     async with working(fleet, world):
         run_id = await fleet.submit("shop", "refund")

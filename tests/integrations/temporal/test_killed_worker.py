@@ -44,7 +44,7 @@ async def test_200_runs_finish_with_no_effect_repeated_though_a_worker_is_killed
     fleet, temporal, postgres, world
 ):
     arguments = (temporal, fleet.task_queue, postgres, world.file)
-    with process(serve, *arguments, 30) as (doomed, pipe):
+    with process(serve, *arguments, 20) as (doomed, pipe):
         pipe.recv()
         approval = await fleet.submit("shop", "reserve refund ship")
         [call] = (await fleet.wait(approval)).pending

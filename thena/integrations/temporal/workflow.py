@@ -5,12 +5,13 @@ release. So a change to the order of its commands needs `workflow.patched`.
 """
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
-from temporalio.exceptions import ActivityError, ApplicationError, is_cancelled_exception
+from temporalio.exceptions import ActivityError, ApplicationError
 
 ADVANCE, MARK_CANCELLED = "thena.advance", "thena.mark_cancelled"
 PAUSED = "paused"  # A key of the memo, which a client can read while no worker is up.
@@ -58,9 +59,7 @@ class RunWorkflow:
         try:
             while (status := await self._advance(submission)) == "paused":
                 await self._wait_for_decisions()
-        except (asyncio.CancelledError, ActivityError) as error:
-            if not is_cancelled_exception(error):
-                raise
+        except asyncio.CancelledError:
             status = await self._activity(MARK_CANCELLED, submission.run_id)
             if status == "cancelled":
                 raise
@@ -89,7 +88,8 @@ class RunWorkflow:
                 workflow.upsert_memo({PAUSED: False})
 
     async def _activity(self, name: str, *arguments: object) -> str:
-        status: str = await workflow.execute_activity(
+        """Its result. If the workflow is cancelled, that is raised once the activity has ended."""
+        handle: workflow.ActivityHandle[str] = workflow.start_activity(
             name,
             args=arguments,
             start_to_close_timeout=_NO_TIMEOUT,
@@ -97,5 +97,14 @@ class RunWorkflow:
             retry_policy=RetryPolicy(
                 maximum_attempts=self._limits.attempts, maximum_interval=_LONGEST_BACKOFF
             ),
+            cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
         )
-        return status
+        try:
+            # Awaited directly, an activity that finishes in spite of a cancellation swallows it.
+            await workflow.wait([handle])
+        except asyncio.CancelledError:
+            handle.cancel()
+            with suppress(ActivityError):
+                await handle
+            raise
+        return handle.result()
