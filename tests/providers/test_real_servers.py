@@ -1,4 +1,4 @@
-"""The providers against real Ollama and llama-server, which both speak several protocols.
+"""Every provider on a real model: in this process, and behind Ollama and llama-server.
 
 The model is SmolLM2-360M, so these tests assert the protocol and not its wit.
 """
@@ -14,6 +14,7 @@ from thena import (
     Anthropic,
     App,
     ContextOverflowError,
+    Local,
     Message,
     Ollama,
     OpenAIChat,
@@ -38,6 +39,7 @@ PROVIDERS = {
 }
 PAIRS = [("ollama", name) for name in PROVIDERS]
 PAIRS += [("llama_server", name) for name in PROVIDERS if name != "own API"]
+EVERY_PROVIDER = [*PAIRS, ("local", "in process")]
 MAIN_PAIRS = [("ollama", "own API"), ("llama_server", "chat")]
 
 
@@ -48,6 +50,8 @@ def on(pairs):
 @pytest.fixture
 def model(request):
     server, protocol = request.param
+    if server == "local":
+        return Local("HuggingFaceTB/SmolLM2-360M-Instruct", sampling=GREEDY)
     return PROVIDERS[protocol]("smol360", request.getfixturevalue(server), sampling=GREEDY)
 
 
@@ -66,7 +70,7 @@ class City:
     is_capital: bool
 
 
-@on(PAIRS)
+@on(EVERY_PROVIDER)
 @plain_and_streamed
 async def test_a_call_is_made_run_and_answered(model, streamed):
     agent, history = Agent("adder", model, tools=[add]), list(examples())
@@ -75,14 +79,15 @@ async def test_a_call_is_made_run_and_answered(model, streamed):
         shown = "".join([text async for text in running.text()]) if streamed else None
         result = await running
     asks, answers, says = result.history[len(history) + 1 :]
-    assert [(call.name, call.source) for call in asks.tool_calls] == [("add", "native")]
+    assert [call.name for call in asks.tool_calls] == ["add"]
+    assert isinstance(model, Local) or asks.tool_calls[0].source == "native"
     assert (answers.content, result.status) == ("42", "done")
     assert "42" in says.content
     assert shown is None or shown.strip() == says.content.strip()
     assert result.usage.input_tokens > 0 == result.usage.unmetered_calls
 
 
-@on(PAIRS)
+@on(EVERY_PROVIDER)
 async def test_a_second_agent_replies_after_the_first(model):
     short = Sampling(max_tokens=12)
     writer = Agent("writer", model, "Answer in one sentence.", sampling=short)
@@ -94,22 +99,27 @@ async def test_a_second_agent_replies_after_the_first(model):
     assert second.content.strip()
 
 
-@on(PAIRS)
+@on(EVERY_PROVIDER)
 @plain_and_streamed
 async def test_a_reply_cut_by_the_cap_is_truncated(model, streamed):
     result = await run_agent(model, streamed, "Tell a story.", sampling=Sampling(max_tokens=3))
     assert result.status == "truncated"
 
 
-@on(PAIRS)
+@on(EVERY_PROVIDER)
 async def test_a_call_cut_by_the_cap_never_runs_and_the_history_is_still_taken(model):
-    cut = Agent("cut", model, tools=[add], sampling=Sampling(max_tokens=18))
+    cut = Agent(
+        "cut",
+        model,
+        tools=[add],
+        sampling=Sampling(max_tokens=12 if isinstance(model, Local) else 18),
+    )
     after = Agent("after", model, tools=[add], sampling=Sampling(max_tokens=1))
     result = await run(seq(cut, after), "Add 20 and 22.", history=list(examples()))
     assert (result.usage.chat_calls, result.usage.tool_calls) == (2, 0)
 
 
-@on(MAIN_PAIRS)
+@on([*MAIN_PAIRS, ("local", "in process")])
 async def test_the_server_enforces_typed_output(model):
     result = await run_agent(model, False, "Name a city.", output=City, output_retries=0)
     assert isinstance(result.output, City)
