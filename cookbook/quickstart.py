@@ -13,19 +13,15 @@ from model_flags import chosen_model, command_line
 from thena import Agent, ThenaError, load_prompt, loop, run_sync, tool
 
 # No model has read this, so only the tool can answer.
-PARCELS = {
-    "ZX991": "at the depot in Leeds",
-    "QP204": "on a ferry to Bergen",
-    "LM770": "held at customs in Lisbon",
-}
+LOCKER_CODES = {7: "9265", 12: "4817", 31: "3094"}
 
 
 @tool
-def track_parcel(code: str) -> str:
-    """Track a parcel by its code."""
-    if code.upper() not in PARCELS:
-        raise LookupError(f"no parcel has the code {code}")
-    return PARCELS[code.upper()]
+def locker_code(locker: int) -> str:
+    """Get the code of a locker."""
+    if locker not in LOCKER_CODES:
+        raise LookupError(f"there is no locker {locker}")
+    return LOCKER_CODES[locker]
 
 
 @tool
@@ -36,14 +32,14 @@ def multiply(a: int, b: int) -> int:
 
 def main() -> None:
     parser = command_line(__doc__)
-    parser.add_argument("question", nargs="?", default="Where is parcel QP204?")
+    parser.add_argument("question", nargs="?", default="What is the code of locker 12?")
     parser.add_argument("--report", default="report", help="the folder for the run's report")
     args = parser.parse_args()
 
     print(f"Question: {args.question}", flush=True)
     try:
         prompt = load_prompt("prompts/quickstart.md")
-        assistant = Agent("assistant", chosen_model(args), prompt, tools=[track_parcel, multiply])
+        assistant = Agent("assistant", chosen_model(args), prompt, tools=[locker_code, multiply])
         result = run_sync(loop(assistant), args.question, log=True, report=args.report)
     except ThenaError as error:
         raise SystemExit(f"Error: {error}") from None

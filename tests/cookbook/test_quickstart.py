@@ -26,9 +26,9 @@ def last_message(request):
 
 
 def test_it_shows_the_tree_the_answer_and_the_report(run_script):
-    shown = run_script(Scripted(call("track_parcel", code="QP204"), last_message))
-    assert "tool track_parcel" in shown.err
-    assert "Answer: on a ferry to Bergen\n" in shown.out
+    shown = run_script(Scripted(call("locker_code", locker=12), last_message))
+    assert "tool locker_code" in shown.err
+    assert "Answer: 4817\n" in shown.out
     assert Path(shown.out.partition("Report: ")[2].strip()).is_file()
 
 
@@ -45,11 +45,11 @@ def test_an_error_is_one_line(run_script):
 
 def test_it_fails_without_an_answer(run_script):
     with pytest.raises(SystemExit, match="No answer"):
-        run_script(Scripted(*[call("track_parcel", code="unknown")] * 10))
+        run_script(Scripted(*[call("locker_code", locker=99)] * 10))
 
 
 @pytest.mark.real
 def test_the_embedded_model_answers_from_the_tool(tmp_path):
     command = [sys.executable, quickstart.__file__]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert "Bergen" in done.stdout
+    assert "4817" in done.stdout.partition("Report:")[0]

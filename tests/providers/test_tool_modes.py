@@ -143,9 +143,9 @@ async def test_an_agent_without_tools_reads_of_past_calls_in_plain_words(mode):
     assert (model.requests[1].output_schema, result.output) == (None, "It was 3.")
 
 
-async def test_a_call_made_twice_with_the_same_result_is_not_offered_a_third_time():
+async def test_a_model_that_repeats_a_call_for_the_same_result_must_then_answer():
     same = CALLS["constrained"]
     model = Scripted(same.replace("2", "5"), same, same, "Done.", tool_mode="constrained")
     await run(loop(Agent("adder", model, tools=[add, book])), "Go.")
     offered = list(map(options_of, model.requests))
-    assert offered == [["add", "book", "answer"]] * 3 + [["book", "answer"]]
+    assert offered == [["add", "book", "answer"]] * 3 + [["answer"]]

@@ -1,6 +1,7 @@
 """What a tool's schema says, as a line of text and as an example of its use."""
 
 import json
+from math import inf
 from typing import Any
 
 from thena.values import wording
@@ -42,38 +43,40 @@ def _kind(schema: Any) -> str:
     return f"{kind} ({schema['description']})" if "description" in schema else f"{kind}"
 
 
-def example_of(tool: ToolSpec) -> tuple[str, dict[str, Any]]:
-    """A request made of the tool's own description, and the arguments that it stands for."""
-    arguments = _example_fields(tool.schema)
+def example_of(tool: ToolSpec, position: int) -> tuple[str, dict[str, Any]]:
+    """A request made of the tool's own description, and the arguments that it stands for.
+
+    The values differ with `position`, which teaches a model to take them from the request.
+    """
+    arguments = _example_fields(tool.schema, position)
     summary = tool.description.strip().partition("\n")[0].partition(". ")[0].rstrip(".")
-    values = wording.EXAMPLE_AND.join(
-        v if isinstance(v, str) else as_json(v) for v in arguments.values()
-    )
-    asked = ": ".join(filter(None, (summary or tool.name.replace("_", " "), values)))
-    return f"{asked}?", arguments
+    values = [value if isinstance(value, str) else as_json(value) for value in arguments.values()]
+    parts = (summary or tool.name.replace("_", " "), wording.EXAMPLE_AND.join(values))
+    return ": ".join(filter(None, parts)) + "?", arguments
 
 
-def _example_fields(schema: dict[str, Any]) -> dict[str, Any]:
+def _example_fields(schema: dict[str, Any], position: int) -> dict[str, Any]:
     properties = schema.get("properties", {})
-    names = enumerate(schema.get("required", ()))
-    return {name: _example_value(properties.get(name), name, index) for index, name in names}
+    names = enumerate(schema.get("required", ()), position)
+    return {name: _example_value(properties.get(name), index) for index, name in names}
 
 
-def _example_value(schema: Any, name: str, index: int) -> Any:
-    """A value of the right kind. Text is the parameter's name in capitals, as a placeholder."""
+def _example_value(schema: Any, position: int) -> Any:
+    """A placeholder of the right kind. It may break a finer rule, such as a pattern."""
+    word, number = wording.EXAMPLE_VALUES[position % len(wording.EXAMPLE_VALUES)]
     match schema:
         case {"const": value} | {"enum": [value, *_]} | {"examples": [value, *_]}:
             return value
         case {"anyOf": [first, *_]} | {"oneOf": [first, *_]}:
-            return _example_value(first, name, index)
+            return _example_value(first, position)
         case {"type": [first, *_]}:
-            return _example_value({**schema, "type": first}, name, index)
+            return _example_value({**schema, "type": first}, position)
         case {"type": "integer" | "number"}:
-            return schema.get("minimum") or min(2 + index, schema.get("maximum", 2 + index))
+            return min(max(number, schema.get("minimum", number)), schema.get("maximum", inf))
         case {"type": "boolean"}:
             return True
         case {"type": "array"}:
-            return [_example_value(schema.get("items"), name, index)]
+            return [_example_value(schema.get("items"), position)]
         case {"type": "object"}:
-            return _example_fields(schema)
-    return name.upper()
+            return _example_fields(schema, position)
+    return word

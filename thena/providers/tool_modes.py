@@ -59,8 +59,7 @@ def with_tools_as_text(request: ChatRequest, mode: TextMode) -> ChatRequest:
         request.memo[style] = _Rendering(style)
     messages = request.memo[style].render(prompt, tools, output, history)
     if style.mode == "constrained":
-        stuck = _repeated_tool(history)
-        choices = {tool.name: tool.schema for tool in tools if tool.name != stuck}
+        choices = {} if _is_stuck(history) else {tool.name: tool.schema for tool in tools}
         answer = {"type": "string"} if output is None else output
         output = envelope_schema({**choices, style.answer_key: answer})
     elif style.mode == "prompt":
@@ -68,11 +67,10 @@ def with_tools_as_text(request: ChatRequest, mode: TextMode) -> ChatRequest:
     return replace(request, messages=messages, tools=(), output_schema=output)
 
 
-def _repeated_tool(history: tuple[Message, ...]) -> str | None:
-    """The tool that was just called twice alike, with the same result. A third time won't help."""
+def _is_stuck(history: tuple[Message, ...]) -> bool:
+    """Whether the model just made the same call twice and got the same result."""
     last = [(m.content, [(c.name, c.arguments) for c in m.tool_calls]) for m in history[-4:]]
-    repeated = len(last) == 4 and last[:2] == last[2:] and history[-1].role == "tool"
-    return history[-1].name if repeated else None
+    return len(last) == 4 and last[:2] == last[2:] and history[-1].role == "tool"
 
 
 def _split(messages: tuple[Message, ...]) -> tuple[str, tuple[Message, ...]]:
@@ -93,13 +91,12 @@ def _output_instructions(schema: Schema | None) -> str:
 def _preamble(
     style: _Style, prompt: str, tools: Sequence[ToolSpec], output: Schema | None
 ) -> tuple[Message, ...]:
-    """The system message, and in the constrained mode the example turns."""
-    listed, typed = "\n".join(map(signature, tools)), _output_instructions(output)
-    if style.mode == "narrated":
+    """The system message, and the example turns that show a small model what it says."""
+    typed = _output_instructions(output)
+    if not tools:
         return _system(prompt, typed)
-    if style.mode == "prompt":
-        return _system(prompt, wording.PROMPT_TOOLS.format(tools=listed), typed)
-    rules = wording.CONSTRAINED_TOOLS.format(tools=listed, answer=style.answer_key)
+    rules = wording.PROMPT_TOOLS if style.mode == "prompt" else wording.CONSTRAINED_TOOLS
+    rules = rules.format(tools="\n".join(map(signature, tools)), answer=style.answer_key)
     turns = [
         message
         for asked, said in _examples(style, tools)
@@ -114,10 +111,10 @@ def _examples(style: _Style, tools: Sequence[ToolSpec]) -> Iterator[tuple[str, s
     """
     question, answer = wording.EXAMPLE_TRIVIA
     yield question, style.answer(answer)
-    for tool in tools:
-        question, arguments = example_of(tool)
+    for position, tool in enumerate(tools):
+        question, arguments = example_of(tool, position)
         yield question, style.call(tool.name, arguments)
-        if tool is tools[0]:
+        if position == 0:
             result, answer = wording.EXAMPLE_RESULT
             yield _heard(style, [Message("tool", result)]).content, style.answer(answer)
     question, answer = wording.EXAMPLE_GREETING
@@ -190,6 +187,6 @@ def _heard(style: _Style, messages: Sequence[Message]) -> Message:
         else m.content
         for m in messages
     )
-    if style.mode == "constrained" and messages[-1].role == "tool":
+    if style.mode != "narrated" and messages[-1].role == "tool":
         text += "\n" + (wording.AFTER_ERROR if messages[-1].is_error else wording.AFTER_RESULT)
     return Message("user", text, images=[image for m in messages for image in m.images])

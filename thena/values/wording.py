@@ -51,8 +51,8 @@ NOT_A_CHOICE = "Expected one of {choices}"
 OUTPUT_SCHEMA = "Give your final answer as JSON alone, fitting this schema:\n{schema}"
 INVALID_OUTPUT = "That answer is invalid: {problem}. Reply with only the corrected JSON."
 
-# Tools as text. The sentences of the constrained mode are tuned on a tiny model, for which each
-# word counts: after a change, run cookbook/compare_tool_modes.py.
+# Tools as text. These are tuned on a tiny model, for which each word counts: after a change, run
+# cookbook/compare_tool_modes.py.
 
 TOOL_ENTRY = "- {name}({parameters}): {description}"
 PROMPT_TOOLS = (
@@ -68,6 +68,7 @@ EXAMPLES_NOTE = 'The messages up to "Hi there!" are made-up examples.'
 EXAMPLE_TRIVIA = ("What is the capital of Italy?", "Rome.")
 EXAMPLE_RESULT = ("blue heron", "The result is blue heron.")
 EXAMPLE_GREETING = ("Hi there!", "Hello! How can I help?")
+EXAMPLE_VALUES = (("foo", 347), ("bar", 58), ("baz", 9))
 EXAMPLE_AND = " and "
 PAST_CALL = "I used the tool {name} with {arguments}."
 PAST_RESULT = "Tool result: {content}"
