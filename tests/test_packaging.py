@@ -46,7 +46,8 @@ def wheel(repository, tmp_path_factory):
 @pytest.fixture(scope="module", params=["wheel", "git"])
 def installed(request, repository, wheel, tmp_path_factory):
     """The programs of a fresh environment that has thena, its `local` extra and pytest."""
-    url = wheel.as_uri() if request.param == "wheel" else f"git+{repository.as_uri()}"
+    # The pip that comes with Python 3.11 refuses a git URL without a host.
+    url = wheel.as_uri() if request.param == "wheel" else f"git+file://localhost{repository}"
     folder = tmp_path_factory.mktemp("environment")
     run(sys.executable, "-m", "venv", ".", cwd=folder)
     run(folder / "bin/pip", "install", f"thena[local] @ {url}", "pytest", cwd=folder)
@@ -68,7 +69,7 @@ def test_every_file_of_the_package_is_in_the_wheel(wheel):
 def test_the_quickstart_runs_on_the_real_model(installed, tmp_path):
     shutil.copytree(CHECKOUT / "cookbook", tmp_path / "cookbook")
 
-    assert run(installed / "python", "cookbook/quickstart.py", cwd=tmp_path).strip()
+    assert "Bergen" in run(installed / "python", "cookbook/quickstart.py", cwd=tmp_path)
     assert list(tmp_path.glob("report/*/report.html"))
 
 
