@@ -19,7 +19,6 @@ TakesId: TypeAlias = Callable[[str, Message], bool]
 encode = json.Encoder().encode
 
 _is_tool_name = re.compile(r"[a-zA-Z0-9_-]{1,64}").fullmatch
-_NOTHING = Raw(b"")
 
 
 class Round(Struct):
@@ -43,26 +42,30 @@ class SentHistory:
     takes the id of a call in a message as it is.
     """
 
-    __slots__ = ("_messages", "_pieces", "_takes_id", "_write")
+    __slots__ = ("_encoded", "_messages", "_offsets", "_takes_id", "_write")
 
     def __init__(self, write: Callable[[Round], list[Any]], takes_id: TakesId) -> None:
         self._write, self._takes_id = write, takes_id
         self._messages: tuple[Message, ...] = ()
-        self._pieces: list[Raw] = []  # One a message. A round's first holds all of the round.
+        self._encoded = bytearray()  # A comma and then its JSON, for each item.
+        self._offsets = [0]  # By the index of a round's first message, where its items start.
 
     def items(self, messages: tuple[Message, ...]) -> list[Any]:
-        """The wire form of `messages`, which hold no system message."""
+        """The items for `messages`, which hold no system message, to put in a JSON array."""
         start = shared_prefix(self._messages, messages)
         while start and not (_is_break(messages, start) and _is_break(self._messages, start)):
             start -= 1
-        pieces = self._pieces[:start]
+        encoded, offsets = self._encoded, self._offsets
+        del encoded[offsets[start] :], offsets[start + 1 :]
+        self._messages = ()  # In case writing fails halfway.
         for end in range(start + 1, len(messages) + 1):
             if _is_break(messages, end):
-                items = self._write(_round(messages[start:end], self._takes_id))
-                pieces += [Raw(encode(items)[1:-1]), *[_NOTHING] * (end - start - 1)]
+                if items := self._write(_round(messages[start:end], self._takes_id)):
+                    encoded += b"," + encode(items)[1:-1]
+                offsets += [len(encoded)] * (end - start)
                 start = end
-        self._messages, self._pieces = messages, pieces
-        return list(filter(None, pieces))
+        self._messages = messages
+        return [Raw(encoded[1:])] if encoded else []
 
 
 def image_url(image: Image) -> str:
