@@ -85,6 +85,11 @@ async def test_nothing_is_rescued_without_tools_or_parsers(options):
     assert (result.status, result.output) == ("done", TAGGED)
 
 
+async def test_a_reply_too_large_to_search_is_a_failed_call():
+    result, _ = await turn('{"a" ' * 20_000)
+    assert (result.status, result.usage.tool_calls) == ("unanswered", 0)
+
+
 async def test_the_last_native_call_of_a_cut_reply_never_runs():
     calls = [call("add", a=1, b=2), call("add", a=1, b=20)]
     result, _ = await turn(Reply(tool_calls=calls, finish="length"))

@@ -1,6 +1,6 @@
 """One call to one provider: the request in its tool mode, and the reply read back out of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -136,8 +136,8 @@ class Exchange:
 
 
 def _with_text(reply: Reply, found: Rescued) -> Reply:
-    if found.content == reply.content:
+    if found.content == reply.content and not found.failed:
         return reply
-    calls: Sequence[ToolCall] = (*reply.tool_calls, *found.calls, *found.failed)
+    calls = (*reply.tool_calls, *found.calls, *found.failed)
     reasoning = "\n\n".join(filter(None, (reply.reasoning, found.reasoning)))
     return replace(reply, content=found.content, reasoning=reasoning, tool_calls=calls)
