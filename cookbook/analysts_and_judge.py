@@ -4,6 +4,8 @@
 
 No analyst sees another. Their opinions reach the judge in the order declared, each under its
 author's name, and the judge's ruling is a typed value.
+
+It needs a stronger model than the embedded one, whose ruling fits the type but gives no reason.
 """
 
 from dataclasses import dataclass

@@ -5,6 +5,8 @@
 
 The role travels in `data=`, which no model can read or change. The plugin also covers the tools
 of sub-agents and nested runs.
+
+The embedded model calls the right tool, but it takes a stronger one to tell the user of a refusal.
 """
 
 from collections.abc import Collection, Mapping

@@ -4,6 +4,8 @@
 
 The question is asked twice. The second answer is recorded like any other, but no model is called
 and no budget is charged.
+
+The embedded model is enough for it.
 """
 
 import asyncio

@@ -6,6 +6,8 @@
 `app.map` gives each document a run of its own, so one that fails does not stop the others. An
 answer that does not fit the type goes back to the model to be corrected. A type checks the shape
 of an answer, and not its truth.
+
+The embedded model gets the three samples right. Use a stronger one for real invoices.
 """
 
 import asyncio

@@ -5,6 +5,8 @@
 The plan goes to memory, so the others read it as context and not as speech. The inner loop lets
 the reader open files until it answers, and the outer one sends it back until the reviewer approves.
 The model may read, and so is sent, any file in the folder.
+
+It needs a stronger model than the embedded one, which opens the file but never gets to approval.
 """
 
 from dataclasses import dataclass

@@ -4,6 +4,8 @@
 
 The router's answer is a typed value, so it can only name a route that exists. A route is any step:
 here two are agents, and the rest go to a plain function, which calls no model.
+
+It needs a stronger model than the embedded one, which sent a crash report to billing.
 """
 
 from dataclasses import dataclass

@@ -4,6 +4,8 @@
 
 The librarian works on a history of its own, and the assistant gets only its answer, so the pages
 that it read never fill the assistant's context. One budget covers both.
+
+It needs a stronger model than the embedded one, which does not ask and makes an answer up.
 """
 
 from typing import Literal

@@ -230,7 +230,10 @@ def main():
     began = monotonic()
     with TemporaryDirectory() as folder:
         work = run_soak(args.clients, args.runs, Path(folder))
-        soak = asyncio.run(asyncio.wait_for(work, args.seconds))
+        try:
+            soak = asyncio.run(asyncio.wait_for(work, args.seconds))
+        except TimeoutError:
+            raise SystemExit(f"FAILED: unfinished after {args.seconds:.0f} s") from None
         log = Path(folder, "log").read_text().splitlines()
     calls = Counter(fault or "good" for faults in soak.model.calls.values() for fault in faults)
     print(f"{soak.endings.total()} runs in {monotonic() - began:.0f} s: {dict(soak.endings)}")
