@@ -109,7 +109,7 @@ async def test_results_and_the_users_next_words_share_one_message(mode):
     model = Scripted("Hi.", tool_mode=mode)
     await run(Agent("adder", model, tools=[add]), ["And?", picture], history=history)
     assert model.requests[0].messages[-1] == Message(
-        "user", "Result of add: 3\n\nsub failed: No.\n\nAnd?", images=[picture]
+        "user", "Result of add: 3\n\nResult of sub: an error: No.\n\nAnd?", images=[picture]
     )
 
 

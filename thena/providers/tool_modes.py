@@ -180,13 +180,15 @@ def _said(style: _Style, message: Message) -> Message:
 
 def _heard(style: _Style, messages: Sequence[Message]) -> Message:
     several = sum(message.role == "tool" for message in messages) > 1
-    result = wording.PAST_RESULT_OF if several else wording.PAST_RESULT
-    text = "\n\n".join(
-        (wording.PAST_ERROR if m.is_error else result).format(name=m.name, content=m.content)
-        if m.role == "tool"
-        else m.content
-        for m in messages
-    )
+    text = "\n\n".join(_result(m, several) if m.role == "tool" else m.content for m in messages)
     if style.mode != "narrated" and messages[-1].role == "tool":
         text += "\n" + (wording.AFTER_ERROR if messages[-1].is_error else wording.AFTER_RESULT)
     return Message("user", text, images=[image for m in messages for image in m.images])
+
+
+def _result(message: Message, one_of_several: bool) -> str:
+    content = message.content
+    if message.is_error:
+        content = wording.PAST_ERROR.format(content=content)
+    sentence = wording.PAST_RESULT_OF if one_of_several else wording.PAST_RESULT
+    return sentence.format(name=message.name, content=content)
