@@ -82,7 +82,8 @@ def postgres_cluster():
 @pytest.fixture
 def postgres(postgres_cluster):
     """The DSN of a fresh database, in which pgvector can be enabled."""
-    return postgres_server.new_database(postgres_cluster)
+    with postgres_server.database(postgres_cluster) as dsn:
+        yield dsn
 
 
 @pytest.fixture(scope="session")

@@ -39,8 +39,11 @@ def cluster():
             yield f"postgresql://thena:{password}@{HOST}:{port}"
 
 
-def new_database(cluster_dsn):
+@contextmanager
+def database(cluster_dsn):
     """The DSN of a new database in that cluster."""
     name = f"test_{secrets.token_hex(8)}"
-    execute(install() / "createdb", "--maintenance-db", f"{cluster_dsn}/postgres", name)
-    return f"{cluster_dsn}/{name}"
+    through = ("--maintenance-db", f"{cluster_dsn}/postgres")
+    execute(install() / "createdb", *through, name)
+    yield f"{cluster_dsn}/{name}"
+    execute(install() / "dropdb", "--force", *through, name)
