@@ -15,6 +15,8 @@ theme:
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
 
+extra_css: [manual.css]
+
 validation:
   omitted_files: warn
   absolute_links: warn
@@ -47,6 +49,7 @@ plugins:
             members_order: source
             merge_init_into_class: true
             separate_signature: true
+            show_bases: false
             show_overloads: false
             show_root_full_path: false
             show_root_heading: true
@@ -59,7 +62,7 @@ nav:
       - Overview: index.md
       - First steps: first-steps.md
       - What happens automatically: automatic.md
-      - Start a project: command.md
+      - The thena command: command.md
       - Cookbook: cookbook.md
   - Build:
       - Agents: agents.md

@@ -97,9 +97,9 @@ def _example(schema):
     return EXAMPLES[schema.get("type", "string")]
 
 
-def close_the_network(monkeypatch, *, open_ports=()):
-    """Allow connections only to `open_ports` on loopback, and to what is bound from now on."""
-    ports = set(open_ports)
+def close_the_network(monkeypatch):
+    """Allow connections only to the loopback ports that this process binds from now on."""
+    ports = set()
     bind, connect, look_up = socket.socket.bind, socket.socket.connect, socket.getaddrinfo
 
     def binding(sock, address):

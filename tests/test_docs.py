@@ -4,7 +4,6 @@ import ast
 import re
 import socket
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import pytest
 
@@ -15,8 +14,6 @@ DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 RECIPES = sorted(path for path in (ROOT / "cookbook").iterdir() if path.suffix in (".py", ".ipynb"))
 
-# What in a page's code shows that it needs a server, by the name of that server's fixture.
-SERVERS = {"temporal": r"\btemporalio\b", "postgres": r"\b(PostgresCheckpoints|PgVectorStore)\("}
 # These have an `__all__`, but only thena itself imports them.
 INTERNAL = {"thena.cli", "thena.recording.reading"}
 
@@ -25,47 +22,38 @@ def text_of(path):
     return path.read_text(encoding="utf-8")
 
 
-def examples():
+def pages(*, on_temporal):
+    """The pages with Python blocks: those that need a Temporal server, or the others."""
     for page in PAGES:
         code = "".join(block.text for block in blocks(text_of(page)) if block.language == "python")
-        servers = [name for name, sign in SERVERS.items() if re.search(sign, code)]
-        if code:
-            marks = [pytest.mark.real] if servers else []
-            yield pytest.param(page, servers, id=page.stem, marks=marks)
-
-
-def redirect_temporal(address, monkeypatch):
-    from temporalio.client import Client
-
-    connect = Client.connect
-    monkeypatch.setattr(Client, "connect", lambda _, **options: connect(address, **options))
-
-
-def redirect_postgres(dsn, monkeypatch):
-    import asyncpg
-
-    connect = asyncpg.connect
-    monkeypatch.setattr(asyncpg, "connect", lambda _, **options: connect(dsn, **options))
+        if code and ("temporalio" in code) == on_temporal:
+            yield pytest.param(page, id=page.stem)
 
 
 @pytest.fixture
 def run_offline(tmp_path, monkeypatch):
-    def run(page, temporal=None, postgres=None):
-        if temporal:
-            redirect_temporal(temporal, monkeypatch)
-        if postgres:
-            redirect_postgres(postgres, monkeypatch)
+    def run(page):
         monkeypatch.chdir(tmp_path)
         stand_in_for_models(monkeypatch)
-        close_the_network(monkeypatch, open_ports=[urlsplit(postgres).port] if postgres else [])
+        close_the_network(monkeypatch)
         run_page(page, monkeypatch)
 
     return run
 
 
-@pytest.mark.parametrize(("page", "servers"), list(examples()))
-def test_the_examples_of_a_page_run(page, servers, run_offline, request):
-    run_offline(page, **{name: request.getfixturevalue(name) for name in servers})
+@pytest.mark.parametrize("page", list(pages(on_temporal=False)))
+def test_the_examples_of_a_page_run(page, run_offline):
+    run_offline(page)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("page", list(pages(on_temporal=True)))
+def test_the_examples_of_a_page_run_on_temporal(page, temporal, run_offline, monkeypatch):
+    from temporalio.client import Client
+
+    connect = Client.connect
+    monkeypatch.setattr(Client, "connect", lambda _, **options: connect(temporal, **options))
+    run_offline(page)
 
 
 @pytest.mark.parametrize(
@@ -132,5 +120,9 @@ def test_the_cookbooks_index_has_every_recipe():
 
 
 def test_every_recipe_has_a_test():
-    tests = ROOT / "tests" / "cookbook"
-    assert [one.name for one in RECIPES if not (tests / f"test_{one.stem}.py").exists()] == []
+    """A test of its own, or one that imports it."""
+    tested = set()
+    for test in (ROOT / "tests" / "cookbook").glob("test_*.py"):
+        tested.add(test.stem.removeprefix("test_"))
+        tested.update(re.findall(r"^import (\w+)$", text_of(test), re.MULTILINE))
+    assert [recipe.name for recipe in RECIPES if recipe.stem not in tested] == []
