@@ -1,5 +1,8 @@
 """An asyncio-first, functional library for LLM agents."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from thena.errors import (
     BudgetError,
     BudgetExceededError,
@@ -21,25 +24,17 @@ from thena.errors import (
 from thena.graph.agents import Agent
 from thena.graph.context import RunContext, until_answered
 from thena.graph.delegation import as_tool
-from thena.graph.mermaid import to_mermaid
 from thena.graph.plugins import Plugin
 from thena.graph.prompts import load_prompt
 from thena.graph.steps import Step, Workflow, branch, each, loop, parallel, seq
 from thena.graph.tools import Tool, tool
-from thena.graph.window import context_window
 from thena.parsing import DEFAULT_PARSERS, Parser
-from thena.providers.anthropic import Anthropic
 from thena.providers.base import ChatRequest, Provider, Reply
 from thena.providers.fallback import Fallback
 from thena.providers.http import post_json
-from thena.providers.local import Local
-from thena.providers.ollama import Ollama
-from thena.providers.openai_chat import OpenAIChat
-from thena.providers.openai_responses import OpenAIResponses
 from thena.providers.retry import Retry
 from thena.providers.settings import Pricing, Sampling
 from thena.recording.redaction import redact_secrets
-from thena.recording.report import Report
 from thena.runtime.app import App
 from thena.runtime.handle import Run
 from thena.runtime.one_shot import run, run_sync
@@ -49,6 +44,39 @@ from thena.values.messages import Message, ToolCall, ToolResult, ToolSpec
 from thena.values.results import LoopOutcome, RunResult, Turn
 from thena.values.usage import Usage
 from thena.values.wording import DEFAULT_CUE
+
+# A program uses few of these, so each is imported when it is first asked for.
+_LAZY = {
+    "Anthropic": "thena.providers.anthropic",
+    "Local": "thena.providers.local",
+    "Ollama": "thena.providers.ollama",
+    "OpenAIChat": "thena.providers.openai_chat",
+    "OpenAIResponses": "thena.providers.openai_responses",
+    "Report": "thena.recording.report",
+    "context_window": "thena.graph.window",
+    "to_mermaid": "thena.graph.mermaid",
+}
+
+if TYPE_CHECKING:
+    from thena.graph.mermaid import to_mermaid
+    from thena.graph.window import context_window
+    from thena.providers.anthropic import Anthropic
+    from thena.providers.local import Local
+    from thena.providers.ollama import Ollama
+    from thena.providers.openai_chat import OpenAIChat
+    from thena.providers.openai_responses import OpenAIResponses
+    from thena.recording.report import Report
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'thena' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(_LAZY[name]), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY})
+
 
 __all__ = [
     "DEFAULT_CUE",

@@ -173,5 +173,4 @@ class RunContext(Generic[State_co, Data_co]):
 
 def until_answered(ctx: RunContext[Any]) -> bool:
     """Whether the iteration's last turn had text and no tool call; after branches, each one's."""
-    turns = ctx._position.scope.turns_under(ctx._position.iteration_path)
-    return bool(turns) and not any(turn.calls or turn.failed for turn in turns)
+    return ctx._position.scope.answered_under(ctx._position.iteration_path)

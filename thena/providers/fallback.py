@@ -21,7 +21,7 @@ class Fallback(Provider):
         given = (*providers, *members)
         if not given or not all(isinstance(provider, Provider) for provider in given):
             raise DefinitionError("Fallback takes providers, as in Fallback(first, second).")
-        flat = tuple(member for provider in given for member in members_of(provider))
+        flat = tuple(member for provider in given for member in _members(provider))
         object.__setattr__(self, "members", flat)
         object.__setattr__(self, "model", flat[0].model)
 
@@ -29,6 +29,5 @@ class Fallback(Provider):
         raise DefinitionError("The runner resolves a Fallback. Give it to an Agent or an App.")
 
 
-def members_of(provider: Provider) -> tuple[Provider, ...]:
-    """The providers to try, in order."""
+def _members(provider: Provider) -> tuple[Provider, ...]:
     return provider.members if type(provider) is Fallback else (provider,)

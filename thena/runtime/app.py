@@ -19,7 +19,6 @@ from thena.recording.log import Log, check_log
 from thena.recording.redaction import Redact, redact_secrets
 from thena.runtime.control import outlast, together, uninterrupted
 from thena.runtime.handle import Run
-from thena.runtime.journal import durability_of
 from thena.runtime.launch import Launch, execute
 from thena.runtime.options import (
     AppOptions,
@@ -29,6 +28,7 @@ from thena.runtime.options import (
     ResumeOptions,
     RunOptions,
     State,
+    as_durability,
     as_report,
     check_decisions,
     check_options,
@@ -98,7 +98,7 @@ class App(Generic[State]):
             workflow=workflow,
             plugins=tuple(plugins),
             provider=provider,
-            durability=durability_of(workflow, checkpoints),
+            durability=as_durability(workflow, checkpoints),
             log=log,
             report=as_report(report),
             redact=redact,
@@ -232,10 +232,8 @@ class App(Generic[State]):
         if launch.durability and launch.state is not None:
             launch.durability.packer.check_seed(launch.state)
         resources = self._current_resources()
-        run: Run[State] = Run(run_id or urandom(12).hex(), partial(execute, launch, resources))
-        resources.runs.add(run)
-        run._task.add_done_callback(lambda _: resources.runs.discard(run))
-        return run
+        work = partial(execute, launch, resources)
+        return Run(run_id or urandom(12).hex(), work, resources.runs)
 
     def _current_resources(self) -> Resources:
         try:

@@ -22,73 +22,122 @@ from thena.values.messages import ToolCall, ToolResult
 from thena.values.schemas import Mismatch
 from thena.values.text import as_text
 
-
-def call_node(turn: Node, index: int, call: ToolCall) -> Node:
-    node = turn.child(f"tool{index}", "tool", call.name)
-    node.record = {"call_id": call.id, "arguments": call.arguments, "source": call.source}
-    return node
+OUTCOME_UNKNOWN = failure(wording.OUTCOME_UNKNOWN)
 
 
-async def run_call(agent: Agent[Any], call: ToolCall, node: Node, frame: CallFrame) -> None:
-    """Bring the call to its final result, which is left in `frame`."""
-    if frame.final:
-        return
-    journal = node.shared.journal
-    with node:
-        if frame.result is None:
-            frame.result = await _attempt(agent, call, node, frame)
-            if journal:
-                journal.note_effect()
-        if agent.after_tool:
-            frame.result = await _after_tool(agent, frame.call or call, node, frame.result)
-        frame.final = True
-        node.record.update(result=frame.result.content, is_error=frame.result.is_error)
-        node.status = "error" if frame.result.is_error else "ok"
-    if journal:
-        journal.save_soon()
+class Call:
+    """One of a turn's calls. Hooks and plugins get copies, so `asked` stays as the model said."""
 
+    __slots__ = ("agent", "asked", "frame", "node")
 
-async def _attempt(agent: Agent[Any], call: ToolCall, node: Node, frame: CallFrame) -> ToolResult:
-    tool = agent._tools.get(call.name)
-    if tool is None or call.error:
-        return _not_callable(agent, call)
-    if frame.started and not (tool.idempotent or isinstance(tool.fn, Delegation)):
-        return failure(wording.OUTCOME_UNKNOWN)
-    if isinstance(keywords := _validated(tool, call), ToolResult):
-        return keywords
-    if not (agent.before_tool or tool.approval or node.shared.tool_plugins):
-        return await invoke(agent, tool, keywords, node, frame)
-    return await _guarded(agent, tool, call, node, frame)
+    def __init__(self, agent: Agent[Any], turn: Node, index: int, asked: ToolCall) -> None:
+        self.agent, self.asked = agent, asked
+        self.node = turn.child(f"tool{index}", "tool", asked.name)
+        self.frame = self.node.keep(CallFrame())
 
+    async def run(self) -> None:
+        """Bring the call to its final result, which is left in the frame."""
+        asked, node, frame, journal = self.asked, self.node, self.frame, self.node.shared.journal
+        if frame.final:
+            return
+        if node.shared.emit:
+            node.record.update(call_id=asked.id, arguments=asked.arguments, source=asked.source)
+        with node:
+            if frame.result is None:
+                frame.result = await self._attempt()
+                if journal:
+                    journal.note_effect()
+            if self.agent.after_tool:
+                frame.result = await self._after_tool(frame.result)
+            frame.final = True
+            if node.shared.emit:
+                node.record.update(result=frame.result.content, is_error=frame.result.is_error)
+                node.status = "error" if frame.result.is_error else "ok"
+        if journal:
+            journal.save_soon()
 
-async def _guarded(
-    agent: Agent[Any], tool: Tool[..., Any], asked: ToolCall, node: Node, frame: CallFrame
-) -> ToolResult:
-    """The way to the tool when a hook, a person or a plugin has a say. Each gets a copy."""
-    if frame.call is None:
-        chosen = await _before_tool(agent, deepcopy(asked), node)
-        if isinstance(chosen, ToolResult):
-            return chosen
-        frame.call = replace(asked, arguments=chosen.arguments)
-    call = frame.call
-    if isinstance(invalid := _validated(tool, call), ToolResult):
-        return invalid
-    if frame.needs_approval is None:
-        frame.needs_approval = await _needs_approval(tool, call, node)
-    if frame.needs_approval and (denial := _denial(call, node)):
-        return denial
-
-    async def innermost(passed: ToolCall) -> ToolResult:
-        if isinstance(keywords := _validated(tool, passed), ToolResult):
+    async def _attempt(self) -> ToolResult:
+        agent, tool = self.agent, self.agent._tools.get(self.asked.name)
+        if tool is None or self.asked.error:
+            return _not_callable(agent, self.asked)
+        if self.frame.started and not (tool.idempotent or isinstance(tool.fn, Delegation)):
+            return OUTCOME_UNKNOWN
+        if isinstance(keywords := _validated(tool, self.asked), ToolResult):
             return keywords
-        changed = passed.arguments != call.arguments
-        if changed and (frame.needs_approval or await _needs_approval(tool, passed, node)):
-            return failure(wording.CHANGED_AFTER_APPROVAL)
-        if passed.arguments != asked.arguments:
-            node.record["arguments"] = passed.arguments
-        return await invoke(agent, tool, keywords, node, frame)
+        if agent.before_tool or tool.approval or self.node.shared.tool_plugins:
+            return await self._guarded(tool, _as_validated(self.asked, keywords))
+        return await invoke(agent, tool, keywords, self.node, self.frame)
 
-    return await through(node.shared.tool_plugins, node, deepcopy(call), innermost, ToolResult)
+    async def _guarded(self, tool: Tool[..., Any], valid: ToolCall) -> ToolResult:
+        """The way to the tool when a hook, a person or a plugin has a say."""
+        node, frame = self.node, self.frame
+        if frame.call is None:
+            if isinstance(chosen := await self._before_tool(deepcopy(valid)), ToolResult):
+                return chosen
+            frame.call = replace(valid, arguments=chosen.arguments)
+        if isinstance(keywords := _validated(tool, frame.call), ToolResult):
+            return keywords
+        call = _as_validated(frame.call, keywords)
+        if frame.needs_approval is None:
+            frame.needs_approval = await self._needs_approval(tool, call)
+        if frame.needs_approval and (denial := self._denial(call)):
+            return denial
+
+        async def innermost(passed: ToolCall) -> ToolResult:
+            if isinstance(keywords := _validated(tool, passed), ToolResult):
+                return keywords
+            passed = _as_validated(passed, keywords)
+            changed = passed.arguments != call.arguments
+            if changed and (frame.needs_approval or await self._needs_approval(tool, passed)):
+                return failure(wording.CHANGED_AFTER_APPROVAL)
+            if passed.arguments != valid.arguments:
+                node.record["arguments"] = passed.arguments
+            return await invoke(self.agent, tool, keywords, node, frame)
+
+        return await through(node.shared.tool_plugins, node, deepcopy(call), innermost, ToolResult)
+
+    async def _before_tool(self, call: ToolCall) -> ToolCall | ToolResult:
+        hook = self.agent.before_tool
+        chosen = await self.node.call("before_tool", hook, call) if hook else None
+        if not isinstance(chosen, ToolCall | ToolResult | None):
+            raise DefinitionError(
+                f"agent {self.agent.name!r}: before_tool must return a ToolCall, a ToolResult or "
+                f"None, not {type(chosen).__name__}."
+            )
+        return chosen or call
+
+    async def _needs_approval(self, tool: Tool[..., Any], call: ToolCall) -> bool:
+        if callable(tool.approval):
+            return bool(await self.node.call("approval", tool.approval, deepcopy(call)))
+        return tool.approval
+
+    def _denial(self, call: ToolCall) -> ToolResult | None:
+        """What the model reads if the call was denied. An undecided call pauses the run."""
+        if not self.node.run.can_pause:
+            raise DefinitionError(
+                f"tool {call.name!r} needs approval inside ctx.run, where your own coroutine "
+                "can't be resumed. Reach it through as_tool or as a step instead."
+            )
+        decision = self.node.shared.ledger.decisions.get(call.id)
+        if decision is None:
+            raise Pause([call])
+        self.node.record["approved"] = decision is True
+        if decision is True:
+            return None
+        return failure(wording.DENIED.format(reason=decision or "").strip())
+
+    async def _after_tool(self, result: ToolResult) -> ToolResult:
+        call = deepcopy(self.frame.call or self.asked)
+        match await self.node.call("after_tool", self.agent.after_tool, call, result):
+            case None:
+                return result
+            case str(text):
+                return ToolResult(text, result.is_error)
+            case ToolResult() as chosen:
+                return chosen
+        raise DefinitionError(
+            f"agent {self.agent.name!r}: after_tool must return a string, a ToolResult or None."
+        )
 
 
 def _not_callable(agent: Agent[Any], call: ToolCall) -> ToolResult:
@@ -109,48 +158,11 @@ def _validated(tool: Tool[..., Any], call: ToolCall) -> dict[str, Any] | ToolRes
         return failure(wording.INVALID_ARGUMENTS.format_map(details))
 
 
-async def _before_tool(agent: Agent[Any], call: ToolCall, node: Node) -> ToolCall | ToolResult:
-    chosen = agent.before_tool and await node.call("before_tool", agent.before_tool, call)
-    if not isinstance(chosen, ToolCall | ToolResult | None):
-        raise DefinitionError(
-            f"agent {agent.name!r}: before_tool must return a ToolCall, a ToolResult or None, "
-            f"not {type(chosen).__name__}."
-        )
-    return chosen or call
-
-
-async def _needs_approval(tool: Tool[..., Any], call: ToolCall, node: Node) -> bool:
-    if callable(tool.approval):
-        return bool(await node.call("approval", tool.approval, deepcopy(call)))
-    return tool.approval
-
-
-def _denial(call: ToolCall, node: Node) -> ToolResult | None:
-    """What the model reads if the call was denied. An undecided call pauses the run."""
-    if not node.run.can_pause:
-        raise DefinitionError(
-            f"tool {call.name!r} needs approval inside ctx.run, where your own coroutine can't be "
-            "resumed. Reach it through as_tool or as a step instead."
-        )
-    decision = node.shared.ledger.decisions.get(call.id)
-    if decision is None:
-        raise Pause([call])
-    node.record["approved"] = decision is True
-    if decision is True:
-        return None
-    return failure(wording.DENIED.format(reason=decision or "").strip())
-
-
-async def _after_tool(
-    agent: Agent[Any], call: ToolCall, node: Node, result: ToolResult
-) -> ToolResult:
-    match await node.call("after_tool", agent.after_tool, deepcopy(call), result):
-        case None:
-            return result
-        case str(text):
-            return ToolResult(text, result.is_error)
-        case ToolResult() as chosen:
-            return chosen
-    raise DefinitionError(
-        f"agent {agent.name!r}: after_tool must return a string, a ToolResult or None."
-    )
+def _as_validated(call: ToolCall, keywords: dict[str, Any]) -> ToolCall:
+    """The call with its numbers and booleans as the tool gets them, so a guard sees 3, not "3"."""
+    exact = {
+        name: value
+        for name, value in keywords.items()
+        if name in call.arguments and type(value) in (int, float, bool)
+    }
+    return replace(call, arguments=call.arguments | exact)

@@ -1,6 +1,8 @@
 """One model call: plugins, then for each provider the budget, the tool mode and the wire."""
 
 import asyncio
+from collections.abc import Awaitable, Sequence
+from functools import partial
 from hashlib import blake2s
 from typing import Any
 
@@ -11,13 +13,14 @@ from thena.events import ReasoningDelta, TextDelta
 from thena.graph.agents import Agent
 from thena.providers.base import NO_SAMPLING, ChatRequest, Finish, Provider, Reply
 from thena.providers.exchange import Exchange
-from thena.providers.fallback import members_of
+from thena.providers.fallback import Fallback
+from thena.runtime.chat_record import record_outcome, record_reply, record_request
 from thena.runtime.middleware import through
 from thena.runtime.node import Node
 from thena.runtime.transcript import Transcript
 from thena.values import wording
 from thena.values.messages import Message, ToolCall
-from thena.values.schemas import Mismatch
+from thena.values.schemas import Mismatch, Shape
 
 
 async def chat(
@@ -28,7 +31,7 @@ async def chat(
     if journal := shared.journal:
         await journal.save()
     provider = shared.provider or agent.provider
-    if not isinstance(provider, Provider):
+    if callable(provider) and not isinstance(provider, Provider):  # The first test is cheaper.
         provider = await _made_provider(agent, turn)
     node = turn.child(f"chat{attempt}", "chat", provider.model or type(provider).__name__)
     node.record["provider"] = type(provider).__name__
@@ -71,30 +74,34 @@ class _ModelCall:
         self.origin: str | None = None  # Of the provider that answered.
         self.streamed = False
 
-    async def send(self, request: ChatRequest) -> Reply:
-        *earlier, last = members_of(self.provider)
-        for provider in earlier:
+    def send(self, request: ChatRequest) -> Awaitable[Reply]:
+        if type(self.provider) is Fallback:
+            return self._send_to_each(self.provider.members, request)
+        return self._send_to(self.provider, request)
+
+    async def _send_to_each(self, providers: Sequence[Provider], request: ChatRequest) -> Reply:
+        for provider in providers[:-1]:
             try:
                 return await self._send_to(provider, request)
             except ProviderError as error:
                 if self.streamed:
                     raise
                 failure = {"model": provider.model, "error": str(error)}
-                self.node.record.pop("http_status", None)
                 self.node.record.setdefault("fallbacks", []).append(failure)
-        return await self._send_to(last, request)
+                self.node.record.pop("http_status", None)
+        return await self._send_to(providers[-1], request)
 
     async def _send_to(self, provider: Provider, request: ChatRequest) -> Reply:
-        node, origin = self.node, provider.origin
+        agent, node, origin = self.agent, self.node, provider.origin
         node.run.meter.reserve_chat(provider)
-        key = (Transcript, origin, self.agent.cue)
-        transcript = node.memo.get(key) or node.memo.setdefault(key, Transcript(*key[1:]))
+        if (transcript := node.memo.get((origin, agent.cue))) is None:
+            transcript = node.memo[origin, agent.cue] = Transcript(origin, agent.cue)
         request = replace(request, messages=transcript.prepare(tuple(request.messages)))
-        is_answer = self._fits_output if self.agent._shape else None
+        is_answer = partial(_fits, agent._shape) if agent._shape else None
         exchange = None if provider.verbatim else Exchange(provider, request, is_answer)
         sent = exchange.sent if exchange else request
         if node.shared.emit:
-            self._record_request(request, sent)
+            record_request(node, request, sent)
         try:
             raw = await provider.chat(sent)
         except ProviderError as error:
@@ -102,82 +109,53 @@ class _ModelCall:
             raise
         if type(raw) is not Reply:
             raise DefinitionError(f"{type(provider).__name__}.chat must return a Reply.")
-        spent = node.run.meter.charge(provider, raw)
+        cost = node.run.meter.charge(provider, raw.usage)
         reply = exchange.read(raw) if exchange else raw
         self.origin = origin
         if node.shared.emit:
-            for name in ("input_tokens", "output_tokens", "cached_tokens"):
-                node.record[name] = getattr(spent, name) if raw.usage else None
-            node.record["cost_usd"] = spent.cost_usd if provider.pricing or spent.cost_usd else None
-            node.record["model"] = raw.model or provider.model
-            if raw.content != reply.content:
-                node.record["raw"] = raw.content
-            if node.shared.chat_plugins:  # A replay needs the reply as it was before them.
-                node.record["received"] = _as_said(reply)
+            record_reply(node, raw, reply, model=raw.model or provider.model, cost_usd=cost)
         return reply
 
     def finish(self, request: ChatRequest, reply: Reply) -> Message:
         """The reply as a message of the history, its calls with ids that are unique in the run."""
-        node = self.node
-        has_ids = any(call.id for call in reply.tool_calls) and not self.provider.verbatim
-        private = has_ids or reply.reasoning or reply.opaque is not None
+        node, calls = self.node, []
+        is_private = reply.reasoning or reply.opaque is not None
+        for call in reply.tool_calls:
+            is_private = is_private or (call.id and not self.provider.verbatim)
+            calls.append(_identified(call, node))
         message = Message(
             "assistant",
             reply.content,
             agent=self.agent.name,
-            tool_calls=tuple([_identified(call, node) for call in reply.tool_calls]),
+            tool_calls=tuple(calls),
             reasoning=reply.reasoning,
             opaque=reply.opaque,
-            origin=(self.origin or self.provider.origin) if private else None,
+            origin=(self.origin or self.provider.origin) if is_private else None,
         )
-        if not self.streamed:
-            say_at_once(node, self.agent.name, message.content)
         if node.shared.emit:
-            if "request" not in node.record:
-                node.record.update(request=_recorded(request), from_plugin=True)
-            if node.record.get("received") == _as_said(reply):
-                del node.record["received"]
-            source = message.tool_calls[0].source if message.tool_calls else None
-            node.record.update(
-                reply=message, finish=reply.finish, attempts=reply.attempts, tool_call_source=source
-            )
+            if not self.streamed:
+                say_at_once(node, self.agent.name, message.content)
+            record_outcome(node, request, reply, message)
         return message
 
     def on_text(self, text: str) -> None:
         node = self.node
         if text and (emit := node.shared.emit_delta):
             self.streamed = True
-            emit(TextDelta(node.shared.run_id, node.path, self.agent.name, text))
+            emit(TextDelta(node.shared.handle.id, node.path, self.agent.name, text))
 
     def on_reasoning(self, text: str) -> None:
         node = self.node
         if text and (emit := node.shared.emit_delta):
-            emit(ReasoningDelta(node.shared.run_id, node.path, self.agent.name, text))
-
-    def _fits_output(self, text: str) -> bool:
-        assert self.agent._shape
-        try:
-            self.agent._shape.read(text)
-        except Mismatch:
-            return False
-        return True
-
-    def _record_request(self, request: ChatRequest, sent: ChatRequest) -> None:
-        record = self.node.record
-        record["request"], record["sent"] = _recorded(request), _recorded(sent)
-        if record["sent"] == record["request"]:
-            del record["sent"]
+            emit(ReasoningDelta(node.shared.handle.id, node.path, self.agent.name, text))
 
 
-def _as_said(reply: Reply) -> Message:
-    return Message(
-        "assistant", reply.content, tool_calls=reply.tool_calls, reasoning=reply.reasoning
-    )
-
-
-def _recorded(request: ChatRequest) -> dict[str, Any]:
-    fields = ("messages", "tools", "sampling", "output_schema")
-    return {name: getattr(request, name) for name in fields}
+def _fits(shape: Shape, text: str) -> bool:
+    try:
+        shape.read(text)
+    except Mismatch:
+        return False
+    return True
 
 
 def _identified(call: ToolCall, node: Node) -> ToolCall:

@@ -26,12 +26,12 @@ class Ending(Struct, frozen=True):
         return self.status not in ("running", "paused", "over_budget", "failed", "cancelled")
 
 
-def ending_with(status: str, output: Any) -> Ending:
+def ending_of(status: str, output: Any, error: str | None) -> Ending:
     """The output is kept as plain JSON too, for a reader who does not have the graph."""
     try:
-        return Ending(status, Raw(msgspec.json.encode(output, enc_hook=plain)))
+        return Ending(status, Raw(msgspec.json.encode(output, enc_hook=plain)), error)
     except (TypeError, ValueError, RecursionError):
-        return Ending(status, readable(output))
+        return Ending(status, readable(output), error)
 
 
 class Changes(Struct, omit_defaults=True):
@@ -156,5 +156,5 @@ async def saved_run(store: Checkpoints, run_id: str) -> SavedRun:
         pending=msgspec.convert(pending, list[ToolCall]),
         output=ending.output,
         error=ending.error,
-        usage=msgspec.convert(progress.values.get(progress.root, {}).get("usage", {}), Usage),
+        usage=msgspec.convert(progress.values.get(progress.root, {}), Usage),
     )

@@ -12,14 +12,24 @@ from msgspec import Struct
 from thena.providers.base import Finish
 from thena.values.messages import Message, ToolCall, ToolResult
 from thena.values.results import StoppedBy
-from thena.values.usage import Usage
 
 
 class RunFrame(Struct):
     """A run, or a nested one."""
 
-    usage: Usage = Usage()
     stopped: bool = False
+
+
+class Spent(Struct, gc=False):
+    """A run's `Usage`, while it is still growing."""
+
+    chat_calls: int = 0
+    tool_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cost_usd: float = 0.0
+    unmetered_calls: int = 0
 
 
 class Ledger(Struct):

@@ -19,15 +19,21 @@ class Run(Generic[State_co]):
         id: The run's id.
     """
 
-    __slots__ = ("_cancelled", "_events", "_task", "_waiters", "id")
+    __slots__ = ("_awaiting", "_cancelled", "_events", "_following", "_task", "_unfinished", "id")
 
     def __init__(
-        self, run_id: str, work: Callable[["Run[Any]"], Coroutine[Any, Any, RunResult[State_co]]]
+        self,
+        run_id: str,
+        work: Callable[["Run[Any]"], Coroutine[Any, Any, RunResult[State_co]]],
+        unfinished: set["Run[Any]"],
     ) -> None:
         self.id = run_id
         self._cancelled = False
         self._events: list[Event] = []
-        self._waiters: list[asyncio.Future[None]] = []
+        self._following: list[asyncio.Future[None]] = []  # Woken by each event, and at the end.
+        self._awaiting: list[asyncio.Future[None]] = []  # Woken only at the end.
+        self._unfinished = unfinished
+        unfinished.add(self)
         self._task = asyncio.create_task(work(self), name=f"thena run {run_id}")
         self._task.add_done_callback(self._on_done)
 
@@ -71,7 +77,8 @@ class Run(Generic[State_co]):
     async def _result(self) -> RunResult[State_co]:
         try:
             if not self._task.done():
-                await asyncio.wait([self._task])
+                self._awaiting.append(ended := self._task.get_loop().create_future())
+                await ended
         except asyncio.CancelledError:
             await self.__aexit__()
             raise
@@ -79,28 +86,28 @@ class Run(Generic[State_co]):
 
     async def _has_more(self, seen: int) -> bool:
         if not self._task.done():
-            await self._next_change()
+            self._following.append(changed := self._task.get_loop().create_future())
+            await changed
         if seen < len(self._events):
             return True
         self._task.result()
         return False
 
-    def _next_change(self) -> asyncio.Future[None]:
-        self._waiters.append(waiter := self._task.get_loop().create_future())
-        return waiter
-
     def _receive(self, event: Event) -> None:
         self._events.append(event)
-        if self._waiters:
-            self._wake()
+        if self._following:
+            _wake(self._following)
 
     def _on_done(self, task: asyncio.Task[Any]) -> None:
         if not task.cancelled():
             task.exception()  # Or asyncio would log it unmasked, if nobody awaits the run.
-        self._wake()
+        self._unfinished.discard(self)
+        _wake(self._following)
+        _wake(self._awaiting)
 
-    def _wake(self) -> None:
-        for waiter in self._waiters:
-            if not waiter.done():
-                waiter.set_result(None)
-        self._waiters.clear()
+
+def _wake(waiters: list[asyncio.Future[None]]) -> None:
+    for waiter in waiters:
+        if not waiter.done():
+            waiter.set_result(None)
+    waiters.clear()

@@ -15,7 +15,7 @@ from thena.graph.agents import Agent
 from thena.graph.delegation import walk
 from thena.graph.steps import Branch, Workflow, identify
 from thena.runtime.control import outlast, uninterrupted
-from thena.runtime.entries import Changes, Ending, Progress, encode_entry, fold
+from thena.runtime.entries import Changes, Progress, encode_entry, ending_of, fold
 from thena.runtime.packing import Packer
 from thena.runtime.tracking import Tracked
 from thena.values.stores import Checkpoints
@@ -30,23 +30,18 @@ class Durability(Struct, frozen=True):
     packer: Packer
     shape: str
 
+    def journal(self, run_id: str) -> "Journal":
+        return Journal(self, run_id)
 
-def durability_of(workflow: Workflow[Any], store: Checkpoints | None) -> Durability | None:
-    """Also refuses a graph that needs a store and has none."""
-    outline = []
-    for depth, step in walk(workflow):
-        tools = step.tools if isinstance(step, Agent) else ()
-        routes = [str(key) for key in step.routes] if isinstance(step, Branch) else []
-        outline.append((depth, *identify(step), routes, sorted(tool.name for tool in tools)))
-        if store is None and (tool := next((t for t in tools if t.approval), None)):
-            raise DefinitionError(
-                f"tool {tool.name!r} needs approval, so its run must be able to wait. "
-                "Pass checkpoints=SqliteCheckpoints(path), from thena.checkpoints."
-            )
-    if store is None:
-        return None
+
+def durability_of(workflow: Workflow[Any], store: Checkpoints) -> Durability:
     if not hasattr(store, "claim"):
         raise DefinitionError("checkpoints= takes a store, such as SqliteCheckpoints(path).")
+    outline = []
+    for depth, step in walk(workflow):
+        tools = sorted(step._tools) if isinstance(step, Agent) else []
+        routes = [str(key) for key in step.routes] if isinstance(step, Branch) else []
+        outline.append((depth, *identify(step), routes, tools))
     return Durability(store, Packer(workflow), blake2s(msgspec.json.encode(outline)).hexdigest())
 
 
@@ -95,16 +90,16 @@ class Journal:
         for path in (*progress.values, *progress.lists, *progress.finished):
             self.begun.update(accumulate(path.split("/"), "{}/{}".format))
 
-    async def end(self, ending: Ending) -> None:
+    async def end(self, status: str, output: Any = None, error: str | None = None) -> None:
         """Save how the run ended, and give it up, even if the caller is cancelled meanwhile."""
 
         async def finish() -> None:
             try:
                 await self.save()
             finally:
-                await self.release("failed" if self._failure else ending.status)
+                await self.release("failed" if self._failure else status)
 
-        self._changes.ending = ending
+        self._changes.ending = ending_of(status, output, error)
         self.note_effect(flush=True)
         await uninterrupted(finish())
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
@@ -12,13 +12,9 @@ from thena.graph.plugins import Plugin
 from thena.graph.steps import Workflow
 from thena.providers.base import Provider
 from thena.recording.log import Log
-from thena.recording.recorder import Recorder
 from thena.recording.redaction import Redact
-from thena.recording.report import Report
 from thena.runtime.control import uninterrupted
-from thena.runtime.entries import Ending, ending_with
 from thena.runtime.handle import Run
-from thena.runtime.journal import Durability, Journal
 from thena.runtime.node import Node, Shared
 from thena.runtime.options import Decisions
 from thena.runtime.resources import Resources
@@ -28,6 +24,11 @@ from thena.values.budget import Budget
 from thena.values.messages import Message
 from thena.values.results import RunResult
 
+if TYPE_CHECKING:
+    from thena.recording.recorder import Recorder
+    from thena.recording.report import Report
+    from thena.runtime.journal import Durability, Journal
+
 
 class Launch(Struct, frozen=True, kw_only=True):
     """Everything that one run starts from. With no `task`, it resumes."""
@@ -35,9 +36,9 @@ class Launch(Struct, frozen=True, kw_only=True):
     workflow: Workflow[Any]
     plugins: Sequence[Plugin]
     provider: Provider | None
-    durability: Durability | None
+    durability: "Durability | None"
     log: Log
-    report: Report | None
+    report: "Report | None"
     redact: Redact | None
     streams: bool = False
     task: Message | None = None
@@ -53,7 +54,7 @@ async def execute(launch: Launch, resources: Resources, run: Run[Any]) -> RunRes
     listeners = [plugin.on_event for plugin in launch.plugins if plugin.on_event]
     recorder = _recorder(launch, run, listeners)
     shared = Shared(
-        run_id=run.id,
+        handle=run,
         data=launch.data,
         session=await resources.open(),
         threads=resources.threads,
@@ -62,10 +63,9 @@ async def execute(launch: Launch, resources: Resources, run: Run[Any]) -> RunRes
         tool_plugins=[plugin for plugin in launch.plugins if plugin.tool],
         emit=recorder.emit if recorder else None,
         emit_delta=None,
-        journal=Journal(launch.durability, run.id) if launch.durability else None,
+        journal=launch.durability.journal(run.id) if launch.durability else None,
         redact=launch.redact,
         nest=run_nested,
-        cancelled=lambda: run._cancelled,
     )
     if launch.streams:
         shared.emit_delta = shared.emit if listeners else run._receive
@@ -81,9 +81,11 @@ async def execute(launch: Launch, resources: Resources, run: Run[Any]) -> RunRes
     return replace(result, report_path=report_path) if report_path else result
 
 
-def _recorder(launch: Launch, run: Run[Any], listeners: list[Any]) -> Recorder | None:
+def _recorder(launch: Launch, run: Run[Any], listeners: list[Any]) -> "Recorder | None":
     if not (launch.log or launch.report or listeners or launch.streams):
         return None
+    from thena.recording.recorder import Recorder
+
     return Recorder(
         run.id,
         log=launch.log,
@@ -114,7 +116,7 @@ def _prepare(launch: Launch, node: Node) -> None:
         ledger.pending = [call for call in ledger.pending if call.id not in launch.decisions]
 
 
-async def _claim(launch: Launch, node: Node, journal: Journal) -> None:
+async def _claim(launch: Launch, node: Node, journal: "Journal") -> None:
     """Become the run's one owner. If it can't be started or resumed, nothing has changed."""
     try:
         if launch.task is None:
@@ -133,10 +135,9 @@ async def _run_and_save(launch: Launch, node: Node) -> RunResult[Any]:
         result = await run_to_end(launch.workflow, node, launch.budget)
     except BaseException as error:
         if journal:
-            ending = Ending(status_after(error), error=type(error).__name__)
             with suppress(CheckpointError):  # The run's own failure matters more.
-                await journal.end(ending)
+                await journal.end(status_after(error), error=type(error).__name__)
         raise
     if journal:
-        await journal.end(ending_with(result.status, result.output))
+        await journal.end(result.status, result.output)
     return result

@@ -2,33 +2,31 @@
 
 from time import monotonic
 
+from msgspec.structs import asdict
+
 from thena.errors import BudgetError
-from thena.providers.base import Provider, Reply
+from thena.providers.base import Provider
 from thena.runtime.control import OverBudget
-from thena.runtime.frames import RunFrame
+from thena.runtime.frames import Spent
 from thena.values.budget import Budget
 from thena.values.usage import Usage
-
-_CHAT_CALL = Usage(chat_calls=1)
-_TOOL_CALL = Usage(tool_calls=1)
-_UNMETERED = Usage(unmetered_calls=1)
 
 
 class Meter:
     """A call is checked and counted in one step, before it is made, so branches can't overdraw."""
 
-    __slots__ = ("_budgets", "_frames", "_started")
+    __slots__ = ("_budgets", "_spent", "_started", "_totals")
 
-    def __init__(self, frame: RunFrame, budget: Budget | None, outer: "Meter | None") -> None:
-        self._started = monotonic()
-        self._frames: tuple[RunFrame, ...] = (*outer._frames, frame) if outer else (frame,)
+    def __init__(self, spent: Spent, budget: Budget | None, outer: "Meter | None") -> None:
+        self._spent, self._started = spent, monotonic()
+        self._totals: tuple[Spent, ...] = (*outer._totals, spent) if outer else (spent,)
         self._budgets: tuple[tuple[Meter, Budget], ...] = outer._budgets if outer else ()
         if budget:
             self._budgets += ((self, budget),)
 
     @property
     def usage(self) -> Usage:
-        return self._frames[-1].usage
+        return Usage(**asdict(self._spent))
 
     def reserve_chat(self, provider: Provider) -> None:
         for meter, budget in self._budgets:
@@ -37,45 +35,43 @@ class Meter:
                     f"max_cost_usd can't be measured: {provider.origin} has no prices. "
                     "Give it pricing=Pricing(input, output), or limit max_tokens instead."
                 )
-            meter._check(budget, "max_chat_calls", meter.usage.chat_calls + 1)
-        self._add(_CHAT_CALL)
+            meter._check(budget, "max_chat_calls", meter._spent.chat_calls + 1)
+        for total in self._totals:
+            total.chat_calls += 1
 
     def reserve_tool(self) -> None:
         for meter, budget in self._budgets:
-            meter._check(budget, "max_tool_calls", meter.usage.tool_calls + 1)
-        self._add(_TOOL_CALL)
+            meter._check(budget, "max_tool_calls", meter._spent.tool_calls + 1)
+        for total in self._totals:
+            total.tool_calls += 1
 
-    def charge(self, provider: Provider, reply: Reply) -> Usage:
-        """Count a reply's tokens, and return them with their cost."""
-        if (usage := reply.usage) is None:
-            self._add(_UNMETERED)
-            self._refuse_unmetered(provider)
-            return _UNMETERED
-        spent = Usage(
-            input_tokens=usage.input_tokens,
-            output_tokens=usage.output_tokens,
-            cached_tokens=usage.cached_tokens,
-            cost_usd=provider.pricing.cost(usage) if provider.pricing else usage.cost_usd,
-        )
-        self._add(spent)
-        return spent
-
-    def _add(self, spent: Usage) -> None:
-        for frame in self._frames:
-            frame.usage += spent
+    def charge(self, provider: Provider, usage: Usage | None) -> float | None:
+        """Count a reply's tokens, and return their cost if it is known."""
+        if usage is None:
+            self._charge_unmetered(provider)
+            return None
+        cost = provider.pricing.cost(usage) if provider.pricing else usage.cost_usd
+        for total in self._totals:
+            total.input_tokens += usage.input_tokens
+            total.output_tokens += usage.output_tokens
+            total.cached_tokens += usage.cached_tokens
+            total.cost_usd += cost
+        return cost if provider.pricing or cost else None
 
     def _check(self, budget: Budget, calls_limit: str, calls: int) -> None:
         if (most := getattr(budget, calls_limit)) is not None and calls > most:
             raise OverBudget(self, calls_limit)
         for name, spent in (
-            ("max_tokens", self.usage.input_tokens + self.usage.output_tokens),
-            ("max_cost_usd", self.usage.cost_usd),
+            ("max_tokens", self._spent.input_tokens + self._spent.output_tokens),
+            ("max_cost_usd", self._spent.cost_usd),
             ("max_seconds", monotonic() - self._started),
         ):
             if (most := getattr(budget, name)) is not None and spent >= most:
                 raise OverBudget(self, name)
 
-    def _refuse_unmetered(self, provider: Provider) -> None:
+    def _charge_unmetered(self, provider: Provider) -> None:
+        for total in self._totals:
+            total.unmetered_calls += 1
         for _, budget in self._budgets:
             for name in ("max_tokens", "max_cost_usd"):
                 if getattr(budget, name) is not None:

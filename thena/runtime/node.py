@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Executor
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from aiohttp import ClientSession
 from msgspec import Struct, field
@@ -18,7 +18,7 @@ from thena.providers.base import Provider
 from thena.recording.redaction import Redact
 from thena.runtime.control import OverBudget, Pause
 from thena.runtime.frames import Ledger, RunFrame
-from thena.runtime.journal import Journal
+from thena.runtime.handle import Run
 from thena.runtime.meter import Meter
 from thena.values.budget import Budget
 from thena.values.messages import Prompt
@@ -26,13 +26,16 @@ from thena.values.results import RunResult
 from thena.values.scope import Scope
 from thena.values.usage import Usage
 
+if TYPE_CHECKING:
+    from thena.runtime.journal import Journal
+
 Frame = TypeVar("Frame", bound=Struct)
 
 
 class Shared(Struct, kw_only=True):
     """What a run has in common with every run nested in it."""
 
-    run_id: str
+    handle: Run[Any]
     data: Any
     session: ClientSession
     threads: Callable[[], Executor]
@@ -42,9 +45,8 @@ class Shared(Struct, kw_only=True):
     emit: Callable[[Event], None] | None  # Set when someone observes.
     emit_delta: Callable[[Event], None] | None  # Set when the model should stream.
     redact: Redact | None
-    journal: Journal | None  # Set when the run is durable.
+    journal: "Journal | None"  # Set when the run is durable.
     nest: Callable[["Node", str, Step[Any], Prompt, Budget | None], Awaitable[RunResult[Any]]]
-    cancelled: Callable[[], bool]
     ledger: Ledger = field(default_factory=Ledger)
     call_ids: set[str] = set()
     made_providers: dict[int, tuple[object, asyncio.Lock, list[Provider]]] = {}
@@ -82,7 +84,8 @@ class Node:
     def __init__(
         self, shared: Shared, parent: "Node | None", path: str, kind: NodeKind | None, name: str
     ) -> None:
-        self.shared, self.parent, self.path, self.kind, self.name = shared, parent, path, kind, name
+        self.shared, self.parent, self.path = shared, parent, path
+        self.kind, self.name = kind, name
         self.record: dict[str, Any] = {}
         self.status: NodeStatus = "ok"
         self.abandoned = False
@@ -132,7 +135,7 @@ class Node:
 
     def skip(self) -> bool:
         """Whether to pass this node by: it finished before a resume, or the run was stopped."""
-        if self.shared.cancelled():  # A tool or a hook swallowed the cancellation.
+        if self.shared.handle._cancelled:  # A tool or a hook swallowed the cancellation.
             raise asyncio.CancelledError
         journal = self.shared.journal
         if journal is None:
@@ -158,23 +161,28 @@ class Node:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if journal := self.shared.journal:
             journal.leave(self.path, finished=error is None)
-        problem = None
-        if isinstance(error, asyncio.CancelledError | OverBudget):
-            self.status, self.abandoned = "cancelled", True
-        elif isinstance(error, Pause):
-            self.status = "paused"
-        elif error is not None:
-            self.status, problem = "error", f"{type(error).__name__}: {error}"
+        problem = None if error is None else self._cut_short(error)
         if (emit := self.shared.emit) and self.kind:
             took = (perf_counter() - self._began) * 1000
             ending = (self.status, took, self.record, problem)
             emit(NodeFinished(self.run_id, self.path, self.kind, self.name, *ending))
 
+    def _cut_short(self, error: BaseException) -> str | None:
+        """Set the status that `error` leaves, and return its words if it is a failure."""
+        if isinstance(error, asyncio.CancelledError | OverBudget):
+            self.status, self.abandoned = "cancelled", True
+        elif isinstance(error, Pause):
+            self.status = "paused"
+        else:
+            self.status = "error"
+            return f"{type(error).__name__}: {error}"
+        return None
+
     # What a RunContext asks of it
 
     @property
     def run_id(self) -> str:
-        return self.shared.run_id
+        return self.shared.handle.id
 
     @property
     def data(self) -> Any:
@@ -182,11 +190,12 @@ class Node:
 
     @property
     def usage(self) -> Usage:
-        return self.run.frame.usage
+        return self.run.meter.usage
 
     @property
     def cancelled(self) -> bool:
-        return self.abandoned or (self.parent.cancelled if self.parent else self.shared.cancelled())
+        above = self.parent.cancelled if self.parent else self.shared.handle._cancelled
+        return self.abandoned or above
 
     def stop(self) -> None:
         self.run.frame.stopped = True

@@ -4,26 +4,32 @@ import re
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from types import EllipsisType
-from typing import Any, Generic, TypeAlias
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, Union
 
 from aiohttp import ClientSession
 from typing_extensions import TypedDict, TypeVar
 
 from thena.errors import DefinitionError
+from thena.graph.agents import Agent
 from thena.graph.checks import check_list
+from thena.graph.delegation import walk
 from thena.graph.plugins import Plugin
+from thena.graph.steps import Workflow
 from thena.providers.base import Provider
 from thena.recording.log import Log, check_log
 from thena.recording.redaction import Redact
-from thena.recording.report import Report
 from thena.values.budget import Budget
 from thena.values.messages import Message
 from thena.values.stores import Checkpoints
 
+if TYPE_CHECKING:  # An app that neither reports nor saves never imports these.
+    from thena.recording.report import Report
+    from thena.runtime.journal import Durability
+
 State = TypeVar("State", default=Any)
 
 
-ReportOption: TypeAlias = str | PathLike[str] | Report | None
+ReportOption: TypeAlias = Union[str, PathLike[str], "Report", None]
 Decisions: TypeAlias = Mapping[str, bool | str]
 
 
@@ -94,9 +100,27 @@ def check_decisions(decisions: object) -> None:
         raise DefinitionError("decisions= maps a call's id to True, False or a reason to deny it.")
 
 
-def as_report(report: ReportOption) -> Report | None:
-    if isinstance(report, str | PathLike):
-        return Report(report)
-    if not isinstance(report, Report | None):
+def as_report(report: ReportOption) -> "Report | None":
+    if report is None:
+        return None
+    from thena.recording.report import Report
+
+    if not isinstance(report, str | PathLike | Report):
         raise DefinitionError(f"report= is a folder or a Report, not {report!r:.60}.")
-    return report
+    return report if isinstance(report, Report) else Report(report)
+
+
+def as_durability(workflow: Workflow[Any], store: Checkpoints | None) -> "Durability | None":
+    """Also refuses a graph that needs a store and has none."""
+    if store is not None:
+        from thena.runtime.journal import durability_of
+
+        return durability_of(workflow, store)
+    for _, step in walk(workflow):
+        for tool in step.tools if isinstance(step, Agent) else ():
+            if tool.approval:
+                raise DefinitionError(
+                    f"tool {tool.name!r} needs approval, so its run must be able to wait. "
+                    "Pass checkpoints=SqliteCheckpoints(path), from thena.checkpoints."
+                )
+    return None

@@ -4,7 +4,7 @@ Every step continues from its frame, so the same code starts a run and resumes o
 """
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from thena.errors import DefinitionError
@@ -33,7 +33,8 @@ async def run_step(step: Step[Any], node: Node) -> None:
             case Loop():
                 await _run_loop(step, node)
             case Seq():
-                await _run_in_order(step.steps, node)
+                for index, inner in enumerate(step.steps):
+                    await run_step(inner, node.step(index, inner))
             case Parallel():
                 await _run_parallel(step, node)
             case Branch():
@@ -43,7 +44,7 @@ async def run_step(step: Step[Any], node: Node) -> None:
             case Workflow():
                 if step.state:
                     hold_state(step, node)
-                await _run_in_order([step.step], node)
+                await run_step(step.step, node.step(0, step.step))
             case _:
                 await _run_function(step, node)
     if journal := node.shared.journal:
@@ -73,11 +74,6 @@ async def _run_function(function: Any, node: Node) -> None:
         journal.note_effect(flush=True)
 
 
-async def _run_in_order(steps: Sequence[Step[Any]], node: Node, prefix: str = "") -> None:
-    for index, step in enumerate(steps):
-        await run_step(step, node.step(f"{prefix}{index}", step))
-
-
 async def _run_branch(branch: Branch[Any], node: Node) -> None:
     frame = node.keep(BranchFrame())
     keys = list(branch.routes)
@@ -100,7 +96,8 @@ async def _run_loop(loop: Loop[Any], node: Node) -> None:
         while True:
             node.iteration, prefix = frame.iteration, f"{frame.iteration}."
             node.iteration_path = f"{node.path}/{prefix}"
-            await _run_in_order(loop.steps, node, prefix)
+            for index, step in enumerate(loop.steps):
+                await run_step(step, node.step(f"{prefix}{index}", step))
             frame.stopped_by = frame.stopped_by or await _reason_to_stop(loop, node, frame)
             if frame.stopped_by:
                 break
@@ -119,15 +116,14 @@ async def _run_loop(loop: Loop[Any], node: Node) -> None:
 
 async def _reason_to_stop(loop: Loop[Any], node: Node, frame: LoopFrame) -> StoppedBy | None:
     if frame.counted < frame.iteration:
-        turns = node.scope.turns_under(node.iteration_path)
-        fails = frame.fails + 1 if turns and all(turn.failed for turn in turns) else 0
+        fails = frame.fails + 1 if node.scope.failed_under(node.iteration_path) else 0
         if fails and loop.on_fail:
             await node.call(f"on_fail{frame.iteration}", loop.on_fail, after=(fails,))
         frame.fails, frame.counted = fails, frame.iteration
     if node.run.frame.stopped:
         return "stop"
     if loop.until is until_answered:  # It has no effects to save, unlike a user's callback.
-        met = until_answered(node.context("until"))
+        met = node.scope.answered_under(node.iteration_path)
     else:
         met = await node.call(f"until{frame.iteration}", loop.until)
     if met or node.run.frame.stopped:

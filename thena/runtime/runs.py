@@ -7,9 +7,9 @@ from typing import Any
 from thena.errors import BudgetExceededError, DefinitionError, NestingError
 from thena.graph.steps import Step, Workflow, as_workflow
 from thena.recording.log import warn
-from thena.recording.notebook import result_html
+from thena.recording.redaction import Redact
 from thena.runtime.control import Halt, OverBudget, Pause, raise_if_fatal, resolve, uninterrupted
-from thena.runtime.frames import RunFrame
+from thena.runtime.frames import RunFrame, Spent
 from thena.runtime.invocation import AS_TOOL
 from thena.runtime.meter import Meter
 from thena.runtime.node import Execution, Node
@@ -24,12 +24,10 @@ MAX_DEPTH = 16
 
 def begin(workflow: Workflow[Any], node: Node, budget: Budget | None, state: Any = None) -> None:
     """Make `node` the root of a run: with a meter, a scope and a state of its own."""
-    if not isinstance(budget, Budget | None):
+    if budget is not None and not isinstance(budget, Budget):
         raise DefinitionError("Pass budget=Budget(...).")
-    frame = node.keep(RunFrame())
-    node.run = Execution(
-        frame, Meter(frame, budget, node.parent.run.meter if node.parent else None)
-    )
+    meter = Meter(node.keep(Spent()), budget, node.parent.run.meter if node.parent else None)
+    node.run = Execution(node.keep(RunFrame()), meter)
     node.item, node.iteration, node.iteration_path = None, 0, ""
     node.converse(Scope())
     hold_state(workflow, node, state)
@@ -72,16 +70,16 @@ async def run_to_end(workflow: Workflow[Any], node: Node, budget: Budget | None)
         finally:
             if run.cleanups:
                 await uninterrupted(_clean_up(node))
-            node.record["usage"] = run.frame.usage
+            usage = node.record["usage"] = run.meter.usage
     return RunResult(
         output=scope.output,
         status=status,
         state=node.state,
         history=scope.history,
-        usage=run.frame.usage,
+        usage=usage,
         run_id=node.run_id,
         pending=halt.calls if isinstance(halt, Pause) else [],
-        _html=partial(result_html, redact=node.shared.redact),
+        _html=partial(_as_html, node.shared.redact),
     )
 
 
@@ -144,6 +142,12 @@ async def _settle(node: Node, halt: Halt | None, budget: Budget | None) -> Statu
     if budget.mode == "raise":
         raise BudgetExceededError(halt.limit, node.usage)
     return "over_budget"
+
+
+def _as_html(redact: Redact | None, result: RunResult[Any]) -> str:
+    from thena.recording.notebook import result_html
+
+    return result_html(result, redact=redact)
 
 
 async def _clean_up(node: Node) -> None:

@@ -1,6 +1,6 @@
 """The history as a server accepts it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -8,7 +8,7 @@ from thena.errors import DefinitionError
 from thena.values import wording
 from thena.values.messages import Message, ToolCall, ToolResult
 
-_NOT_RUN = ToolResult(wording.NOT_RUN, is_error=True)
+NOT_RUN = ToolResult(wording.NOT_RUN, is_error=True)
 
 
 def result_message(call: ToolCall, result: ToolResult, agent: str | None = None) -> Message:
@@ -22,28 +22,30 @@ def result_message(call: ToolCall, result: ToolResult, agent: str | None = None)
     )
 
 
-def paired(messages: Iterable[Message]) -> Iterator[Message]:
+def paired(messages: Sequence[Message]) -> list[Message]:
     """The messages, with a result for every call and no result without one.
 
     The runner never separates them, but a user may, by cutting or editing a history.
     """
+    kept: list[Message] = []
     waiting: list[ToolCall] = []
     for message in messages:
         if type(message) is not Message:
             raise DefinitionError(f"A history holds Messages, not {type(message).__name__}.")
         if message.role != "tool":
             for call in waiting:
-                yield result_message(call, _NOT_RUN)
-            waiting = list(message.tool_calls)
-            yield message
+                kept.append(result_message(call, NOT_RUN))
+            waiting = [*message.tool_calls]
+            kept.append(message)
             continue
         for call in waiting:
             if call.id == message.tool_call_id:
                 waiting.remove(call)
-                yield message
+                kept.append(message)
                 break
     for call in waiting:
-        yield result_message(call, _NOT_RUN)
+        kept.append(result_message(call, NOT_RUN))
+    return kept
 
 
 class Transcript:
@@ -56,34 +58,34 @@ class Transcript:
     __slots__ = ("_cue", "_notes", "_origin", "_prepared", "_seen")
 
     def __init__(self, origin: str, cue: str) -> None:
-        self._origin, self._cue = origin, Message("user", cue)
+        self._origin, self._cue = origin, cue
         self._seen: tuple[Message, ...] = ()
         self._prepared: list[Message] = []
         self._notes: list[Message] = []  # System messages inside the history.
 
     def prepare(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
-        has_head = bool(messages) and getattr(messages[0], "role", None) == "system"
+        has_head = getattr(messages and messages[0], "role", None) == "system"
         head, body = messages[:has_head], messages[has_head:]
         if body[: len(self._seen)] != self._seen:
             self._seen, self._prepared, self._notes = (), [], []
+        prepared = self._prepared
         for message in paired(body[len(self._seen) :]):
-            self._add(message)
+            if message.role == "assistant":
+                self._add_reply(message)
+            else:
+                (self._notes if message.role == "system" else prepared).append(message)
         self._seen = body
         if self._notes:
             head = (Message("system", "\n\n".join(one.content for one in (*head, *self._notes))),)
-        if not self._prepared or self._prepared[-1].role == "assistant":
-            return (*head, *self._prepared, self._cue)
-        return (*head, *self._prepared)
+        if not prepared or prepared[-1].role == "assistant":
+            return (*head, *prepared, Message("user", self._cue))
+        return head + tuple(prepared)
 
-    def _add(self, message: Message) -> None:
-        if message.role == "system":
-            self._notes.append(message)
+    def _add_reply(self, message: Message) -> None:
+        if not message.tool_calls and not message.content.strip():
             return
-        if message.role == "assistant":
-            if not message.tool_calls and not message.content.strip():
-                return
-            if self._prepared and self._prepared[-1].role == "assistant":
-                self._prepared.append(self._cue)
-            if message.origin not in (None, self._origin):
-                message = replace(message, reasoning="", opaque=None, origin=None)
+        if self._prepared and self._prepared[-1].role == "assistant":
+            self._prepared.append(Message("user", self._cue))
+        if message.origin and message.origin != self._origin:
+            message = replace(message, reasoning="", opaque=None, origin=None)
         self._prepared.append(message)

@@ -1,16 +1,17 @@
 """An agent's turn, in phases: ask the model, then either run its calls or take its answer."""
 
 import asyncio
+from functools import partial
 from typing import Any
 
 from thena.errors import BudgetError, DefinitionError, OutputError
 from thena.graph.agents import Agent
-from thena.runtime.calls import call_node, run_call
+from thena.runtime.calls import OUTCOME_UNKNOWN, Call
 from thena.runtime.chat import chat, say_at_once
 from thena.runtime.control import Halt, raise_if_fatal, together
-from thena.runtime.frames import CallFrame, TurnFrame
+from thena.runtime.frames import TurnFrame
 from thena.runtime.node import Node
-from thena.runtime.transcript import result_message
+from thena.runtime.transcript import NOT_RUN, result_message
 from thena.values import wording
 from thena.values.messages import Message, ToolResult
 from thena.values.results import Status, Turn
@@ -102,31 +103,28 @@ def _why_invalid(agent: Agent[Any], frame: TurnFrame, reply: Message) -> str | N
 
 async def _act(agent: Agent[Any], node: Node, frame: TurnFrame, reply: Message) -> None:
     """Run the reply's calls at once, and store it with their results in the order asked."""
-    calls = reply.tool_calls
-    nodes = [call_node(node, index, call) for index, call in enumerate(calls)]
-    frames = [child.keep(CallFrame()) for child in nodes]
-
-    def store() -> None:
-        results = tuple([one.result or _missing_result(one) for one in frames])
-        node.scope.history.append(reply)
-        node.scope.history += map(result_message, calls, results, [agent.name] * len(calls))
-        output = "\n".join([result.content for result in results])
-        status: Status = "truncated" if frame.finish == "length" else "unanswered"
-        _conclude(node, reply, output, status, results)
-
+    calls = [Call(agent, node, index, call) for index, call in enumerate(reply.tool_calls)]
     try:
         if len(calls) == 1:
-            await run_call(agent, calls[0], nodes[0], frames[0])
+            await calls[0].run()
         else:
-            await together(lambda i: run_call(agent, calls[i], nodes[i], frames[i]), len(calls))
+            await together(lambda index: calls[index].run(), len(calls))
     except (Halt, asyncio.CancelledError):
-        node.run.salvage.append(store)
+        node.run.salvage.append(partial(_store, node, frame, reply, calls))
         raise
-    store()
+    _store(node, frame, reply, calls)
 
 
-def _missing_result(frame: CallFrame) -> ToolResult:
-    return ToolResult(wording.OUTCOME_UNKNOWN if frame.started else wording.NOT_RUN, is_error=True)
+def _store(node: Node, frame: TurnFrame, reply: Message, calls: list[Call]) -> None:
+    history, results, texts = node.scope.history, [], []
+    history.append(reply)
+    for call in calls:
+        result = call.frame.result or (OUTCOME_UNKNOWN if call.frame.started else NOT_RUN)
+        history.append(result_message(call.asked, result, node.name))
+        results.append(result)
+        texts.append(result.content)
+    status: Status = "truncated" if frame.finish == "length" else "unanswered"
+    _conclude(node, reply, "\n".join(texts), status, tuple(results))
 
 
 async def _answer(agent: Agent[Any], node: Node, frame: TurnFrame, reply: Message) -> None:

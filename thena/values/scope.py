@@ -1,5 +1,6 @@
 """One conversation in progress. A run, each parallel branch and each item of `each` has its own."""
 
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
@@ -8,6 +9,8 @@ from msgspec.structs import replace
 from thena.errors import DefinitionError
 from thena.values.messages import Message
 from thena.values.results import LoopOutcome, Status, Turn
+
+_CALLS, _FAILED = attrgetter("calls"), attrgetter("failed")
 
 
 class Scope(Struct):
@@ -28,6 +31,16 @@ class Scope(Struct):
         """The last turns, if they were taken under `path`."""
         turns = self.last_turns
         return turns if turns and turns[0].path.startswith(path) else ()
+
+    def failed_under(self, path: str) -> bool:
+        """Whether the last turns were taken under `path`, and all failed."""
+        turns = self.turns_under(path)
+        return bool(turns) and all(map(_FAILED, turns))
+
+    def answered_under(self, path: str) -> bool:
+        """Whether the last turns were taken under `path`, and all had text and no tool call."""
+        turns = self.turns_under(path)
+        return bool(turns) and not any(map(_CALLS, turns)) and not any(map(_FAILED, turns))
 
     def file(self, agent: str, entry: str) -> None:
         """Put `entry` in the memory, in place of the agent's earlier one."""
