@@ -1,0 +1,54 @@
+"""What a model call's record holds. It is gathered only when someone observes."""
+
+from typing import Any
+
+from thena.providers.base import ChatRequest, Reply
+from thena.runtime.node import Node
+from thena.values.messages import Message
+
+
+def record_request(node: Node, request: ChatRequest, sent: ChatRequest) -> None:
+    """The request as the plugins left it, and as its provider got it if that differs."""
+    node.record["request"] = _parts(request)
+    node.record.pop("sent", None)
+    if sent is not request and _parts(sent) != node.record["request"]:
+        node.record["sent"] = _parts(sent)
+
+
+def record_reply(node: Node, raw: Reply, reply: Reply, **details: object) -> None:
+    """What a provider said, and what was read from it."""
+    node.record.update(details)
+    for name in ("input_tokens", "output_tokens", "cached_tokens"):
+        node.record[name] = getattr(raw.usage, name, None)
+    if raw.content != reply.content:
+        node.record["raw"] = raw.content
+    if node.shared.chat_plugins:  # A replay needs the reply as it was before them.
+        node.record["received"] = _said(reply)
+
+
+def record_outcome(node: Node, request: ChatRequest, reply: Reply, message: Message) -> None:
+    """The reply as the turn gets it."""
+    record = node.record
+    if "request" not in record:
+        record.update(request=_parts(request), from_plugin=True)
+    if "received" in record and record["received"] == _said(reply):
+        del record["received"]
+    source = message.tool_calls[0].source if message.tool_calls else None
+    record.update(
+        reply=message, finish=reply.finish, attempts=reply.attempts, tool_call_source=source
+    )
+
+
+def _parts(request: ChatRequest) -> dict[str, Any]:
+    return {
+        "messages": request.messages,
+        "tools": request.tools,
+        "sampling": request.sampling,
+        "output_schema": request.output_schema,
+    }
+
+
+def _said(reply: Reply) -> Message:
+    return Message(
+        "assistant", reply.content, tool_calls=reply.tool_calls, reasoning=reply.reasoning
+    )
