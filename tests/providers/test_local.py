@@ -106,13 +106,12 @@ async def test_keywords_that_the_grammar_lacks_do_not_fail_the_call():
 
 
 @pytest.mark.real
-async def test_a_variant_shares_the_loaded_model_and_its_cap_truncates():
-    await run(Agent("writer", replace(MODEL, sampling=Sampling(max_tokens=1))), "Write a story.")
-    result = await run(
-        Agent("writer", replace(MODEL, sampling=Sampling(max_tokens=3))), "Write a story."
-    )
+async def test_a_variant_shares_the_loaded_model_and_its_cap_truncates(monkeypatch):
+    await run(Agent("greeter", MODEL), "Hi!")
+    monkeypatch.delattr("mistralrs.Runner")
+    capped = replace(MODEL, sampling=Sampling(max_tokens=3))
+    result = await run(Agent("writer", capped), "Write a story.")
     assert (result.status, result.usage.output_tokens) == ("truncated", 3)
-    assert result.usage.cached_tokens > 0
 
 
 @pytest.mark.real

@@ -132,14 +132,11 @@ async def test_an_edited_history_is_rendered_anew(mode):
 
 
 @text_modes
-async def test_an_agent_without_tools_reads_of_past_calls_in_plain_words(mode):
+async def test_an_agent_without_tools_hears_of_past_calls_from_the_user(mode):
     model = Scripted(CALLS[mode], "It was 3.", tool_mode=mode)
     result = await run(seq(Agent("adder", model, tools=[add]), Agent("judge", model)), "Go.")
-    assert [said.content for said in model.requests[1].messages] == [
-        "Go.",
-        'I used the tool add with {"a": 1, "b": 2}.',
-        "Tool result: 3",
-    ]
+    told = 'Go.\n\nThe tool add was called with {"a": 1, "b": 2}.\n\nTool result: 3'
+    assert model.requests[1].messages == (Message("user", told),)
     assert (model.requests[1].output_schema, result.output) == (None, "It was 3.")
 
 

@@ -22,7 +22,7 @@ TextMode: TypeAlias = Literal["prompt", "constrained"]
 class _Style(Struct, frozen=True):
     """How a model is asked to write, which is also how it is shown what it wrote.
 
-    An agent without tools would copy any format that it saw, so its calls are narrated.
+    An agent without tools would copy any call that it saw as its own, so the user narrates them.
     """
 
     mode: TextMode | Literal["narrated"]
@@ -37,6 +37,12 @@ class _Style(Struct, frozen=True):
 
     def answer(self, text: str) -> str:
         return as_json({self.answer_key: text}) if self.mode == "constrained" else text
+
+    def is_heard(self, message: Message) -> bool:
+        """Whether the message reaches the model in the user's voice."""
+        return message.role in ("user", "tool") or (
+            self.mode == "narrated" and bool(message.tool_calls)
+        )
 
 
 def with_output_schema(request: ChatRequest) -> ChatRequest:
@@ -147,9 +153,9 @@ class _Rendering:
             self._declared = (prompt, tools, output)
             self._preamble = _preamble(self._style, prompt, tools, output)
         self._drop_what_changed(history)
-        for from_user, run in groupby(history[self._ends[-1] :], _from_user):
-            for group in [list(run)] if from_user else [[message] for message in run]:
-                message = _heard(self._style, group) if from_user else _said(self._style, *group)
+        for heard, run in groupby(history[self._ends[-1] :], self._style.is_heard):
+            for group in [list(run)] if heard else [[message] for message in run]:
+                message = _heard(self._style, group) if heard else _said(self._style, *group)
                 self._rendered.append(message)
                 self._ends.append(self._ends[-1] + len(group))
         self._history = history
@@ -158,32 +164,30 @@ class _Rendering:
     def _drop_what_changed(self, history: tuple[Message, ...]) -> None:
         kept = bisect_right(self._ends, shared_prefix(self._history, history)) - 1
         end = self._ends[kept]
-        if 0 < end < len(history) and _from_user(history[end - 1]) and _from_user(history[end]):
+        if 0 < end < len(history) and all(map(self._style.is_heard, history[end - 1 : end + 1])):
             kept -= 1
         del self._rendered[kept:], self._ends[kept + 1 :]
 
 
-def _from_user(message: Message) -> bool:
-    return message.role in ("user", "tool")
-
-
 def _said(style: _Style, message: Message) -> Message:
-    calls = [style.call(call.name, call.arguments) for call in message.tool_calls]
-    text = (
-        "\n".join(filter(None, [message.content, *calls]))
-        if calls
-        else style.answer(message.content)
-    )
+    text = _text(style, message) if message.tool_calls else style.answer(message.content)
     # A provider may send `opaque` in place of the text, so a rewritten message has none.
     return message if text == message.content else Message(message.role, text)
 
 
 def _heard(style: _Style, messages: Sequence[Message]) -> Message:
     several = sum(message.role == "tool" for message in messages) > 1
-    text = "\n\n".join(_result(m, several) if m.role == "tool" else m.content for m in messages)
+    text = "\n\n".join(
+        _result(m, several) if m.role == "tool" else _text(style, m) for m in messages
+    )
     if style.mode != "narrated" and messages[-1].role == "tool":
         text += "\n" + (wording.AFTER_ERROR if messages[-1].is_error else wording.AFTER_RESULT)
     return Message("user", text, images=[image for m in messages for image in m.images])
+
+
+def _text(style: _Style, message: Message) -> str:
+    calls = [style.call(call.name, call.arguments) for call in message.tool_calls]
+    return "\n".join(filter(None, [message.content, *calls]))
 
 
 def _result(message: Message, one_of_several: bool) -> str:
