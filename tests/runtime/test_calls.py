@@ -222,3 +222,33 @@ async def test_raising_in_before_tool_cancels_the_tool_and_fails_the_turn():
 async def test_after_tool_replaces_the_text_or_the_whole_result(chosen, expected):
     message = await observed(call("broken"), broken, after_tool=lambda call, result, ctx: chosen)
     assert (message.content, message.is_error) == expected
+
+
+@pytest.mark.parametrize("error", [SystemExit(2), asyncio.CancelledError()])
+async def test_a_tool_that_exits_or_leaks_a_cancellation_has_only_failed(error):
+    @tool
+    async def wrapped() -> str:
+        raise error
+
+    assert type(error).__name__ in (await observed(call("wrapped"), wrapped)).content
+
+
+async def test_a_guard_sees_a_number_as_the_tool_will():
+    seen = []
+    await observed(
+        call("add", a="3", b=1), add, before_tool=lambda c, ctx: seen.append(c.arguments)
+    )
+    assert seen == [{"a": 3, "b": 1}]
+
+
+async def test_a_fatal_error_wins_over_the_failure_that_came_first():
+    @tool
+    async def roll_back() -> str:
+        try:
+            await forever()
+        finally:
+            raise FatalToolError("The rollback failed.")
+
+    options = {"tool_errors": "raise", "on_error": lambda error, ctx: "hidden"}
+    with pytest.raises(FatalToolError):
+        await observed([call("roll_back"), call("broken")], roll_back, broken, **options)

@@ -433,3 +433,35 @@ async def test_a_checkpoint_of_format_version_1_still_resumes():
     for point in range(1, len(entries), 7):
         result = await resumed(everything(Counter()), entries[:point])
         assert replace(result, usage=whole.usage) == whole
+
+
+async def test_a_denial_holds_even_if_the_tool_no_longer_asks_for_approval():
+    store = ListStore()
+    paused = await run(clerk(refunds()[0], 5), "go", checkpoints=store, run_id="r")
+    refund, paid = refunds(approval=False)
+    result = await resumed(clerk(refund, 5), store.entries, {paused.pending[0].id: False})
+    assert (paid, result.history[2].is_error) == ([], True)
+
+
+async def test_a_limit_lowered_before_a_resume_still_ends_the_loop():
+    def counting(limit):
+        return loop(lambda ctx: ctx.iteration, max_iterations=limit)
+
+    await run(counting(9), "go", checkpoints=(store := ListStore()), run_id="r")
+    assert (await resumed(counting(2), store.entries[:6])).status == "exhausted"
+
+
+async def test_items_taken_from_the_state_are_still_its_parts_after_a_resume():
+    @dataclass
+    class Board:
+        jobs: dict[str, list[Tally]] = field(default_factory=lambda: {"open": [Tally(), Tally()]})
+
+    def mark(word):
+        return lambda ctx: ctx.item.done.update({word: len(ctx.item.done)})
+
+    step = each(lambda ctx: ctx.state.jobs["open"], seq(mark("a"), mark("b")), concurrency=1)
+    store, workflow = ListStore(), Workflow("w", step, state=Board)
+    await run(workflow, "go", checkpoints=store, run_id="r")
+    for point in range(1, len(store.entries)):
+        result = await resumed(workflow, store.entries[:point])
+        assert result.state.jobs == {"open": [Tally({"a": 0, "b": 1})] * 2}, point

@@ -1,8 +1,10 @@
+import dataclasses
+
 import pytest
 from msgspec.structs import replace
 
-from tests.models import add
-from thena import Agent, App, Budget, DefinitionError, Plugin, Reply, ToolResult, loop, run
+from tests.models import add, forever
+from thena import Agent, App, Budget, DefinitionError, Plugin, Reply, ToolResult, as_tool, loop, run
 from thena.events import NodeFinished
 from thena.testing import Scripted, call
 
@@ -91,3 +93,20 @@ async def test_a_listeners_exception_is_logged_and_harms_nothing(caplog):
     result = await run(loop(adder()), "go", plugins=[Plugin("p", on_event=lambda event: 1 / 0)])
     assert result.output == "done"
     assert "ZeroDivisionError" in caplog.text
+
+
+async def test_a_plugins_second_try_is_counted_and_is_not_born_cancelled():
+    async def twice(call, ctx, call_next):
+        await call_next(call)
+        return await call_next(call)
+
+    tries = []
+
+    async def slow_once(ctx):
+        tries.append(ctx.cancelled)
+        return await forever() if len(tries) == 1 else "quick"
+
+    ask = dataclasses.replace(as_tool(slow_once, "ask", "Ask."), timeout=0.05)
+    agent = Agent("a", Scripted(call("ask", prompt="go")), tools=[ask])
+    result = await run(agent, "go", plugins=[Plugin("retry", tool=twice)])
+    assert (result.output, result.usage.tool_calls, tries) == ("quick", 2, [False, False])

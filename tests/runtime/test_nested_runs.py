@@ -108,3 +108,23 @@ async def test_runaway_recursion_ends_at_the_depth_limit():
     with pytest.raises(NestingError, match="more than 16 deep"):
         await run(loop(agent), "go")
     assert len(agent.provider.requests) == 17
+
+
+async def test_swallowing_the_end_of_the_budget_does_not_make_a_success():
+    step = lambda ctx: asyncio.gather(ctx.run(tireless(), "go"), return_exceptions=True)  # noqa: E731
+    assert (await run(step, "go", budget=Budget(max_chat_calls=1))).status == "over_budget"
+
+
+async def test_a_result_that_after_tool_had_not_finished_with_is_withheld():
+    scrub = lambda call, result, ctx: ctx.run(tireless(), "scrub")  # noqa: E731
+    agent = Agent("a", Scripted(call("add", a=40, b=2)), tools=[add], after_tool=scrub)
+    result = await run(agent, "go", budget=Budget(max_chat_calls=1))
+    assert "outcome is unknown" in result.history[-1].content
+    assert result.output is None
+
+
+async def test_as_tool_that_stops_on_a_failed_call_is_an_error_result():
+    inner = Agent("a", Scripted(call("nope")), after_tool=lambda call, result, ctx: ctx.stop())
+    ask = as_tool(loop(inner), "ask", "Ask.")
+    result = await run(Agent("boss", Scripted(call("ask", prompt="go")), tools=[ask]), "go")
+    assert result.history[-1].is_error

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 from dataclasses import dataclass, field
 
 import pytest
@@ -258,3 +259,19 @@ async def test_each_over_nothing_gives_an_empty_list_and_a_string_is_refused():
     assert (await run(each(lambda ctx: [], echo()), "go")).output == []
     with pytest.raises(DefinitionError, match="must return a list, not str"):
         await run(each(lambda ctx: "abc", echo()), "go")
+
+
+async def test_a_branch_that_swallows_its_cancellation_takes_no_further_step():
+    async def stubborn(ctx):
+        with contextlib.suppress(asyncio.CancelledError):
+            await forever()
+
+    after = speaker("never")
+    with pytest.raises(KeyError):
+        await run(parallel(seq(stubborn, after), speaker("a", KeyError())), "go")
+    assert not after.provider.requests
+
+
+async def test_branches_that_make_no_output_do_not_hide_a_cut_reply():
+    step = seq(speaker("a", Reply("cut", finish="length")), parallel(lambda ctx: None))
+    assert (await run(step, "go")).status == "truncated"

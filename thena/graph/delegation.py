@@ -20,7 +20,8 @@ class Delegation:
 
     async def __call__(self, prompt: str, ctx: RunContext) -> ToolResult:
         result = await ctx.run(self.workflow, prompt)
-        if result.status in ("done", "stopped") and result.text.strip():
+        ended_well = result.status in ("done", "stopped")
+        if ended_well and result.text.strip() and not any(m.is_error for m in result.history[-1:]):
             return ToolResult(result.text)
         words = wording.NO_ANSWER.format(name=self.workflow.name, status=result.status)
         return ToolResult(words, is_error=True)

@@ -172,12 +172,12 @@ def tool(
     The name and description default to the function's name and docstring, and the schema comes
     from its annotations. A `RunContext` parameter is injected, and hidden from the model.
     """
-    options: dict[str, Any] = {"timeout": timeout, "approval": approval, "idempotent": idempotent}
-    declare = partial(_declare, name=name, description=description, **options)
+    options = {"timeout": timeout, "approval": approval, "idempotent": idempotent}
+    declare = partial(_declare, {"name": name, "description": description, **options})
     return declare if fn is None else declare(fn)
 
 
-def _declare(fn: Any, **options: Any) -> Tool | _ToolMethod:
+def _declare(options: dict[str, Any], fn: Any) -> Tool | _ToolMethod:
     given = {
         key: value for key, value in options.items() if value is not None and value is not False
     }

@@ -17,6 +17,7 @@ from thena.runtime.frames import CallFrame
 from thena.runtime.invocation import failure, invoke
 from thena.runtime.middleware import through
 from thena.runtime.node import Node
+from thena.runtime.transcript import NOT_RUN
 from thena.values import wording
 from thena.values.messages import ToolCall, ToolResult
 from thena.values.schemas import Mismatch
@@ -34,6 +35,13 @@ class Call:
         self.agent, self.asked = agent, asked
         self.node = turn.child(f"tool{index}", "tool", asked.name)
         self.frame = self.node.keep(CallFrame())
+
+    @property
+    def result(self) -> ToolResult:
+        """The final result, or what stands for it if the call was cut short."""
+        if self.frame.final and self.frame.result:
+            return self.frame.result
+        return OUTCOME_UNKNOWN if self.frame.started else NOT_RUN
 
     async def run(self) -> None:
         """Bring the call to its final result, which is left in the frame."""
@@ -64,7 +72,8 @@ class Call:
             return OUTCOME_UNKNOWN
         if isinstance(keywords := _validated(tool, self.asked), ToolResult):
             return keywords
-        if agent.before_tool or tool.approval or self.node.shared.tool_plugins:
+        # A call that has met a guard stays guarded, even if the graph has since dropped it.
+        if self.frame.call or agent.before_tool or tool.approval or self.node.shared.tool_plugins:
             return await self._guarded(tool, _as_validated(self.asked, keywords))
         return await invoke(agent, tool, keywords, self.node, self.frame)
 

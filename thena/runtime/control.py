@@ -51,17 +51,27 @@ def raise_if_fatal(error: BaseException) -> None:
         raise error
 
 
+def is_being_cancelled() -> bool:
+    task = asyncio.current_task()
+    return task is None or task.cancelling() > 0
+
+
 async def resolve(value: Any) -> Any:
     """The value of a callback, whether that was sync or async."""
     return await value if hasattr(value, "__await__") else value
 
 
 async def together(
-    job: Callable[[int], Awaitable[object]], count: int, *, limit: int | None = None
+    job: Callable[[int], Awaitable[object]],
+    count: int,
+    *,
+    limit: int | None = None,
+    abandons: Iterable[Any] = (),
 ) -> None:
     """Await `job(0)` to `job(count - 1)`, at most `limit` at once, and leave no task behind.
 
     A failure cancels the rest and is raised as itself. A halt lets them finish first.
+    A job may swallow its cancellation, so the nodes in `abandons` are marked as well.
     """
     workers = min(count, limit or count)
     queue = iter(range(workers, count))
@@ -70,8 +80,10 @@ async def together(
     paused: dict[int, list[ToolCall]] = {}
 
     def fail(error: BaseException) -> None:
-        if not failures:
-            failures.append(error)
+        failures.insert(0 if isinstance(error, FatalToolError) else len(failures), error)
+        if len(failures) == 1:
+            for node in abandons:
+                node.abandoned = True
             for task in tasks:
                 task.cancel()
 

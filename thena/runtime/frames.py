@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from thena.providers.base import Finish
+from thena.runtime.aliases import Place
 from thena.values.messages import Message, ToolCall, ToolResult
 from thena.values.results import StoppedBy
 
@@ -57,6 +58,11 @@ class BranchFrame(Struct):
 
 class EachFrame(Struct):
     items: tuple[Any, ...] | None = None
+    places: dict[int, Place] | None = None  # Of the items that are parts of the state.
+
+
+class ItemFrame(Struct):
+    item: Any  # Saved again if its step changes it in place.
 
 
 class TurnFrame(Struct):

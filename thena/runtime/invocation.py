@@ -6,9 +6,10 @@ from contextvars import copy_context
 from typing import Any
 
 from thena.graph.agents import Agent
+from thena.graph.context import RunContext
 from thena.graph.delegation import Delegation
 from thena.graph.tools import Tool
-from thena.runtime.control import raise_if_fatal, resolve
+from thena.runtime.control import is_being_cancelled, raise_if_fatal, resolve
 from thena.runtime.frames import CallFrame
 from thena.runtime.node import Node
 from thena.values import wording
@@ -26,23 +27,28 @@ async def invoke(
     agent: Agent[Any], tool: Tool[..., Any], keywords: dict[str, Any], node: Node, frame: CallFrame
 ) -> ToolResult:
     delegates = isinstance(tool.fn, Delegation)
-    if not (frame.started and delegates):  # One that is resumed was counted when it began.
+    if not (delegates and frame.started and AS_TOOL not in node.nested):  # Unless it resumes.
         node.run.meter.reserve_tool()
     frame.started = True
     if journal := node.shared.journal:
         # A tool starts only once the store knows that it may have.
         journal.note_effect(flush=not (tool.idempotent or delegates))
         await journal.save()
+    deadline = None
+    if tool.timeout is not None:
+        deadline, node = asyncio.timeout(tool.timeout), node.attempt()
     if tool.context_parameter:
-        keywords[tool.context_parameter] = node.context(AS_TOOL if delegates else "tool")
-    deadline = None if tool.timeout is None else asyncio.timeout(tool.timeout)
+        keywords[tool.context_parameter] = RunContext(node, AS_TOOL if delegates else "tool")
     try:
         work = tool.fn(**keywords) if tool.is_async else _on_thread(tool.fn, keywords, node)
         if deadline is None:
             return _as_result(tool, await work)
         async with deadline:
             return _as_result(tool, await work)
-    except Exception as error:
+    # A tool may wrap argparse, which exits, or await a task of its own that was cancelled.
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        if isinstance(error, asyncio.CancelledError) and (node.cancelled or is_being_cancelled()):
+            raise
         raise_if_fatal(error)
         if deadline and deadline.expired():
             node.abandoned = True

@@ -15,10 +15,11 @@ from thena.values.usage import Usage
 class Meter:
     """A call is checked and counted in one step, before it is made, so branches can't overdraw."""
 
-    __slots__ = ("_budgets", "_spent", "_started", "_totals")
+    __slots__ = ("_budgets", "_spent", "_started", "_totals", "overrun")
 
     def __init__(self, spent: Spent, budget: Budget | None, outer: "Meter | None") -> None:
         self._spent, self._started = spent, monotonic()
+        self.overrun: OverBudget | None = None  # Kept, in case a user's code swallows it.
         self._totals: tuple[Spent, ...] = (*outer._totals, spent) if outer else (spent,)
         self._budgets: tuple[tuple[Meter, Budget], ...] = outer._budgets if outer else ()
         if budget:
@@ -60,14 +61,18 @@ class Meter:
 
     def _check(self, budget: Budget, calls_limit: str, calls: int) -> None:
         if (most := getattr(budget, calls_limit)) is not None and calls > most:
-            raise OverBudget(self, calls_limit)
+            raise self._overrun(calls_limit)
         for name, spent in (
             ("max_tokens", self._spent.input_tokens + self._spent.output_tokens),
             ("max_cost_usd", self._spent.cost_usd),
             ("max_seconds", monotonic() - self._started),
         ):
             if (most := getattr(budget, name)) is not None and spent >= most:
-                raise OverBudget(self, name)
+                raise self._overrun(name)
+
+    def _overrun(self, limit: str) -> OverBudget:
+        self.overrun = OverBudget(self, limit)
+        return self.overrun
 
     def _charge_unmetered(self, provider: Provider) -> None:
         for total in self._totals:

@@ -70,7 +70,7 @@ class Node:
     __slots__ = (
         *("shared", "run", "parent", "path", "kind", "name", "record", "status", "abandoned"),
         *("scope", "memo", "state", "item", "iteration", "iteration_path"),
-        *("_began", "_nested"),
+        *("nested", "_began"),
     )
 
     run: Execution
@@ -89,7 +89,7 @@ class Node:
         self.record: dict[str, Any] = {}
         self.status: NodeStatus = "ok"
         self.abandoned = False
-        self._nested: dict[str, int] | None = None
+        self.nested: dict[str, int] = {}  # How many runs each caller here has nested.
         if parent:
             self.run, self.scope, self.memo = parent.run, parent.scope, parent.memo
             self.state, self.item = parent.state, parent.item
@@ -103,14 +103,19 @@ class Node:
         kind, name = identify(step)
         return Node(self.shared, self, f"{self.path}/{position}:{name}", kind, name)
 
-    def context(self, caller: str) -> RunContext[Any]:
-        """The `ctx` for a callback. `caller` names it in the paths of the runs that it nests."""
-        return RunContext(self, caller)
+    def attempt(self) -> "Node":
+        """This same place, for a try that can be abandoned without abandoning the next."""
+        node = Node(self.shared, self, self.path, None, self.name)
+        node.record, node.nested = self.record, self.nested
+        return node
 
     async def call(
         self, caller: str, callback: Any, *before: object, after: tuple[object, ...] = ()
     ) -> Any:
-        """`callback(*before, ctx, *after)`, sync or async, once earlier effects are saved."""
+        """`callback(*before, ctx, *after)`, sync or async, once earlier effects are saved.
+
+        `caller` names the callback in the paths of the runs that it nests.
+        """
         if journal := self.shared.journal:
             await journal.save()
         value = callback(*before, RunContext(self, caller), *after)
@@ -135,7 +140,7 @@ class Node:
 
     def skip(self) -> bool:
         """Whether to pass this node by: it finished before a resume, or the run was stopped."""
-        if self.shared.handle._cancelled:  # A tool or a hook swallowed the cancellation.
+        if self.cancelled:  # A tool or a hook swallowed the cancellation.
             raise asyncio.CancelledError
         journal = self.shared.journal
         if journal is None:
@@ -194,8 +199,10 @@ class Node:
 
     @property
     def cancelled(self) -> bool:
-        above = self.parent.cancelled if self.parent else self.shared.handle._cancelled
-        return self.abandoned or above
+        node: Node | None = self
+        while node and not node.abandoned:
+            node = node.parent
+        return node is not None or self.shared.handle._cancelled
 
     def stop(self) -> None:
         self.run.frame.stopped = True
@@ -211,6 +218,5 @@ class Node:
     def nest(
         self, caller: str, step: Step[Any], prompt: Prompt, budget: Budget | None
     ) -> Awaitable[RunResult[Any]]:
-        self._nested = counts = self._nested or {}
-        counts[caller] = counts.get(caller, 0) + 1
-        return self.shared.nest(self, f"{caller}.{counts[caller]}", step, prompt, budget)
+        count = self.nested[caller] = self.nested.get(caller, 0) + 1
+        return self.shared.nest(self, f"{caller}.{count}", step, prompt, budget)

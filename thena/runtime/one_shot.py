@@ -1,7 +1,7 @@
 """One run, on an app that lasts only as long as it does."""
 
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from contextlib import suppress
 from contextvars import copy_context
 from typing import Any, Unpack, overload
@@ -52,7 +52,7 @@ def run_sync(step: Step[Any], prompt: Prompt, **options: Any) -> RunResult[Any]:
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
             runner.run(asyncio.wait([task]))
 
-    with ThreadPoolExecutor(1, "thena-run") as thread:
+    with futures.ThreadPoolExecutor(1, "thena-run") as thread:
         try:
             thread.submit(drive).result()
         except KeyboardInterrupt:

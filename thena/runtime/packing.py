@@ -28,6 +28,7 @@ class Packer:
     def __init__(self, workflow: Workflow[Any]) -> None:
         self._names: dict[type, str] = {}
         self._shapes: dict[str, Shape] = {}
+        self._readable: dict[str, bytes] = {}  # The last of each class that was read back.
         self._learn(Message)
         for _, step in walk(workflow):
             for annotation in _declared(step):
@@ -47,8 +48,9 @@ class Packer:
         if kind in _COLLECTIONS.values():
             return {kind.__name__: [self.pack(item) for item in value]}
         encoded = msgspec.json.encode(value, enc_hook=plain)
-        if name := self._names.get(kind):
+        if (name := self._names.get(kind)) and encoded != self._readable.get(name):
             self._shapes[name].convert(msgspec.json.decode(encoded))
+            self._readable[name] = encoded
         return {f"class {name}" if name else "json": msgspec.Raw(encoded)}
 
     def unpack(self, packed: Any) -> Any:

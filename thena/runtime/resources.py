@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent import futures
 from contextlib import AsyncExitStack
 
 from aiohttp import ClientSession, DummyCookieJar, TCPConnector
@@ -20,7 +20,7 @@ class Resources:
         self.runs: set[Run[object]] = set()
         self._lent = self._session = lent
         self._lifespans = [plugin.lifespan for plugin in plugins if plugin.lifespan]
-        self._threads: ThreadPoolExecutor | None = None
+        self._threads: futures.Executor | None = None
         self._closer: AsyncGenerator[None, None] | None = None
         self._keeper: asyncio.Task[None] | None = None
         self._entered, self._closing = asyncio.Event(), asyncio.Event()
@@ -44,9 +44,9 @@ class Resources:
                 keeper.result()
         return self._session
 
-    def threads(self) -> Executor:
+    def threads(self) -> futures.Executor:
         """Where sync tools run. The loop's own pool stays free, since DNS needs it."""
-        self._threads = self._threads or ThreadPoolExecutor(MAX_THREADS, "thena-tool")
+        self._threads = self._threads or futures.ThreadPoolExecutor(MAX_THREADS, "thena-tool")
         return self._threads
 
     async def aclose(self) -> None:

@@ -5,14 +5,17 @@ Every step continues from its frame, so the same code starts a run and resumes o
 
 import asyncio
 from collections.abc import Iterable
+from functools import partial
+from math import inf
 from typing import Any
 
 from thena.errors import DefinitionError
 from thena.graph.agents import Agent
 from thena.graph.context import until_answered
 from thena.graph.steps import Branch, Each, Loop, Parallel, Seq, Step, Workflow, children
+from thena.runtime.aliases import places_in, rejoined
 from thena.runtime.control import Halt, OverBudget, together
-from thena.runtime.frames import BranchFrame, EachFrame, LoopFrame, StateFrame
+from thena.runtime.frames import BranchFrame, EachFrame, ItemFrame, LoopFrame, StateFrame
 from thena.runtime.node import Node
 from thena.runtime.turn import take_turn
 from thena.values.images import Image
@@ -105,9 +108,9 @@ async def _run_loop(loop: Loop[Any], node: Node) -> None:
             if frame.iteration % 32 == 0:  # A body that never waits must still be cancellable.
                 await asyncio.sleep(0)
     except OverBudget:
-        _note_outcome(node, "budget")
+        node.run.salvage.append(partial(setattr, node.scope, "loop", _outcome(node, "budget")))
         raise
-    _note_outcome(node, frame.stopped_by)
+    node.scope.loop = _outcome(node, frame.stopped_by)
     if frame.stopped_by in ("max_fails", "max_iterations"):
         node.scope.status = "exhausted"
         if loop.on_exhausted:
@@ -128,20 +131,26 @@ async def _reason_to_stop(loop: Loop[Any], node: Node, frame: LoopFrame) -> Stop
         met = await node.call(f"until{frame.iteration}", loop.until)
     if met or node.run.frame.stopped:
         return "until" if met else "stop"
-    if frame.fails == loop.max_fails:
+    if frame.fails >= (loop.max_fails or inf):
         return "max_fails"
-    return "max_iterations" if frame.iteration == loop.max_iterations else None
+    return "max_iterations" if frame.iteration >= (loop.max_iterations or inf) else None
 
 
-def _note_outcome(node: Node, stopped_by: StoppedBy) -> None:
-    node.scope.loop = LoopOutcome(iterations=node.iteration, stopped_by=stopped_by)
+def _outcome(node: Node, stopped_by: StoppedBy) -> LoopOutcome:
     node.record.update(iterations=node.iteration, stopped_by=stopped_by)
+    return LoopOutcome(iterations=node.iteration, stopped_by=stopped_by)
 
 
 async def _run_parallel(parallel: Parallel[Any], node: Node) -> None:
     start = node.scope.fork()
     branches = [node.step(index, step) for index, step in enumerate(parallel.steps)]
-    scopes = [branch.converse(start.fork()) for branch in branches]
+    scopes = [start.fork() for _ in branches]
+    scopes[-1].status = node.scope.status  # If it makes no output, it passes the earlier one on.
+    for branch, scope in zip(branches, scopes, strict=True):
+        branch.converse(scope)
+
+    async def run_branch(index: int) -> None:
+        await run_step(parallel.steps[index], branches[index])
 
     def merge() -> None:
         for branch in branches:
@@ -150,7 +159,7 @@ async def _run_parallel(parallel: Parallel[Any], node: Node) -> None:
         node.scope.output = scopes[-1].output
 
     try:
-        await together(lambda i: run_step(parallel.steps[i], branches[i]), len(branches))
+        await together(run_branch, len(branches), abandons=branches)
     except (Halt, asyncio.CancelledError):
         node.run.salvage.append(merge)
         raise
@@ -161,6 +170,7 @@ async def _run_each(each: Each[Any], node: Node) -> None:
     frame = node.keep(EachFrame())
     if frame.items is None:
         frame.items = _listed(await node.call("items", each.items), node)
+        frame.places = places_in(node.state, frame.items) if node.shared.journal else None
         node.scope.output = None  # It is about to be replaced, and so need not be saved again.
     items = frame.items
     scopes = [Scope()] * len(items)
@@ -168,7 +178,10 @@ async def _run_each(each: Each[Any], node: Node) -> None:
 
     async def run_item(index: int) -> None:
         child, task = node.step(index, each.step), _as_prompt(items[index])
-        child.item = items[index]
+        held = child.keep(ItemFrame(items[index]))
+        if frame.places and index in frame.places:
+            held.item = rejoined(held.item, node.state, frame.places[index])
+        child.item = held.item
         scope = child.converse(Scope(history=[task], memory=node.scope.memory.copy(), task=task))
         await run_step(each.step, child)
         scopes[index] = Scope(output=scope.output, status=scope.status, last_turns=scope.last_turns)
@@ -178,7 +191,7 @@ async def _run_each(each: Each[Any], node: Node) -> None:
         node.scope.output = node.scope.outputs.copy()
 
     try:
-        await together(run_item, len(items), limit=each.concurrency)
+        await together(run_item, len(items), limit=each.concurrency, abandons=[node])
     except (Halt, asyncio.CancelledError):
         node.run.salvage.append(collect)
         raise

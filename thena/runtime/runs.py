@@ -121,7 +121,9 @@ async def _run_until_halted(
             node.shared.ledger.pending = pause.calls
             return pause
         raise
-    return None
+    if node.cancelled:  # Its last step swallowed the cancellation.
+        raise asyncio.CancelledError
+    return node.run.meter.overrun
 
 
 async def _settle(node: Node, halt: Halt | None, budget: Budget | None) -> Status:
@@ -154,5 +156,5 @@ async def _clean_up(node: Node) -> None:
     while node.run.cleanups:
         try:
             await resolve(node.run.cleanups.pop()())
-        except Exception as error:
+        except (Exception, Halt, asyncio.CancelledError) as error:
             warn("A deferred cleanup failed", error, redact=node.shared.redact)

@@ -15,14 +15,16 @@ class _Field(Struct, frozen=True):
     name: str
     type: Any
     is_list: bool
+    is_edited: bool  # A list or a dict that is changed in place. Other fields are replaced.
     is_users: bool  # It holds values of the user's, which the packer writes.
 
 
 @cache
 def _fields(frame: type[Struct]) -> tuple[_Field, ...]:
     return tuple(
-        _Field(f.name, f.type, get_origin(f.type) is list, _holds_any(f.type))
+        _Field(f.name, f.type, origin is list, origin in (list, dict), _holds_any(f.type))
         for f in msgspec.structs.fields(frame)
+        for origin in [get_origin(f.type)]
     )
 
 
@@ -64,7 +66,7 @@ class Tracked:
         """What to compare with next time. A user's object may change in place, so it is encoded."""
         if field.type is Any and value is not None and type(value) is not str:
             return self._written(value, field)
-        return value.copy() if isinstance(value, list | dict) else value
+        return value.copy() if field.is_edited else value
 
     def _written(self, value: Any, field: _Field) -> Raw:
         return Raw(msgspec.json.encode(self._packer.pack(value) if field.is_users else value))
@@ -72,7 +74,9 @@ class Tracked:
     def _restore(self, field: _Field, progress: Progress) -> None:
         def read(saved: Any) -> Any:
             return (
-                self._packer.unpack(saved) if field.is_users else msgspec.convert(saved, field.type)
+                self._packer.unpack(saved)
+                if field.is_users
+                else msgspec.convert(saved, field.type, str_keys=True)
             )
 
         if field.is_list:

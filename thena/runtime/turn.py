@@ -6,12 +6,12 @@ from typing import Any
 
 from thena.errors import BudgetError, DefinitionError, OutputError
 from thena.graph.agents import Agent
-from thena.runtime.calls import OUTCOME_UNKNOWN, Call
+from thena.runtime.calls import Call
 from thena.runtime.chat import chat, say_at_once
 from thena.runtime.control import Halt, raise_if_fatal, together
 from thena.runtime.frames import TurnFrame
 from thena.runtime.node import Node
-from thena.runtime.transcript import NOT_RUN, result_message
+from thena.runtime.transcript import result_message
 from thena.values import wording
 from thena.values.messages import Message, ToolResult
 from thena.values.results import Status, Turn
@@ -108,7 +108,8 @@ async def _act(agent: Agent[Any], node: Node, frame: TurnFrame, reply: Message) 
         if len(calls) == 1:
             await calls[0].run()
         else:
-            await together(lambda index: calls[index].run(), len(calls))
+            nodes = [call.node for call in calls]
+            await together(lambda index: calls[index].run(), len(calls), abandons=nodes)
     except (Halt, asyncio.CancelledError):
         node.run.salvage.append(partial(_store, node, frame, reply, calls))
         raise
@@ -119,12 +120,14 @@ def _store(node: Node, frame: TurnFrame, reply: Message, calls: list[Call]) -> N
     history, results, texts = node.scope.history, [], []
     history.append(reply)
     for call in calls:
-        result = call.frame.result or (OUTCOME_UNKNOWN if call.frame.started else NOT_RUN)
+        result = call.result
         history.append(result_message(call.asked, result, node.name))
         results.append(result)
-        texts.append(result.content)
+        if call.frame.final:
+            texts.append(result.content)
     status: Status = "truncated" if frame.finish == "length" else "unanswered"
-    _conclude(node, reply, "\n".join(texts), status, tuple(results))
+    output = "\n".join(texts) if texts else node.scope.output
+    _conclude(node, reply, output, status, tuple(results))
 
 
 async def _answer(agent: Agent[Any], node: Node, frame: TurnFrame, reply: Message) -> None:
