@@ -9,10 +9,6 @@ from thena.parsing.scanner import Scanner
 from thena.values import wording
 
 HERE = Path(__file__).parent
-TOOLS = [
-    ToolSpec(tool["name"], tool["description"], tool["parameters"])
-    for tool in json.loads((HERE / "tools.json").read_bytes())
-]
 PROBLEMS = {
     wording.CUT_OFF: "cut_off",
     wording.MALFORMED: "malformed",
@@ -21,16 +17,24 @@ PROBLEMS = {
 }
 
 
+def declared(name):
+    tools = json.loads((HERE / name).read_bytes())
+    return [ToolSpec(tool["name"], tool["description"], tool["parameters"]) for tool in tools]
+
+
 def labelled(name):
     """Model-labelled replies. Each has its `calls`, and may have its `content` and `failed` calls.
 
-    `missed` marks one whose call is known not to be recovered.
+    `missed` marks one whose call is known not to be recovered. `tools` names one of `TOOL_SETS`.
     """
     return [json.loads(line) for line in (HERE / name).read_bytes().splitlines()]
 
 
+TOOLS = declared("tools.json")
+TOOL_SETS = {"workshop": TOOLS, "clinic": declared("clinic_tools.json")}
 CASES = labelled("cases.jsonl")
 VARIATIONS = labelled("variations.jsonl")
+HELD_OUT = labelled("held_out.jsonl")
 
 
 def spelled(calls):

@@ -3,11 +3,25 @@ from itertools import groupby
 
 import pytest
 
-from tests.parsing.replies import CASES, VARIATIONS, failures, read, spelled, streamed
+from tests.parsing.replies import (
+    CASES,
+    HELD_OUT,
+    TOOL_SETS,
+    VARIATIONS,
+    failures,
+    read,
+    spelled,
+    streamed,
+)
 
 
 def expected_calls(case):
     return json.dumps([[call["name"], call["arguments"]] for call in case["calls"]], sort_keys=True)
+
+
+def as_floats(calls):
+    """The same JSON for `2` and `2.0`."""
+    return json.dumps(json.loads(calls, parse_int=float))
 
 
 def family(case):
@@ -37,6 +51,14 @@ def test_the_variations_of_a_family_give_their_calls_content_and_failures(cases)
         assert spelled(rescued.calls) == expected_calls(case), case["id"]
         assert rescued.content.strip() == case.get("content", rescued.content).strip(), case["id"]
         assert failures(rescued) == case.get("failed", []), case["id"]
+
+
+def test_the_held_out_replies_give_their_calls_and_content():
+    for case in HELD_OUT:
+        rescued = read(case["text"], TOOL_SETS[case["tools"]], size=7)
+
+        assert as_floats(spelled(rescued.calls)) == as_floats(expected_calls(case)), case["id"]
+        assert rescued.content.strip() == case.get("content", rescued.content).strip(), case["id"]
 
 
 def test_a_reply_whose_call_is_missed_runs_nothing_else():
