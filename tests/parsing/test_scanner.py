@@ -1,11 +1,32 @@
 import pytest
 
 from tests.parsing.replies import TOOLS, failures, read, streamed
-from thena import DEFAULT_PARSERS, ToolCall, ToolSpec
+from thena import DEFAULT_PARSERS, Agent, App, ToolCall, ToolSpec, tool
 from thena.parsing import Rescued, rescue
 from thena.parsing.scanner import Scanner
+from thena.testing import Scripted
 
 CALL = '<tool_call>{"name": "inventory", "arguments": {"aisle": "B2"}}</tool_call>'
+SECTION = """## The `inventory` of `bins[0]`
+
+See [the guide](guide.md) [1], and fill in {name}. It returns {"ok": true, "rows": [{"id": 1}]}.
+
+| Key | Type | Default |
+| --- | --- | --- |
+| `aisle` | `list[str]` | `{"a": []}` |
+
+```json
+{"name": "bin", "tags": ["a", "b"], "size": {"w": 1}}
+```
+
+- [x] Run it:
+  ```python
+  print([inventory(aisle="A1")], {"name": "inventory"})
+  ```
+
+<details><table><thead><tr><th>a < b</th></tr></thead></table></details>
+
+"""
 
 
 def shown_after_each(*chunks):
@@ -118,11 +139,28 @@ def test_a_reply_with_too_many_calls_runs_none():
 
 
 def test_a_reply_with_too_many_openers_keeps_its_text_and_is_a_failure_only_with_tools():
-    text = "`a` " * 2_600
+    text = "Type <function=x to start. " * 2_600
 
     assert rescue(text, TOOLS).content == text
     assert failures(rescue(text, TOOLS)) == [["", "too_large"]]
     assert rescue(text, ()) == Rescued(text)
+
+
+async def test_a_long_document_is_an_answer_whole_and_streamed():
+    document = SECTION * (200_000 // len(SECTION) + 1)
+
+    @tool
+    def inventory(aisle: str) -> str:
+        """Count the stock."""
+        return aisle
+
+    writer = Agent("writer", Scripted(document), "Write.", tools=[inventory])
+    async with App(writer) as app, app.start("A manual, please.") as writing:
+        shown = "".join([piece async for piece in writing.text()])
+        result = await writing
+
+    assert result.status == "done"
+    assert result.output == shown == document
 
 
 @pytest.mark.parametrize("unit", ["{", "[", '{"a":', "<tool_call>", "<think>", "[inventory("])

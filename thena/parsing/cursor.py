@@ -18,10 +18,12 @@ LOOKBEHIND = 80
 _NEARBY = 16
 _LONGEST_MARKER = 200
 
-# What one reply may cost. An opener, a value and a call cost a step each, as does going back
-# over a stretch of text. That keeps the time linear, whatever the reply and the parsers.
-MAX_STEPS = 5_000
-_REREAD_PER_STEP = 256
+# What one reply may cost, which bounds its time whatever the text and the parsers. An opener,
+# each parser tried at it and a value cost a step, as does going back over a few characters. Calls
+# and thoughts are slower to read, and far rarer in an answer than fences or brackets.
+MAX_STEPS = 50_000
+MARKUP_STEPS = 20
+_REREAD_PER_STEP = 16
 
 
 class Cursor(Protocol):
@@ -178,9 +180,9 @@ class Place:
         self.steps += (self.at - to) // _REREAD_PER_STEP
         self.at = to
 
-    def spend(self) -> None:
-        """Count a step, if the reply has any left."""
-        self.steps += 1
+    def spend(self, steps: int = 1) -> None:
+        """Count steps, if the reply has that many left."""
+        self.steps += steps
         if self.steps > MAX_STEPS:
             raise Overspent
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from thena.parsing import literals, parameters
-from thena.parsing.cursor import Place
+from thena.parsing.cursor import MARKUP_STEPS, Place
 from thena.parsing.envelopes import calls_in, declared_name, tool_named_in
 from thena.parsing.literals import Broken, problem_of
 from thena.parsing.parameters import read_parameters
@@ -38,6 +38,7 @@ def read_block(place: Place) -> Iterator[Call]:
 
 def read_wrapped(place: Place) -> Iterator[Call]:
     """Read any wrappers, then one body or several. Models mix wrappers and bodies freely."""
+    place.spend(MARKUP_STEPS)
     for _ in range(_MOST_WRAPPERS):
         wrapper = place.take(*WRAPPERS)
         if not wrapper:

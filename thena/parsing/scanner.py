@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from thena.parsing.chain import chain_of, sign_of_markup
-from thena.parsing.cursor import LOOKBEHIND, Incomplete, Overspent, Place
+from thena.parsing.cursor import LOOKBEHIND, MARKUP_STEPS, Incomplete, Overspent, Place
 from thena.parsing.formats import DEFAULT_PARSERS
 from thena.parsing.literals import problem_of
 from thena.parsing.markers import markers_of
@@ -137,7 +137,6 @@ class Scanner:
         """Settle what starts at this place. Nothing changes unless all of it could be read."""
         place.start, place.steps, place.after_calls = place.at, self._steps, bool(self._calls)
         try:
-            place.spend()
             if self._passage:
                 self._leave(place, self._passage)
             else:
@@ -147,6 +146,7 @@ class Scanner:
         self._steps = place.steps
 
     def _try_readers(self, place: Place) -> None:
+        place.spend()
         furthest = place.start + 1
         for openers, reader in self._chain.readers[place.text[place.start]]:
             opener = place.match(openers, place.start)
@@ -165,20 +165,20 @@ class Scanner:
         place.at = furthest
 
     def _open(self, place: Place, passage: Passage) -> None:
-        if passage.kind == "reasoned":
-            self._drop(place, with_space=True)
-            if not self._thoughts or place.at < len(place.text):  # Else it is only a stray tag.
-                self._take_back()
-            return
         if passage.kind != "quoted":
-            self._drop(place, with_space=False)
-        self._enter(passage)
+            place.spend(MARKUP_STEPS)
+            self._drop(place, with_space=passage.kind == "reasoned")
+        if passage.kind != "reasoned":
+            self._enter(passage)
+        elif not self._thoughts or place.at < len(place.text):  # Else it is only a stray tag.
+            self._take_back()
 
     def _leave(self, place: Place, passage: Passage) -> None:
         closer = place.seek(self._stops)
         unread = next(filter(closer.endswith, passage.unread), "")
         place.at += len(closer) - len(unread)
         if is_only_quoted(place, closer):
+            place.spend()
             return
         if passage.kind != "quoted":
             self._pass_on(place, place.start)
@@ -241,10 +241,11 @@ class Scanner:
 
 def _read_calls(parser: Parser, place: Place) -> list[ToolCall]:
     """The calls at a place, a broken one included. Leaves the place after their markup."""
+    place.spend()
     calls, closers = [], tuple(parser.closers)
     try:
         for name, arguments in parser.read(place) or ():
-            place.spend()
+            place.spend(MARKUP_STEPS)
             calls.append(_checked(name, arguments))
     except (ValueError, RecursionError) as error:
         problem = problem_of(error)
