@@ -1,4 +1,17 @@
-"""Text to reasoning, content and tool calls. Pure: no I/O."""
+"""Text to reasoning, content and tool calls. Pure: no I/O.
+
+The scanner passes over a reply once. It stops at each opener, and tries the readers that it may
+announce: a parser finds calls, and a passage is a stretch, such as reasoning, that has none.
+Readers move a cursor, and do not know whether the reply is whole or still arriving.
+"""
+
+# To read in this order:
+#
+#   formats, tags                       the tables of what is recognised
+#   scanner, chain                      the pass, and its index of openers
+#   parser, cursor, markers             what a reader is, and what it reads with
+#   marked, unmarked, harmony, passages the readers
+#   literals, envelopes, parameters     the bodies that many formats share
 
 from thena.parsing.cursor import Cursor
 from thena.parsing.formats import DEFAULT_PARSERS

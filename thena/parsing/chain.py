@@ -3,20 +3,22 @@
 import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from thena.errors import DefinitionError
 from thena.parsing.cursor import Place
+from thena.parsing.formats import JSON_ANSWER, PASSAGES
 from thena.parsing.markers import Markers
 from thena.parsing.parser import ANY_TOOL, Parser
-from thena.parsing.passages import JSON_ANSWER, PASSAGES, Passage
+from thena.parsing.passages import Passage
 
 Reader = Parser | Callable[[Place], Passage | None]
 
 _HEAD_LENGTH = 4
 
 
-class Chain(NamedTuple):
+class Chain(Struct, frozen=True):
     """Where to stop in a text, and what to try there.
 
     Attributes:

@@ -17,6 +17,7 @@ from thena.values import wording
 LOOKBEHIND = 80
 _NEARBY = 16
 _LONGEST_MARKER = 200
+_MOST_SKIPPED = 16
 
 # What one reply may cost, which bounds its time whatever the text and the parsers. An opener,
 # each parser tried at it and a value cost a step, as does going back over a few characters. Calls
@@ -75,6 +76,8 @@ class Place:
         at: Where the next step reads.
         tool: The tool that the call being read names, once that is known.
         starved: Whether a step met the end of the reply where a marker might have been.
+            It tells a call that is cut off from one that is malformed, and stays set until a
+            reader clears it.
         after_calls: Whether the reply has had a call before this place.
         steps: What the reply has cost so far.
     """
@@ -115,10 +118,10 @@ class Place:
         self.at += len(marker)
         return self.text[start : self.at - len(marker)]
 
-    def skip(self, markers: tuple[str, ...], *, most: int = 16) -> None:
+    def skip(self, markers: tuple[str, ...]) -> None:
         """Read the markers that are next, and one that the end of the reply cuts short."""
         self.starved = False
-        for _ in range(most):
+        for _ in range(_MOST_SKIPPED):
             if not self.take(*markers):
                 break
         if self.starved:
@@ -140,9 +143,8 @@ class Place:
         start = self.at - 1
         self.at, problem = literals.extent(self.text, start, notation)
         if problem == wording.MALFORMED and notation is literals.GEMMA:
-            self.starved = False
-            problem = wording.CUT_OFF if self.sees(*literals.GEMMA_QUOTES) else None
-            self.fail(problem)
+            self.starved = False  # The "<" may open a string that the reply ends in.
+            self.fail(wording.CUT_OFF if self.sees(*literals.GEMMA_QUOTES) else None)
         if problem:
             self.fail(problem)
         return self.text[start : self.at]
@@ -179,6 +181,11 @@ class Place:
         """Go back to an earlier position."""
         self.steps += (self.at - to) // _REREAD_PER_STEP
         self.at = to
+
+    def decline(self) -> list[Any]:
+        """Find no calls, and go back to the opener's end, so that the rest is searched afresh."""
+        self.back(self.start + len(self.opener))
+        return []
 
     def spend(self, steps: int = 1) -> None:
         """Count steps, if the reply has that many left."""

@@ -49,11 +49,6 @@ def tool_named_in(source: str, tools: Tools) -> str:
     return next((name for name in names if name in tools), names[0] if names else "")
 
 
-def has_placeholder(source: str) -> bool:
-    """Whether broken JSON has dots in place of a value, as an example does."""
-    return re.search(r"[:,{[]\s*+(?:\.\.\.|…)", source) is not None
-
-
 def looks_like_a_call(source: str) -> bool:
     """Whether JSON has an arguments key, or ends before the key that follows its name."""
     ends_early = rf"""{_NAMED}[\s,]*+(?:["']\w*+["']?\s*+)?\Z"""

@@ -1,22 +1,12 @@
-"""The table of built-in formats."""
+"""What the scanner looks for: the built-in formats of calls, and the passages that have none."""
 
 from collections.abc import Callable, Iterable
 from typing import cast
 
-from thena.parsing import marked, tags, unmarked
+from thena.parsing import harmony, marked, passages, tags, unmarked
 from thena.parsing.cursor import Cursor, Place
 from thena.parsing.parser import Call, Parser
-from thena.parsing.passages import HARMONY_OPENERS
 
-# What is left of a gpt-oss header once a server has stripped its special tokens.
-_STRIPPED_HARMONY = (
-    "assistant commentary to=functions.",
-    "assistantcommentary to=functions.",
-    "assistant to=functions.",
-    "commentary to=functions.",
-    "to=functions.",
-    "=functions.",
-)
 _NAME_AND_JSON = (
     *("{tool} {", ">>>{tool} {"),
     *("{tool}> {", "={tool}> {", "function={tool}> {", "function={tool} {", "<function>{tool} {"),
@@ -34,7 +24,7 @@ DEFAULT_PARSERS: tuple[Parser, ...] = (
     *(_format(family, openers, marked.read_block) for family, openers in tags.TAGS.items()),
     _format("function_tag", tags.FUNCTION_OPENERS, marked.read_block),
     _format("invoke", tags.INVOKE_OPENERS, marked.read_block),
-    _format("harmony", (*HARMONY_OPENERS, *_STRIPPED_HARMONY), marked.read_harmony),
+    _format("harmony", (*harmony.OPENERS, *harmony.STRIPPED_OPENERS), harmony.read_call),
     _format("bare_json", unmarked.JSON_OPENERS, unmarked.read_bare_json),
     _format("tools_tag", ("<tools>",), unmarked.read_introduced_json),
     _format("functools", ("functools [ {",), marked.read_functools),
@@ -44,3 +34,17 @@ DEFAULT_PARSERS: tuple[Parser, ...] = (
     _format("name_json", _NAME_AND_JSON, unmarked.read_name_and_json),
     _format("react", ("Action:",), unmarked.read_action),
 )
+
+# These are tried after the parsers, and even where there are none.
+PASSAGES = (
+    ((*(f"<{tag}" for tag in tags.THINKING_TAGS), *tags.REASONING), passages.open_reasoning),
+    (tags.REASONING_CLOSERS, passages.end_reasoning),
+    (harmony.OPENERS, harmony.open_message),
+    ((harmony.STRIPPED_ANALYSIS,), harmony.open_stripped_analysis),
+    (("<|START_RESPONSE|>",), passages.open_response),
+    (tuple(tags.RESULTS), passages.open_result),
+    (("`", "~~~"), passages.open_code),
+)
+
+# Where no parser steps over JSON, this keeps a reasoning tag in one of its strings as data.
+JSON_ANSWER = (('{ "', '[ { "'), passages.open_json_answer)

@@ -2,9 +2,10 @@
 
 import json
 import re
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
+
+from msgspec import Struct
 
 from thena.values import wording
 
@@ -42,8 +43,7 @@ def problem_of(error: Exception) -> str:
     return error.problem if isinstance(error, Broken) else wording.MALFORMED
 
 
-@dataclass(frozen=True)
-class Notation:
+class Notation(Struct, frozen=True, dict=True):
     """How a notation differs from JSON, as patterns.
 
     Attributes:

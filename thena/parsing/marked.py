@@ -10,11 +10,8 @@ from thena.parsing.envelopes import calls_in, declared_name, tool_named_in
 from thena.parsing.literals import Broken, problem_of
 from thena.parsing.parameters import read_parameters
 from thena.parsing.parser import Call
-from thena.parsing.passages import read_harmony_header
-from thena.parsing.tags import FUNCTION_OPENERS, INVOKE_OPENERS, WRAPPERS
+from thena.parsing.tags import FENCES, FUNCTION_OPENERS, INVOKE_OPENERS, WRAPPERS
 from thena.values import wording
-
-FENCES = ("```json", "```")
 
 _SEPARATORS = ("[ARGS]", "<|tool_sep|>", "<|tool_call_argument_begin|>")
 _MOST_WRAPPERS = 8
@@ -26,14 +23,13 @@ class NoCall(Broken):
 
 def read_block(place: Place) -> Iterator[Call]:
     """Read the calls that a marker opens, unless a sentence only speaks of it."""
-    opened = place.at
     place.back(place.start)
     try:
         yield from read_wrapped(place)
     except NoCall:
-        if not _is_mentioned(place, opened):
+        if not _is_mentioned(place):
             raise
-        place.back(opened)
+        place.decline()
 
 
 def read_wrapped(place: Place) -> Iterator[Call]:
@@ -43,7 +39,7 @@ def read_wrapped(place: Place) -> Iterator[Call]:
         wrapper = place.take(*WRAPPERS)
         if not wrapper:
             break
-        if wrapper.endswith("="):
+        if wrapper.endswith("="):  # An attribute, as in <tool_call id="1">.
             place.run(r"[^<>{\n]{0,200}+>?")
     fenced = place.take(*FENCES)
     calls = _read_body(place)
@@ -69,28 +65,6 @@ def read_functools(place: Place) -> list[Call]:
     """Read the list after `functools`."""
     place.back(place.start + len("functools"))
     return _read_json(place)
-
-
-def read_harmony(place: Place) -> Iterator[Call]:
-    """Read a gpt-oss message that has a recipient, with or without its special tokens."""
-    opened = place.at
-    _, addressed, recipient = read_harmony_header(place).partition("to=")
-    if place.text[place.start] == "=" and place.follows("to"):
-        addressed, recipient = "=", place.text[place.start + 1 : place.at]
-    if not addressed or not recipient.strip() or recipient.startswith("assistant"):
-        place.back(opened)
-        return
-    name = declared_name(recipient.replace("<", " <").split()[0], place.tools)
-    for word in ("json", "commentary", "analysis"):
-        name = name if name in place.tools else name.removesuffix(word)
-    in_prose = place.mid_sentence or place.follows(r"(?<!commentary) to")
-    if place.take("<|message|>") or place.sees("{") or (place.starved and not in_prose):
-        place.tool = name
-        if place.starved:
-            place.fail()
-        yield name, read_arguments(place)
-    else:
-        place.back(opened)
 
 
 def read_arguments(place: Place) -> dict[str, Any]:
@@ -135,6 +109,7 @@ def read_python_list(place: Place) -> list[Call]:
 
 
 def _read_body(place: Place) -> list[Call]:
+    """Read whichever body is next. Returns no calls if none is."""
     place.starved = False
     if place.sees("{", "[ {"):
         return _read_json(place)
@@ -149,7 +124,7 @@ def _read_body(place: Place) -> list[Call]:
 
 def _read_another(place: Place) -> list[Call]:
     """Read a further call of the same block, if one is next."""
-    place.run("}*+")
+    place.run("}*+")  # Small models close too many braces.
     place.take(";")
     start = place.at
     place.take(",")
@@ -165,13 +140,13 @@ def _read_another(place: Place) -> list[Call]:
     return calls
 
 
-def _is_mentioned(place: Place, opened: int) -> bool:
+def _is_mentioned(place: Place) -> bool:
     """Whether a sentence goes on around a marker that no call follows."""
     if place.tool in place.tools:
         return False
     if place.mid_sentence or not place.opener.endswith((">", "]")):
         return place.mid_sentence or not place.starved
-    place.back(opened)
+    place.decline()
     line = place.peek(r"[^\r\n]{0,400}+").rstrip()
     if not line:
         return not (place.starts_a_line or place.starved)
@@ -179,6 +154,7 @@ def _is_mentioned(place: Place, opened: int) -> bool:
 
 
 def _read_json(place: Place) -> list[Call]:
+    """Read JSON that a marker vouches for. If it is no call and names no tool, raise `NoCall`."""
     start = place.at
     try:
         return calls_in(place.json(), place.tools, marked=True) or place.fail(wording.MALFORMED)
@@ -218,11 +194,15 @@ def _read_invoke(place: Place, elements: parameters.Elements) -> list[Call]:
 
 
 def _read_elements(place: Place, name: str, elements: parameters.Elements) -> list[Call]:
+    """Read the parameters after a name, unless too little says that this is a call."""
     is_tool = name in place.tools
-    has_body = place.sees(elements.key) or (
-        place.sees(elements.end, "</tool_call>") and (is_tool or not place.mid_sentence)
-    )
-    if not name or not (has_body or (is_tool and (place.starved or not place.mid_sentence))):
+    if place.sees(elements.key):
+        is_call = True
+    elif place.sees(elements.end, "</tool_call>"):
+        is_call = is_tool or not place.mid_sentence
+    else:
+        is_call = is_tool and (place.starved or not place.mid_sentence)
+    if not (name and is_call):
         return []
     place.tool = name
     return [(name, read_parameters(place, elements))]
@@ -241,10 +221,10 @@ def _read_named(place: Place) -> list[Call]:
     if gemma:
         place.tool = name
         return [(name, literals.decode(place.bracketed(literals.GEMMA, "{"), literals.GEMMA))]
-    place.run(r"(?::\d*+)?")
+    place.run(r"(?::\d*+)?")  # Kimi numbers its calls.
     if place.take("[CALL_ID]"):
         place.name()
-    is_named = name in place.tools or not spaced
+    is_named = name in place.tools or not spaced  # A word after a space may be mere prose.
     separated = place.take(*_SEPARATORS)
     has_json = place.sees("{", *FENCES)
     if (separated and (has_json or not place.mid_sentence)) or (is_named and has_json):

@@ -2,7 +2,9 @@
 
 import json
 import re
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from thena.parsing.cursor import Place
 from thena.parsing.literals import decode_text
@@ -19,11 +21,15 @@ _JSON_TYPES = {
     dict: {"object"},
 }
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
-_CALL_ENDS = ("</tool_call>", "</seed:tool_call>", "</minimax:tool_call>", "</function_calls>")
-_NEXT_CALL = ("<tool_call>", "<function=", "<invoke name=")
+
+# A call that lacks its own end marker ends with its wrapper, or where the next call starts.
+_CALL_ENDS = (
+    *("</tool_call>", "</seed:tool_call>", "</minimax:tool_call>", "</function_calls>"),
+    *("<tool_call>", "<function=", "<invoke name="),
+)
 
 
-class Elements(NamedTuple):
+class Elements(Struct, frozen=True):
     """The markers of one XML-like format.
 
     Attributes:
@@ -70,7 +76,7 @@ def read_parameters(place: Place, elements: Elements) -> dict[str, Any]:
                 arguments[key] = _typed(text, _types(declared, root))
 
     place.starved = False
-    ends = place.sees(elements.end, *_CALL_ENDS, *_NEXT_CALL)
+    ends = place.sees(elements.end, *_CALL_ENDS)
     if not ends and not (place.starved and _is_whole(place, arguments, schema)):
         place.fail()
     return arguments
@@ -100,19 +106,23 @@ def _read_value(place: Place, elements: Elements, keys_to_come: set[str]) -> str
         place.starved = False
         if depth:
             depth -= 1
-        elif place.sees(elements.key, elements.end, *_CALL_ENDS, *_NEXT_CALL) or place.starved:
+        elif place.sees(elements.key, elements.end, *_CALL_ENDS) or place.starved:
             break
         place.at -= 1  # The marker's ">" may be the one before a nested element.
     else:
         place.fail(wording.CUT_OFF)
 
     text = place.text[start:end]
+    # A value that lost its closing marker would swallow the parameters after it.
     key = markers_of((elements.key,)).whole.pattern
     swallowed = re.findall(rf"""\n[ \t]*+(?:{key})(?:name=)?["']?([\w.-]++)""", text)
     if keys_to_come.intersection(swallowed) and elements.close not in text:
         place.fail(wording.MALFORMED)
-    if not elements.padded:
-        return text
+    return _unpadded(text) if elements.padded else text
+
+
+def _unpadded(text: str) -> str:
+    """`text` without the one line break, LF or CRLF, that was added at each end."""
     if not text.startswith("\n") and (text.startswith("\r\n") or text.endswith("\r\n")):
         return text.removeprefix("\r\n").removesuffix("\n").removesuffix("\r")
     return text.removeprefix("\n").removesuffix("\n")

@@ -1,11 +1,18 @@
-"""One way of writing tool calls as text."""
+"""One way of writing tool calls as text, and the reading of its calls at one place."""
 
+import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeAlias
 
 from thena.errors import DefinitionError
-from thena.parsing.cursor import Cursor
+from thena.parsing.cursor import MARKUP_STEPS, Cursor, Place
+from thena.parsing.literals import problem_of
+from thena.parsing.markers import markers_of
+from thena.parsing.tags import REASONING_CLOSERS
+from thena.values import wording
+from thena.values.messages import ToolCall
+from thena.values.text import encodable
 
 Call: TypeAlias = tuple[str, dict[str, Any]]
 
@@ -49,5 +56,44 @@ class Parser:
             raise DefinitionError(f"Parser {self.name!r}: read must be a function of a Cursor.")
 
 
+def read_calls(parser: Parser, place: Place) -> list[ToolCall]:
+    """The calls at a place, a broken one included. Leaves the place after their markup."""
+    place.spend()
+    calls, closers = [], tuple(parser.closers)
+    try:
+        for name, arguments in parser.read(place) or ():
+            place.spend(MARKUP_STEPS)
+            calls.append(_checked(name, arguments))
+    except (ValueError, RecursionError) as error:
+        problem = problem_of(error)
+        calls.append(failed_call(place.tool, problem))
+        if problem == wording.MALFORMED:
+            place.seek(markers_of(closers + REASONING_CLOSERS))
+        else:
+            place.rest()
+    if calls and closers:
+        place.skip(closers)
+    return calls
+
+
+def failed_call(name: str, problem: str) -> ToolCall:
+    """A call that can't run. `problem` is what the model is told."""
+    return ToolCall("", encodable(name), {}, "rescued", problem)
+
+
+def _checked(name: str, arguments: dict[str, Any]) -> ToolCall:
+    """A call, unless its arguments hold what JSON can't: NaN, an infinity or a lone surrogate."""
+    try:
+        _encode(arguments).encode()
+    except (ValueError, TypeError):
+        return failed_call(name, wording.MALFORMED)
+    if not isinstance(arguments, dict):
+        return failed_call(name, wording.MALFORMED)
+    return ToolCall("", encodable(name), arguments, "rescued")
+
+
 def _is_marker(marker: object) -> bool:
     return isinstance(marker, str) and 0 < len(marker) <= _LONGEST_MARKER and marker[0] != " "
+
+
+_encode = json.JSONEncoder(allow_nan=False, ensure_ascii=False).encode

@@ -4,14 +4,16 @@ A passage is passed on as it arrives, so only its opener and its closer are ever
 """
 
 import re
-from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from thena.parsing.cursor import Place
 from thena.parsing.markers import markers_of
+from thena.parsing.tags import REASONING, RESULTS
 
 
-class Passage(NamedTuple):
+class Passage(Struct, frozen=True):
     """A stretch that runs to one of its `closers`, or to the end of the reply.
 
     `reasoning` and `answer` lose their markers, and `quoted` keeps them. `reasoned` is a closer
@@ -24,45 +26,7 @@ class Passage(NamedTuple):
     unread: tuple[str, ...] = ()
 
 
-_TAGS = ("think", "thinking", "thought", "reasoning", "reasoning_scratchpad", "seed:think")
-_REASONING = {
-    "[think]": "[/think]",
-    "<|start_thinking|>": "<|end_thinking|>",
-    "<|channel>thought": "<channel|>",
-}
-_RESULTS = {
-    "<tool_response>": "</tool_response>",
-    "<tool_result>": "</tool_result>",
-    "<function_results>": "</function_results>",
-    "<|tool_response>": "<tool_response|>",
-    "<start_function_response>": "<end_function_response>",
-    "[tool_results]": "[/tool_results]",
-    "[tool_result]": "[end_tool_result]",
-}
-
-REASONING_CLOSERS = (*(f"</{tag} >" for tag in _TAGS), *_REASONING.values())
-HARMONY_OPENERS = ("<|start|>", "<|channel|>")
-_HARMONY_CLOSERS = ("<|end|>", "<|return|>", "<|call|>", *HARMONY_OPENERS)
-
-# With its special tokens stripped, a gpt-oss reply reads "analysisWe need…assistantfinalHere is…".
-STRIPPED_ANALYSIS = "analysis"
-_STRIPPED_CLOSERS = (
-    "assistantfinal",
-    *(f"assistant{channel} to=" for channel in ("", "commentary", "analysis")),
-)
-
 _SPOKEN_OF = r"""["'”’,.…)]| (?:and|or|to|is|tags?|tokens?|blocks?|markers?)\b"""
-
-
-def read_harmony_header(place: Place) -> str:
-    """Read a message's header, from its opener up to `<|message|>` or the arguments."""
-    place.back(place.start)
-    words = r"[\w.= \t\r\n-]{0,200}+"
-    place.run(words)
-    for _ in range(4):
-        if place.take(*HARMONY_OPENERS, "<|constrain|>"):
-            place.run(words)
-    return place.text[place.start : place.at]
 
 
 def is_only_quoted(place: Place, closer: str) -> bool:
@@ -72,8 +36,9 @@ def is_only_quoted(place: Place, closer: str) -> bool:
     return closer != "\n" and place.follows("(?<!`)`") and bool(place.peek("`?"))
 
 
-def _reasoning(place: Place) -> Passage | None:
-    closer = _closer(place, _REASONING)
+def open_reasoning(place: Place) -> Passage | None:
+    """Reasoning. Within a line, its tag must be closed, and not be one that is spoken of."""
+    closer = _closer(place, REASONING)
     if closer is None:
         tag = place.opener[1:].lower()
         attributes = place.run(r"(?:\s[^<>]{0,200}+)?")
@@ -94,7 +59,8 @@ def _reasoning(place: Place) -> Passage | None:
     return Passage("reasoning", (closer,))
 
 
-def _lone_closer(place: Place) -> Passage | None:
+def end_reasoning(place: Place) -> Passage | None:
+    """The end of reasoning that the template opened, unless a sentence speaks of the tag."""
     if place.mid_sentence or place.follows(r"\.\.\.|…|(?i:<think>)"):
         after = place.peek(r" ?.?")
         goes_on = re.match(" [a-z]", after) or (not after and place.follows(" "))
@@ -103,38 +69,24 @@ def _lone_closer(place: Place) -> Passage | None:
     return Passage("reasoned")
 
 
-def _harmony(place: Place) -> Passage | None:
-    header = read_harmony_header(place)
-    if not place.take("<|message|>"):
-        place.back(place.start)
-        return None
-    if "to=" in header:
-        return Passage("quoted", _HARMONY_CLOSERS, HARMONY_OPENERS)
-    if "analysis" in header:
-        return Passage("reasoning", _HARMONY_CLOSERS, HARMONY_OPENERS)
-    return Passage("answer", _HARMONY_CLOSERS, HARMONY_OPENERS)
-
-
-def _stripped_analysis(place: Place) -> Passage | None:
-    is_header = not place.before and place.peek("[A-Z]?")
-    return Passage("reasoning", _STRIPPED_CLOSERS, ("=",)) if is_header else None
-
-
-def _response(place: Place) -> Passage | None:
+def open_response(place: Place) -> Passage | None:
+    """Command R's answer."""
     return None if place.mid_sentence else Passage("answer", ("<|END_RESPONSE|>",))
 
 
-def _result(place: Place) -> Passage | None:
-    closer = _closer(place, _RESULTS)
+def open_result(place: Place) -> Passage | None:
+    """A tool's result, repeated back."""
+    closer = _closer(place, RESULTS)
     if closer is None or (place.mid_sentence and not place.sees("{", "[")):
         return None
     return Passage("quoted", (closer,))
 
 
-def _code(place: Place) -> Passage | None:
+def open_code(place: Place) -> Passage | None:
+    """A fenced block, or inline code, which ends with its line at the latest."""
     place.back(place.start)
     fence = place.run(r"`++|~++")
-    if len(fence) > 8:
+    if len(fence) > 8:  # A rule or an underline.
         return None
     if len(fence) >= 3:
         label = place.peek(r"[^`\n]{0,80}+\n?" if place.starts_a_line else r"[\w+#-]{0,20}+\r?\n?")
@@ -148,26 +100,10 @@ def _code(place: Place) -> Passage | None:
     return Passage("quoted", (fence, "\n"))
 
 
-def _json_answer(place: Place) -> Passage | None:
+def open_json_answer(place: Place) -> Passage | None:
+    """JSON that starts a line, up to a line that starts with a tag."""
     return Passage("quoted", ("\n<",), ("<",)) if place.starts_a_line else None
 
 
 def _closer(place: Place, closers: dict[str, str]) -> str | None:
-    opener = place.opener.lower().replace("｜", "|").replace("▁", "_")
-    return closers.get(opener)
-
-
-Opening = tuple[tuple[str, ...], Callable[[Place], Passage | None]]
-
-PASSAGES: tuple[Opening, ...] = (
-    ((*(f"<{tag}" for tag in _TAGS), *_REASONING), _reasoning),
-    (REASONING_CLOSERS, _lone_closer),
-    (HARMONY_OPENERS, _harmony),
-    ((STRIPPED_ANALYSIS,), _stripped_analysis),
-    (("<|START_RESPONSE|>",), _response),
-    (tuple(_RESULTS), _result),
-    (("`", "~~~"), _code),
-)
-
-# Where no parser steps over JSON, this keeps a reasoning tag in one of its strings as data.
-JSON_ANSWER: Opening = (('{ "', '[ { "'), _json_answer)
+    return closers.get(place.opener.lower().replace("｜", "|").replace("▁", "_"))

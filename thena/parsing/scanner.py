@@ -1,6 +1,5 @@
 """One left-to-right pass over a reply, whole or streamed."""
 
-import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
@@ -9,13 +8,12 @@ from msgspec import Struct
 from thena.parsing.chain import chain_of, sign_of_markup
 from thena.parsing.cursor import LOOKBEHIND, MARKUP_STEPS, Incomplete, Overspent, Place
 from thena.parsing.formats import DEFAULT_PARSERS
-from thena.parsing.literals import problem_of
+from thena.parsing.harmony import STRIPPED_ANALYSIS
 from thena.parsing.markers import markers_of
-from thena.parsing.parser import Parser
-from thena.parsing.passages import REASONING_CLOSERS, STRIPPED_ANALYSIS, Passage, is_only_quoted
+from thena.parsing.parser import Parser, failed_call, read_calls
+from thena.parsing.passages import Passage, is_only_quoted
 from thena.values import wording
 from thena.values.messages import ToolCall
-from thena.values.text import encodable
 
 # Past these, a stream is scanned less often than each chunk, which keeps its time linear.
 _PROMPT_HELD = 1024
@@ -78,13 +76,17 @@ class Scanner:
         self._chain = chain_of(tuple(parsers), tuple(self._tools))
         self._searching = bool(self._tools and parsers)
         self._on_text, self._on_reasoning = on_text or len, on_reasoning or len
-        self._settled: list[str] = []
-        self._held: list[str] = []
+        self._settled: list[str] = []  # The reply as written, markup included, up to what is held.
+        self._held: list[str] = []  # The rest of it, which may yet be markup.
         self._content: list[str] = []
         self._thoughts: list[list[str]] = []
         self._calls: list[ToolCall] = []
-        self._has_markup = self._answered = False
-        self._steps = self._scans = self._wanted = self._mark = self._answer_start = 0
+        self._has_markup = False
+        self._answered = False  # Whether content other than whitespace came before a passage.
+        self._answer_start = 0  # The first settled piece that a lone closer would take back.
+        self._mark = 0  # How much of the text being scanned is settled.
+        self._wanted = 0  # How many more characters to hold before the next scan.
+        self._steps = self._scans = 0
         self._enter(None)
 
     def feed(self, chunk: str) -> None:
@@ -117,6 +119,7 @@ class Scanner:
         )
 
     def _scan(self, *, final: bool) -> None:
+        """Settle what is held, up to the first place that depends on text still to come."""
         before = "".join(self._settled[-LOOKBEHIND:])[-LOOKBEHIND:]
         place = Place(before + "".join(self._held), len(before), self._tools, final)
         self._mark = place.at
@@ -146,6 +149,7 @@ class Scanner:
         self._steps = place.steps
 
     def _try_readers(self, place: Place) -> None:
+        """Go with the first reader that finds something. If none does, what they read is text."""
         place.spend()
         furthest = place.start + 1
         for openers, reader in self._chain.readers[place.text[place.start]]:
@@ -154,7 +158,7 @@ class Scanner:
                 continue
             place.open(opener)
             if isinstance(reader, Parser):
-                if calls := _read_calls(reader, place):
+                if calls := read_calls(reader, place):
                     self._drop(place, with_space=place.starts_a_line)
                     self._calls += calls
                     return
@@ -190,6 +194,7 @@ class Scanner:
         self._enter(None)
 
     def _enter(self, passage: Passage | None) -> None:
+        """Set where the text stops and where it goes, in a passage or outside of any."""
         self._passage = passage
         self._stops = markers_of(passage.closers) if passage else self._chain.heads
         self._may_stop = self._stops.possible.search
@@ -218,7 +223,7 @@ class Scanner:
         if may_be_markup:
             self._kept, self._show = [], len
         if self._searching:
-            self._calls = [_failed("", wording.TOO_LARGE)]
+            self._calls = [failed_call("", wording.TOO_LARGE)]
 
     def _pass_on(self, place: Place, end: int) -> None:
         """Keep and show the text from the last that was settled up to `end`."""
@@ -237,41 +242,3 @@ class Scanner:
         self._settled.append(place.text[self._mark : place.at])
         self._mark = place.at
         self._has_markup = True
-
-
-def _read_calls(parser: Parser, place: Place) -> list[ToolCall]:
-    """The calls at a place, a broken one included. Leaves the place after their markup."""
-    place.spend()
-    calls, closers = [], tuple(parser.closers)
-    try:
-        for name, arguments in parser.read(place) or ():
-            place.spend(MARKUP_STEPS)
-            calls.append(_checked(name, arguments))
-    except (ValueError, RecursionError) as error:
-        problem = problem_of(error)
-        calls.append(_failed(place.tool, problem))
-        if problem == wording.MALFORMED:
-            place.seek(markers_of(closers + REASONING_CLOSERS))
-        else:
-            place.rest()
-    if calls and closers:
-        place.skip(closers)
-    return calls
-
-
-def _checked(name: str, arguments: dict[str, Any]) -> ToolCall:
-    """A call, unless its arguments hold what JSON can't: NaN, an infinity or a lone surrogate."""
-    try:
-        _encode(arguments).encode()
-    except (ValueError, TypeError):
-        return _failed(name, wording.MALFORMED)
-    if not isinstance(arguments, dict):
-        return _failed(name, wording.MALFORMED)
-    return ToolCall("", encodable(name), arguments, "rescued")
-
-
-def _failed(name: str, problem: str) -> ToolCall:
-    return ToolCall("", encodable(name), {}, "rescued", problem)
-
-
-_encode = json.JSONEncoder(allow_nan=False, ensure_ascii=False).encode

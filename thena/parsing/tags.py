@@ -1,5 +1,6 @@
-"""The markers that models put around their calls, by family. Any of them may wrap any body."""
+"""The markers that models put around their calls, their reasoning and their tools' results."""
 
+# The openers of calls, by family. Any of them may wrap any body.
 TAGS = {
     "hermes": ("<tool_call>", "<tool_call id="),  # Qwen's XML and GLM use it too.
     "tagged_json": (
@@ -29,6 +30,7 @@ WRAPPERS = tuple(tag for tags in TAGS.values() for tag in tags)
 # These start a body, with or without a wrapper.
 FUNCTION_OPENERS = ("<function=", "<function/")
 INVOKE_OPENERS = ("<invoke name =", "<|DSML|invoke name =", "<tool_call name=")
+FENCES = ("```json", "```")
 
 CLOSERS = (
     *("</tool_call>", "</function_call>", "</tool_use>", "</tool_calls>", "</toolcall>"),
@@ -41,3 +43,22 @@ CLOSERS = (
     *("<|eom_id|>", "<|eot_id|>", "<|eom|>", "<|eot|>", "<|end|>", "<|return|>", "<|im_end|>"),
     *("<|END_OF_TURN_TOKEN|>", "<|end_of_sentence|>", "<end_of_turn>", "</s>"),
 )
+
+# Reasoning, and a tool's result repeated back. The tables map an opener to its closer.
+THINKING_TAGS = ("think", "thinking", "thought", "reasoning", "reasoning_scratchpad", "seed:think")
+REASONING = {
+    "[think]": "[/think]",
+    "<|start_thinking|>": "<|end_thinking|>",
+    "<|channel>thought": "<channel|>",
+}
+RESULTS = {
+    "<tool_response>": "</tool_response>",
+    "<tool_result>": "</tool_result>",
+    "<function_results>": "</function_results>",
+    "<|tool_response>": "<tool_response|>",
+    "<start_function_response>": "<end_function_response>",
+    "[tool_results]": "[/tool_results]",
+    "[tool_result]": "[end_tool_result]",
+}
+
+REASONING_CLOSERS = (*(f"</{tag} >" for tag in THINKING_TAGS), *REASONING.values())

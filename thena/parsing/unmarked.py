@@ -1,42 +1,33 @@
 """Calls that only their shape announces. Each must name a declared tool, or it is content."""
 
 import re
+from contextlib import suppress
 
-from thena.parsing import literals
+from thena.parsing import literals, tags
 from thena.parsing.cursor import Place
-from thena.parsing.envelopes import calls_in, has_placeholder, looks_like_a_call, tool_named_in
+from thena.parsing.envelopes import calls_in, looks_like_a_call, tool_named_in
 from thena.parsing.literals import problem_of
-from thena.parsing.marked import (
-    FENCES,
-    NoCall,
-    close_fence,
-    read_arguments,
-    read_python_list,
-    read_wrapped,
-)
+from thena.parsing.marked import NoCall, close_fence, read_arguments, read_python_list, read_wrapped
 from thena.parsing.markers import markers_of
 from thena.parsing.parser import Call
-from thena.parsing.passages import REASONING_CLOSERS
-from thena.parsing.tags import CLOSERS, FUNCTION_OPENERS, INVOKE_OPENERS, WRAPPERS
 from thena.values import wording
 
 JSON_OPENERS = ('{ "', "{ '", '[ { "', "[ { '")
 
+# What comes before a value that is assigned, passed to a function or quoted.
 _IN_CODE = r"""= ?|\w\(|\w ["']"""
 
 
 def read_bare_json(place: Place) -> list[Call]:
     """Read JSON that stands alone or amid prose. Data is stepped over, with all that it holds."""
-    opened = place.at
-    place.run(r"""[^"'{\n]{0,200}+""")
+    place.run(r"""[^"'{\n]{0,200}+""")  # The first key.
     if not place.sees('" :', "' :"):
-        place.back(opened)
-        return []
+        return place.decline()
     place.back(place.start)
     name = re.split(r"(?a)[^\w-]", place.before)[-1] if place.follows(r"\w") else ""
     if name in place.tools:
         return _read_rest_of_function_tag(place, name)
-    calls = _read_json(place)
+    calls = _read_values(place)
     if not calls or place.follows(f"{_IN_CODE}|Observation: ?"):
         return []
     is_nested = place.follows(r"[:,[]\s*") and _is_followed_by_a_member(place)
@@ -49,7 +40,7 @@ def read_inline_code(place: Place) -> list[Call]:
     if place.before.strip():
         return []
     place.back(place.start + 1)
-    calls = _read_json(place)
+    calls = _read_values(place)
     if calls and place.take("`") and not place.peek(r"\s*+.?").strip():
         return calls
     place.back(place.start)
@@ -58,39 +49,28 @@ def read_inline_code(place: Place) -> list[Call]:
 
 def read_introduced_json(place: Place) -> list[Call]:
     """Read JSON after an opener that may as well be prose, such as `<tools>`."""
-    opened = place.at
-    fenced = place.take(*FENCES)
-    calls = _read_json(place) if place.sees(*JSON_OPENERS) else []
+    fenced = place.take(*tags.FENCES)
+    calls = _read_values(place) if place.sees(*JSON_OPENERS) else []
     if not calls:
-        place.back(opened)
-    elif fenced:
+        return place.decline()
+    if fenced:
         close_fence(place)
     return calls
 
 
 def read_fence(place: Place) -> list[Call]:
     """Read a fence that holds calls. Any other is left to be a quoted passage."""
-    opened = place.at
     language = place.run(r"`*+[ \t]*+\w*+").strip("` \t").lower()
-    is_plain = language in {"", "json"} or (language == "xml" and not place.before.strip())
     calls: list[Call] = []
     if language in {"tool_code", "tool_call", "tool_calls"}:
         calls += read_wrapped(place)
-    while is_plain:
-        start = place.at
-        if place.sees(*WRAPPERS, *FUNCTION_OPENERS, *INVOKE_OPENERS):
-            more = _unless_no_call(place)
-        else:
-            more = _read_json(place) if place.sees(*JSON_OPENERS) else []
-        if not more:
-            place.back(start)
-            break
-        calls += more
-        place.skip(CLOSERS)
-    if calls:
-        close_fence(place)
-    else:
-        place.back(opened)
+    elif language in {"", "json"} or (language == "xml" and not place.before.strip()):
+        while more := _read_fenced_calls(place):
+            calls += more
+            place.skip(tags.CLOSERS)
+    if not calls:
+        return place.decline()
+    close_fence(place)
     return calls
 
 
@@ -114,7 +94,7 @@ def read_bare_python(place: Place) -> list[Call]:
 
 def read_name_and_json(place: Place) -> list[Call]:
     """Read a tool's name and its arguments: on two lines, or with the rest of a function tag."""
-    opened = place.at = place.at - 1
+    brace = place.at - 1
     place.back(place.start)
     place.take(">>>", "<function>", "function=", "=")
     name = place.tool = place.name()
@@ -133,13 +113,12 @@ def read_name_and_json(place: Place) -> list[Call]:
             return [(name, arguments)]
     if place.sees("</function>"):
         place.fail(wording.MALFORMED)
-    place.back(opened)
+    place.back(brace)
     return []
 
 
 def read_action(place: Place) -> list[Call]:
     """Read a ReAct step, or Command R's older form. What it invents after the call is dropped."""
-    opened = place.at
     calls = read_introduced_json(place)
     if not calls:
         place.take("`")
@@ -147,29 +126,35 @@ def read_action(place: Place) -> list[Call]:
         place.take("`")
         place.starved = False
         has_input = place.take("Action Input:")
-        is_declared = name in place.tools and (has_input or place.starved)
-        if not (is_declared or (has_input and _is_unknown_tool(place, name))):
-            place.back(opened)
-            return []
+        if name in place.tools:
+            is_call = has_input or place.starved
+        else:
+            is_call = (
+                has_input and name.lower() not in {"", "none"} and place.sees("{", *tags.FENCES)
+            )
+        if not is_call:
+            return place.decline()
         place.tool = name
         calls = [(name, read_arguments(place))]
     if place.sees("Observation:", "Final Answer:"):
-        place.seek(markers_of(REASONING_CLOSERS))
+        place.seek(markers_of(tags.REASONING_CLOSERS))
     return calls
 
 
-def _unless_no_call(place: Place) -> list[Call]:
-    try:
-        return list(read_wrapped(place))
-    except NoCall:
-        return []
+def _read_fenced_calls(place: Place) -> list[Call]:
+    """Read the calls that are next in a fence, with a marker or without. Else read nothing."""
+    start, calls = place.at, []
+    if place.sees(*tags.WRAPPERS, *tags.FUNCTION_OPENERS, *tags.INVOKE_OPENERS):
+        with suppress(NoCall):
+            calls = list(read_wrapped(place))
+    elif place.sees(*JSON_OPENERS):
+        calls = _read_values(place)
+    if not calls:
+        place.back(start)
+    return calls
 
 
-def _is_unknown_tool(place: Place, name: str) -> bool:
-    return name.lower() not in {"", "none"} and place.sees("{", *FENCES)
-
-
-def _read_json(place: Place) -> list[Call]:
+def _read_values(place: Place) -> list[Call]:
     """Read JSON values in a row for as long as they are calls. A first that is not stays read."""
     calls = _read_value(place)
     while calls:
@@ -184,6 +169,7 @@ def _read_json(place: Place) -> list[Call]:
 
 
 def _read_value(place: Place) -> list[Call]:
+    """Read one JSON value. A broken one is a failed call only if it set out to call a tool."""
     start = place.at
     try:
         source = place.bracketed(literals.JSON, "{", "[")
@@ -209,8 +195,8 @@ def _is_followed_by_a_member(place: Place) -> bool:
 
 def _is_example(place: Place, source: str) -> bool:
     """Whether prose leads up to JSON with `...` or `<value>` in it."""
-    has_a_gap = has_placeholder(source) or len(place.peek(r"(?:<\w?)?")) == 2
-    return has_a_gap and bool(place.before.strip())
+    has_a_gap = re.search(r"[:,{[]\s*+(?:\.\.\.|…)", source) or len(place.peek(r"(?:<\w?)?")) == 2
+    return bool(has_a_gap and place.before.strip())
 
 
 def _read_rest_of_function_tag(place: Place, name: str) -> list[Call]:
