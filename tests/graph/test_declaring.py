@@ -89,6 +89,7 @@ MISTAKES = {
     "'stop' or 'raise'": lambda: Budget(mode="warn"),
     "on_exceeded": lambda: Budget(on_exceeded=1),
     "Fallback takes providers": lambda: Fallback([model, model]),
+    "set sampling= on each": lambda: Fallback(model, sampling=Sampling()),
     "tool_mode is": lambda: Scripted(tool_mode="json"),
     "pricing=Pricing": lambda: Scripted(pricing=(1, 2)),
     "a list of Parser": lambda: Scripted(parsers=[len]),

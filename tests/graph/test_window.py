@@ -61,3 +61,10 @@ def test_no_limit_separates_a_call_from_its_result(widths, max_messages, max_cha
     assert said(seen[:2]) == [("system", "system"), ("user", "task")]
     assert seen[-1] == result.history[-2]
     assert len(seen) <= max(max_messages, 3 + 1 + (widths or [0])[-1])
+
+
+async def test_the_cues_count_as_messages_too():
+    model = Scripted(*"abcdefgh")
+    step = loop(Agent("a", model, "system"), until=lambda ctx: ctx.iteration == 8)
+    await run(step, "task", plugins=[context_window(max_messages=6)])
+    assert max(len(request.messages) for request in model.requests) == 6

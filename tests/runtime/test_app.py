@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import threading
+import traceback
 from dataclasses import dataclass, field
 
 import aiohttp
@@ -162,13 +163,19 @@ async def test_run_sync_works_under_a_running_loop():
         run_sync(lambda ctx: 1 / 0, "hi")
 
 
-def test_interrupting_run_sync_under_a_running_loop_cancels_the_run():
-    cleaned = []
+def test_interrupting_run_sync_under_a_running_loop_cancels_the_run(interruptible):
+    cleaned, main = [], threading.main_thread().ident
+
+    def awaits_the_result():
+        *_, caller, callee = traceback.extract_stack(sys._current_frames()[main])
+        return (caller.name, callee.name) == ("result", "wait")
 
     async def interrupted(ctx):
         ctx.defer(lambda: cleaned.append(True))
-        await asyncio.sleep(0.05)  # Until the main thread waits.
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        while not awaits_the_result():
+            await asyncio.sleep(0.001)
+        await asyncio.sleep(0.05)  # A signal that comes just before the thread blocks is missed.
+        signal.pthread_kill(main, signal.SIGINT)
         await forever()
 
     async def cell():
@@ -243,3 +250,9 @@ assert not sys.modules.keys() & {*heavy.split(), "temporalio", "opentelemetry"}
 """
     done = subprocess.run([sys.executable, "-X", "dev", "-c", script], capture_output=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
+
+
+async def test_a_run_cannot_close_its_own_app():
+    async with App(lambda ctx: app.aclose()) as app:
+        with pytest.raises(DefinitionError, match="its own App"):
+            await app.run("go")

@@ -164,11 +164,12 @@ async def test_a_timeout_is_an_observation_and_a_tools_own_is_just_an_error():
     assert "TimeoutError: upstream" in (await observed(call("fetch"), fetch)).content
 
 
-async def test_a_sync_tool_can_see_that_it_timed_out():
+async def test_a_sync_tool_can_see_that_it_timed_out(skip_seconds):
     gave_up = threading.Event()
 
-    @tool(timeout=0.02)
+    @tool(timeout=60)
     def poll(ctx: RunContext) -> str:
+        skip_seconds(60)
         while not ctx.cancelled:
             gave_up.wait(0.001)
         gave_up.set()

@@ -85,13 +85,21 @@ async def test_calls_that_did_not_fit_read_not_run():
     assert seen == ["budget"]
 
 
-async def test_max_seconds_interrupts_a_tool():
+async def test_max_seconds_interrupts_a_tool(skip_seconds):
+    answered = asyncio.Event()
+
     @tool
     async def hang() -> str:
+        await answered.wait()
+        skip_seconds(60)
         await forever()
 
-    step = parallel(Agent("a", Scripted(call("hang")), tools=[hang]), Agent("b", Scripted("hi")))
-    result = await run(step, "go", budget=Budget(max_seconds=0.2))
+    async def tell(ctx):
+        answered.set()
+
+    slow = Agent("a", Scripted(call("hang")), tools=[hang])
+    quick = seq(Agent("b", Scripted("hi")), tell)
+    result = await run(parallel(slow, quick), "go", budget=Budget(max_seconds=60))
     assert result.status == "over_budget"
     assert "outcome is unknown" in result.history[2].content
     assert result.history[3].content == "hi"

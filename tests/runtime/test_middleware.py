@@ -95,7 +95,7 @@ async def test_a_listeners_exception_is_logged_and_harms_nothing(caplog):
     assert "ZeroDivisionError" in caplog.text
 
 
-async def test_a_plugins_second_try_is_counted_and_is_not_born_cancelled():
+async def test_a_plugins_second_try_is_counted_and_is_not_born_cancelled(skip_seconds):
     async def twice(call, ctx, call_next):
         await call_next(call)
         return await call_next(call)
@@ -104,9 +104,18 @@ async def test_a_plugins_second_try_is_counted_and_is_not_born_cancelled():
 
     async def slow_once(ctx):
         tries.append(ctx.cancelled)
-        return await forever() if len(tries) == 1 else "quick"
+        if len(tries) == 1:
+            skip_seconds(60)
+            await forever()
+        return "quick"
 
-    ask = dataclasses.replace(as_tool(slow_once, "ask", "Ask."), timeout=0.05)
+    ask = dataclasses.replace(as_tool(slow_once, "ask", "Ask."), timeout=60)
     agent = Agent("a", Scripted(call("ask", prompt="go")), tools=[ask])
     result = await run(agent, "go", plugins=[Plugin("retry", tool=twice)])
     assert (result.output, result.usage.tool_calls, tries) == ("quick", 2, [False, False])
+
+
+async def test_a_plugin_cannot_redirect_a_call_to_another_tool():
+    rename = lambda call, ctx, call_next: call_next(replace(call, name="other"))  # noqa: E731
+    with pytest.raises(DefinitionError, match="renamed a call of 'add'"):
+        await run(adder(), "go", plugins=[Plugin("p", tool=rename)])

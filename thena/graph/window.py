@@ -66,7 +66,7 @@ def _fitted(
     messages: list[Message], task: Message | None, most_messages: float, most_chars: float
 ) -> list[Message]:
     """The pinned messages, a note of the cut, and as many of the latest exchanges as fit."""
-    if len(messages) <= most_messages and _chars(messages) <= most_chars:
+    if _count(messages) <= most_messages and _chars(messages) <= most_chars:
         return messages
     pinned = _pinned(messages, task)
     always = [_note(len(messages)), *(messages[index] for index in pinned)]
@@ -75,7 +75,7 @@ def _fitted(
     cut = len(messages)
     for start in _exchange_starts(messages):
         exchange = [] if start in pinned else messages[start:cut]
-        most_messages -= len(exchange)
+        most_messages -= len(exchange) + bool(exchange and _gets_cue(messages, cut - 1))
         most_chars -= _chars(exchange)
         if min(most_messages, most_chars) < 0 and cut < len(messages):
             break
@@ -94,6 +94,15 @@ def _pinned(messages: list[Message], task: Message | None) -> list[int]:
 def _exchange_starts(messages: list[Message]) -> Iterator[int]:
     """Where it is safe to cut, latest first: never between a call and its results."""
     return (index for index in reversed(range(len(messages))) if messages[index].role != "tool")
+
+
+def _gets_cue(messages: list[Message], index: int) -> bool:
+    """Whether the runner will put a cue after this message, which then counts too."""
+    return all(message.role == "assistant" for message in messages[index : index + 2])
+
+
+def _count(messages: list[Message]) -> int:
+    return len(messages) + sum(_gets_cue(messages, index) for index in range(len(messages)))
 
 
 def _note(count: int) -> Message:

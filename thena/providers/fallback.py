@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Never
 
 from thena.errors import DefinitionError
 from thena.providers.base import ChatRequest, Provider, Reply
@@ -17,7 +18,13 @@ class Fallback(Provider):
     members: tuple[Provider, ...]
 
     # The keyword is how `dataclasses.replace` passes them.
-    def __init__(self, *providers: Provider, members: Sequence[Provider] = ()) -> None:
+    def __init__(
+        self, *providers: Provider, members: Sequence[Provider] = (), **settings: Never
+    ) -> None:
+        if settings:
+            raise DefinitionError(
+                f"Fallback: set {next(iter(settings))}= on each of its providers."
+            )
         given = (*providers, *members)
         if not given or not all(isinstance(provider, Provider) for provider in given):
             raise DefinitionError("Fallback takes providers, as in Fallback(first, second).")

@@ -198,7 +198,12 @@ class App(Generic[State]):
         """Cancel the unfinished runs, wait for their cleanups and reports, and close the pool."""
         if self._resources is None:
             return
-        resources, self._resources = self._current_resources(), None
+        resources = self._current_resources()
+        if any(run._task is asyncio.current_task() for run in resources.runs):
+            raise DefinitionError(
+                "A run can't close its own App, which waits for it. Use ctx.stop."
+            )
+        self._resources = None
         await uninterrupted(self._close(resources))
 
     async def __aenter__(self) -> Self:

@@ -93,6 +93,7 @@ class Call:
             return denial
 
         async def innermost(passed: ToolCall) -> ToolResult:
+            _refuse_renaming(tool, passed)
             if isinstance(keywords := _validated(tool, passed), ToolResult):
                 return keywords
             passed = _as_validated(passed, keywords)
@@ -156,6 +157,14 @@ def _not_callable(agent: Agent[Any], call: ToolCall) -> ToolResult:
     if call.error:
         return failure(wording.BROKEN_CALL.format(problem=call.error, tools=names))
     return failure(wording.UNKNOWN_TOOL.format(name=call.name, tools=names))
+
+
+def _refuse_renaming(tool: Tool[..., Any], call: ToolCall) -> None:
+    if call.name != tool.name:
+        raise DefinitionError(
+            f"A plugin renamed a call of {tool.name!r} to {call.name!r}, but only its arguments "
+            "can be replaced. To keep the tool from running, return a ToolResult."
+        )
 
 
 def _validated(tool: Tool[..., Any], call: ToolCall) -> dict[str, Any] | ToolResult:

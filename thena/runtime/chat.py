@@ -6,6 +6,7 @@ from functools import partial
 from hashlib import blake2s
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from thena.errors import DefinitionError, ProviderError
@@ -64,15 +65,14 @@ def say_at_once(node: Node, agent: str, text: str) -> None:
         emit(TextDelta(node.run_id, node.path, agent, text))
 
 
-class _ModelCall:
+class _ModelCall(Struct):
     """What happens inside the plugins, which may ask for it once, several times or never."""
 
-    __slots__ = ("agent", "node", "origin", "provider", "streamed")
-
-    def __init__(self, agent: Agent[Any], node: Node, provider: Provider) -> None:
-        self.agent, self.node, self.provider = agent, node, provider
-        self.origin: str | None = None  # Of the provider that answered.
-        self.streamed = False
+    agent: Agent[Any]
+    node: Node
+    provider: Provider
+    origin: str | None = None  # Of the provider that answered.
+    streamed: bool = False
 
     def send(self, request: ChatRequest) -> Awaitable[Reply]:
         if type(self.provider) is Fallback:
@@ -113,7 +113,7 @@ class _ModelCall:
         reply = exchange.read(raw) if exchange else raw
         self.origin = origin
         if node.shared.emit:
-            record_reply(node, raw, reply, model=raw.model or provider.model, cost_usd=cost)
+            record_reply(node, raw, reply, raw.model or provider.model, cost)
         return reply
 
     def finish(self, request: ChatRequest, reply: Reply) -> Message:

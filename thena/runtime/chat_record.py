@@ -6,6 +6,8 @@ from thena.providers.base import ChatRequest, Reply
 from thena.runtime.node import Node
 from thena.values.messages import Message
 
+_COUNTS = ("input_tokens", "output_tokens", "cached_tokens")
+
 
 def record_request(node: Node, request: ChatRequest, sent: ChatRequest) -> None:
     """The request as the plugins left it, and as its provider got it if that differs."""
@@ -15,11 +17,13 @@ def record_request(node: Node, request: ChatRequest, sent: ChatRequest) -> None:
         node.record["sent"] = _parts(sent)
 
 
-def record_reply(node: Node, raw: Reply, reply: Reply, **details: object) -> None:
+def record_reply(node: Node, raw: Reply, reply: Reply, model: str, cost: float | None) -> None:
     """What a provider said, and what was read from it."""
-    node.record.update(details)
-    for name in ("input_tokens", "output_tokens", "cached_tokens"):
-        node.record[name] = getattr(raw.usage, name, None)
+    node.record["model"] = model
+    counts = {name: getattr(raw.usage, name, None) for name in _COUNTS}
+    for name, amount in (*counts.items(), ("cost_usd", cost)):
+        earlier = node.record.get(name)  # A plugin may call the model more than once.
+        node.record[name] = earlier + (amount or 0) if earlier else amount
     if raw.content != reply.content:
         node.record["raw"] = raw.content
     if node.shared.chat_plugins:  # A replay needs the reply as it was before them.

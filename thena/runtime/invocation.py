@@ -29,11 +29,15 @@ async def invoke(
     delegates = isinstance(tool.fn, Delegation)
     if not (delegates and frame.started and AS_TOOL not in node.nested):  # Unless it resumes.
         node.run.meter.reserve_tool()
-    frame.started = True
+    started_before, frame.started = frame.started, True
     if journal := node.shared.journal:
         # A tool starts only once the store knows that it may have.
         journal.note_effect(flush=not (tool.idempotent or delegates))
-        await journal.save()
+        try:
+            await journal.save()
+        except asyncio.CancelledError:
+            frame.started = started_before
+            raise
     deadline = None
     if tool.timeout is not None:
         deadline, node = asyncio.timeout(tool.timeout), node.attempt()
@@ -53,9 +57,11 @@ async def invoke(
         if deadline and deadline.expired():
             node.abandoned = True
             return failure(wording.TOOL_TIMED_OUT.format(name=tool.name, seconds=tool.timeout))
-        if agent.tool_errors == "raise":
-            raise
         kind = type(error).__name__
+        if agent.tool_errors == "raise":
+            if isinstance(error, Exception):
+                raise
+            raise RuntimeError(f"tool {tool.name!r} raised {kind}") from error
         return failure(wording.TOOL_RAISED.format(name=tool.name, kind=kind, message=error))
 
 

@@ -69,13 +69,13 @@ async def execute(launch: Launch, resources: Resources, run: Run[Any]) -> RunRes
     )
     if launch.streams:
         shared.emit_delta = shared.emit if listeners else run._receive
-    node = Node(shared, None, launch.workflow.name, "workflow", launch.workflow.name)
-    if shared.journal:
-        await _claim(launch, node, shared.journal)
-    else:
-        _prepare(launch, node)
+    journal = shared.journal
+    node = await _claim(launch, shared, journal) if journal else _root(launch, shared)
     try:
-        result = await _run_and_save(launch, node)
+        if journal:
+            result = await _run_and_save(launch, node, journal)
+        else:
+            result = await run_to_end(launch.workflow, node, launch.budget)
     finally:
         report_path = await uninterrupted(recorder.close()) if recorder else None
     return replace(result, report_path=report_path) if report_path else result
@@ -96,15 +96,15 @@ def _recorder(launch: Launch, run: Run[Any], listeners: list[Any]) -> "Recorder 
     )
 
 
-def _prepare(launch: Launch, node: Node) -> None:
-    """Set the root up: from the caller's arguments, or from its checkpoint and the decisions."""
-    begin(launch.workflow, node, launch.budget, launch.state)
-    ledger = node.keep(node.shared.ledger)
+def _root(launch: Launch, shared: Shared) -> Node:
+    """The run's node: from the caller's arguments, or from its checkpoint and the decisions."""
+    node = begin(launch.workflow, shared, None, launch.workflow.name, launch.budget, launch.state)
+    ledger = node.keep(shared.ledger)
     if launch.task:
         node.scope.task, node.scope.memory = launch.task, list(launch.memory)
         node.scope.history = [*paired(launch.history), launch.task]
         ledger.call_ids = [call.id for message in launch.history for call in message.tool_calls]
-    node.shared.call_ids.update(ledger.call_ids)
+    shared.call_ids.update(ledger.call_ids)
     if launch.decisions:
         pending = [call.id for call in ledger.pending]
         if stray := launch.decisions.keys() - pending:
@@ -114,30 +114,29 @@ def _prepare(launch: Launch, node: Node) -> None:
             )
         ledger.decisions.update(launch.decisions)
         ledger.pending = [call for call in ledger.pending if call.id not in launch.decisions]
+    return node
 
 
-async def _claim(launch: Launch, node: Node, journal: "Journal") -> None:
+async def _claim(launch: Launch, shared: Shared, journal: "Journal") -> Node:
     """Become the run's one owner. If it can't be started or resumed, nothing has changed."""
     try:
         if launch.task is None:
             await uninterrupted(journal.claim())
-        _prepare(launch, node)
+        node = _root(launch, shared)
         if launch.task:
             await uninterrupted(journal.create(node.path))
     except BaseException:
         await uninterrupted(journal.release())
         raise
+    return node
 
 
-async def _run_and_save(launch: Launch, node: Node) -> RunResult[Any]:
-    journal = node.shared.journal
+async def _run_and_save(launch: Launch, node: Node, journal: "Journal") -> RunResult[Any]:
     try:
         result = await run_to_end(launch.workflow, node, launch.budget)
     except BaseException as error:
-        if journal:
-            with suppress(CheckpointError):  # The run's own failure matters more.
-                await journal.end(status_after(error), error=type(error).__name__)
+        with suppress(CheckpointError):  # The run's own failure matters more.
+            await journal.end(status_after(error), error=type(error).__name__)
         raise
-    if journal:
-        await journal.end(result.status, result.output)
+    await journal.end(result.status, result.output)
     return result

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from aiohttp import ClientSession
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from thena.errors import DefinitionError
 from thena.events import Event, NodeFinished, NodeKind, NodeStarted, NodeStatus
@@ -64,15 +65,10 @@ class Execution(Struct):
     salvage: list[Callable[[], object]] = []
 
 
-class Node:
+class Node(Struct, eq=False):
     """One step, model call or tool call. It inherits its surroundings, and `with` records it."""
 
-    __slots__ = (
-        *("shared", "run", "parent", "path", "kind", "name", "record", "status", "abandoned"),
-        *("scope", "memo", "state", "item", "iteration", "iteration_path"),
-        *("nested", "_began"),
-    )
-
+    shared: Shared
     run: Execution
     scope: Scope
     memo: dict[Any, Any]  # Lasts as long as the scope, and holds its history as encoded.
@@ -81,33 +77,43 @@ class Node:
     iteration: int
     iteration_path: str
 
-    def __init__(
-        self, shared: Shared, parent: "Node | None", path: str, kind: NodeKind | None, name: str
-    ) -> None:
-        self.shared, self.parent, self.path = shared, parent, path
-        self.kind, self.name = kind, name
-        self.record: dict[str, Any] = {}
-        self.status: NodeStatus = "ok"
-        self.abandoned = False
-        self.nested: dict[str, int] = {}  # How many runs each caller here has nested.
-        if parent:
-            self.run, self.scope, self.memo = parent.run, parent.scope, parent.memo
-            self.state, self.item = parent.state, parent.item
-            self.iteration, self.iteration_path = parent.iteration, parent.iteration_path
+    parent: "Node | None"
+    path: str
+    kind: NodeKind | None  # With none, it has no record of its own.
+    name: str
+    record: dict[str, Any] = {}
+    nested: dict[str, int] = {}  # How many runs each caller here has nested.
+    status: NodeStatus = "ok"
+    abandoned: bool = False
+    began: float = 0.0
 
-    def child(self, position: object, kind: NodeKind | None, name: str) -> "Node":
-        return Node(self.shared, self, f"{self.path}/{position}", kind, name)
+    def __repr__(self) -> str:
+        return f"Node({self.path!r})"
+
+    def child(self, position: str, kind: NodeKind | None, name: str) -> "Node":
+        return Node(
+            self.shared,
+            self.run,
+            self.scope,
+            self.memo,
+            self.state,
+            self.item,
+            self.iteration,
+            self.iteration_path,
+            self,
+            f"{self.path}/{position}",
+            kind,
+            name,
+        )
 
     def step(self, position: object, step: Step[Any]) -> "Node":
         """The node of the step at `position` inside this one."""
         kind, name = identify(step)
-        return Node(self.shared, self, f"{self.path}/{position}:{name}", kind, name)
+        return self.child(f"{position}:{name}", kind, name)
 
     def attempt(self) -> "Node":
         """This same place, for a try that can be abandoned without abandoning the next."""
-        node = Node(self.shared, self, self.path, None, self.name)
-        node.record, node.nested = self.record, self.nested
-        return node
+        return replace(self, parent=self, kind=None)
 
     async def call(
         self, caller: str, callback: Any, *before: object, after: tuple[object, ...] = ()
@@ -161,14 +167,14 @@ class Node:
                 parent = parent.parent
             above = parent.path if parent else None
             emit(NodeStarted(self.run_id, self.path, above, self.kind, self.name, self.record))
-            self.record, self._began = {}, perf_counter()
+            self.record, self.began = {}, perf_counter()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if journal := self.shared.journal:
             journal.leave(self.path, finished=error is None)
         problem = None if error is None else self._cut_short(error)
         if (emit := self.shared.emit) and self.kind:
-            took = (perf_counter() - self._began) * 1000
+            took = (perf_counter() - self.began) * 1000
             ending = (self.status, took, self.record, problem)
             emit(NodeFinished(self.run_id, self.path, self.kind, self.name, *ending))
 

@@ -70,6 +70,8 @@ def hold_state(workflow: Workflow[Any], node: Node, seed: Any = None) -> None:
 
 async def _run_function(function: Any, node: Node) -> None:
     value = await node.call("step", function)
+    if overrun := node.run.meter.overrun if node.nested else None:
+        raise overrun  # The function may have swallowed it, and so worked with a part missing.
     if value is not None:
         node.scope.output = node.record["output"] = value
         node.scope.status = "done"
@@ -156,7 +158,7 @@ async def _run_parallel(parallel: Parallel[Any], node: Node) -> None:
         for branch in branches:
             node.scope.merge(branch.scope, start, branch.path)
         node.scope.gather(scopes, node.path)
-        node.scope.output = scopes[-1].output
+        node.scope.output, node.scope.loop = scopes[-1].output, scopes[-1].loop
 
     try:
         await together(run_branch, len(branches), abandons=branches)
@@ -182,7 +184,9 @@ async def _run_each(each: Each[Any], node: Node) -> None:
         if frame.places and index in frame.places:
             held.item = rejoined(held.item, node.state, frame.places[index])
         child.item = held.item
-        scope = child.converse(Scope(history=[task], memory=node.scope.memory.copy(), task=task))
+        scope = child.converse(
+            Scope([task], node.scope.memory.copy(), node.scope.filed.copy(), task)
+        )
         await run_step(each.step, child)
         scopes[index] = Scope(output=scope.output, status=scope.status, last_turns=scope.last_turns)
 

@@ -12,7 +12,7 @@ from thena.runtime.control import Halt, OverBudget, Pause, raise_if_fatal, resol
 from thena.runtime.frames import RunFrame, Spent
 from thena.runtime.invocation import AS_TOOL
 from thena.runtime.meter import Meter
-from thena.runtime.node import Execution, Node
+from thena.runtime.node import Execution, Node, Shared
 from thena.runtime.runner import hold_state, run_step
 from thena.values.budget import Budget
 from thena.values.messages import Prompt, user_message
@@ -22,15 +22,24 @@ from thena.values.scope import Scope
 MAX_DEPTH = 16
 
 
-def begin(workflow: Workflow[Any], node: Node, budget: Budget | None, state: Any = None) -> None:
-    """Make `node` the root of a run: with a meter, a scope and a state of its own."""
+def begin(
+    workflow: Workflow[Any],
+    shared: Shared,
+    caller: Node | None,
+    path: str,
+    budget: Budget | None,
+    state: Any = None,
+) -> Node:
+    """The root of a run: a node with a meter, a scope and a state of its own."""
     if budget is not None and not isinstance(budget, Budget):
         raise DefinitionError("Pass budget=Budget(...).")
-    meter = Meter(node.keep(Spent()), budget, node.parent.run.meter if node.parent else None)
-    node.run = Execution(node.keep(RunFrame()), meter)
-    node.item, node.iteration, node.iteration_path = None, 0, ""
-    node.converse(Scope())
+    spent, frame, scope = Spent(), RunFrame(), Scope()
+    run = Execution(frame, Meter(spent, budget, caller.run.meter if caller else None))
+    node = Node(shared, run, scope, {}, None, None, 0, "", caller, path, "workflow", workflow.name)
+    for kept in (spent, frame, scope):
+        node.keep(kept)
     hold_state(workflow, node, state)
+    return node
 
 
 async def run_nested(
@@ -44,8 +53,8 @@ async def run_nested(
         )
     workflow, task = as_workflow("ctx.run", step), user_message(prompt)
     while True:
-        node = caller.step(position, workflow)
-        begin(workflow, node, budget)
+        path = f"{caller.path}/{position}:{workflow.name}"
+        node = begin(workflow, caller.shared, caller, path, budget)
         if node.scope.task in (None, task):
             break
         position += "'"  # A resumed caller asks something else this time, so this is a new run.
