@@ -4,6 +4,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# A file's tests stay in one process, and in order. ARGS='-n 0' runs them all in one.
+FAST_SUITE := $(BIN)/python -m pytest --numprocesses=logical --maxprocesses=4 --dist=loadfile
+
 # The code that the fast suite must cover. mistralrs runs only in test-real.
 CORE := thena/values/*,thena/parsing/*,thena/providers/*,thena/graph/*,thena/recording/*,thena/runtime/*
 NOT_CORE := thena/providers/local.py
@@ -22,10 +25,10 @@ demo: .venv/.extra-local ## a real model calls a tool. Takes QUESTION='...' and 
 	@$(BIN)/python cookbook/quickstart.py $(ARGS) $${QUESTION:+-- "$$QUESTION"}
 
 test: .venv/.extra-test ## the fast suite, with no model and no server. ARGS go to pytest
-	$(BIN)/python -m pytest $(ARGS)
+	$(FAST_SUITE) $(ARGS)
 
 coverage: .venv/.extra-test ## the fast suite, which must cover 95% of the core's lines and branches
-	$(BIN)/python -m pytest --cov=thena --cov-branch --cov-report=
+	$(FAST_SUITE) --cov=thena --cov-branch --cov-report=
 	$(BIN)/coverage report --include='$(CORE)' --omit='$(NOT_CORE)' \
 		--show-missing --skip-covered --precision=1 --fail-under=95
 

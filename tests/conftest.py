@@ -1,6 +1,8 @@
-"""What all tests share: real servers, seeded property tests, and a guard against leaks."""
+"""What all tests share: real servers, seeded property tests, a clock, and a guard against leaks."""
 
 import asyncio
+import gc
+import signal
 from unittest.mock import Mock
 
 import aiohttp
@@ -27,6 +29,18 @@ class MockedResponse(aiohttp.ClientResponse):
 
 
 aioresponses.core.ClientResponse = MockedResponse
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imports make many objects that stay, and searching them for garbage takes seconds."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)
@@ -57,6 +71,27 @@ async def no_tasks_left():
         await asyncio.sleep(0)
     left_running = asyncio.all_tasks() - {asyncio.current_task()}
     assert not left_running, "The test left a task running."
+
+
+@pytest.fixture
+async def skip_seconds(monkeypatch):
+    """A function that puts the loop's clock forward, so that a test decides when time is up."""
+    loop = asyncio.get_running_loop()
+
+    def skip(seconds):
+        now = loop.time
+        monkeypatch.setattr(loop, "time", lambda: now() + seconds)
+        loop.call_soon_threadsafe(lambda: None)  # Wakes the loop, if this is another thread.
+
+    return skip
+
+
+@pytest.fixture
+def interruptible():
+    """Let Ctrl+C through, which a test run that was started in the background ignores."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture(scope="session")

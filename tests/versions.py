@@ -2,7 +2,8 @@
 
     python -m tests.versions [3.12] [3.13] [oldest]
 
-Each run installs a freshly built wheel. The Pythons, and uv's downloads, are cached.
+Each run has a fresh environment with only the `test` extra. The Pythons, and uv's downloads, are
+cached.
 """
 
 import subprocess
@@ -40,6 +41,7 @@ def passes(name):
         print(f"== {name}", *execute(uv, "pip", "freeze", "--python", python).split(), flush=True)
         # An older anyio's pytest plugin, which no test uses, fails to load in the latest pytest.
         command = [python, "-m", "pytest", "--quiet", "-p", "no:anyio"]
+        command += ["--numprocesses=logical", "--maxprocesses=4", "--dist=loadfile"]
         return subprocess.run(command, cwd=ROOT).returncode == 0
 
 

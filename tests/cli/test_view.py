@@ -7,18 +7,8 @@ from http.client import HTTPConnection
 from queue import Queue
 from types import SimpleNamespace
 
-import pytest
-
 from thena import run_sync
 from thena.cli import main
-
-
-@pytest.fixture
-def interruptible():
-    """A test run that was started in the background ignores Ctrl+C."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
 
 
 def test_view_serves_the_folder_until_it_is_interrupted(tmp_path, monkeypatch, interruptible):

@@ -86,7 +86,7 @@ async def test_nothing_is_rescued_without_tools_or_parsers(options):
 
 
 async def test_a_reply_too_large_to_search_is_a_failed_call():
-    result, _ = await turn('{"a" ' * 20_000)
+    result, _ = await turn("Type <function=x to start. " * 2_600)
     assert (result.status, result.usage.tool_calls) == ("unanswered", 0)
 
 

@@ -19,6 +19,7 @@ from tests.providers.asking import (
 from tests.providers.hosted import mistral
 from tests.stand_in import Call, Raw, Says, StandIn, call, whole
 from thena import (
+    Agent,
     DefinitionError,
     Message,
     OpenAIChat,
@@ -27,6 +28,7 @@ from thena import (
     ToolCall,
     ToolSpec,
     loop,
+    run,
 )
 
 FOREIGN = (
@@ -65,6 +67,17 @@ async def sent_to_host(provider, *messages, **fields):
         await ask(provider, *messages, **fields)
     ((request,),) = mocked.requests.values()
     return json.loads(request.kwargs["data"])
+
+
+async def test_aioresponses_can_stand_in_for_the_server():
+    url = "http://127.0.0.1:8080/v1"
+    choice = {"message": {"role": "assistant", "content": "Oslo."}, "finish_reason": "stop"}
+    with aioresponses() as mocked:
+        mocked.post(f"{url}/chat/completions", payload={"choices": [choice]})
+        result = await run(Agent("guide", OpenAIChat("any", url)), "The capital of Norway?")
+
+    mocked.assert_called_once()
+    assert (result.status, result.output) == ("done", "Oslo.")
 
 
 A, B = '{"a": 1}', '{"a": 2}'

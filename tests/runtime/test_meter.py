@@ -1,3 +1,4 @@
+import asyncio
 import pickle
 
 import pytest
