@@ -15,7 +15,7 @@ import sys
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from model_flags import chosen_model, command_line
@@ -38,9 +38,9 @@ FAULTS = ("missed call", "wrong call", "needless call", "wrong answer", "error")
 MAX_TURNS = 4
 
 
-class Task(msgspec.Struct):
+class Task(msgspec.Struct, forbid_unknown_fields=True):
     question: str
-    expected: list[str]
+    expected: Annotated[list[str], msgspec.Meta(min_length=1)]
     tool: str | None = None
     arguments: dict[str, Any] = {}
     result: str = ""
@@ -49,7 +49,7 @@ class Task(msgspec.Struct):
         return name == self.tool and loosely(arguments) == loosely(self.arguments)
 
 
-class TaskSet(msgspec.Struct):
+class TaskSet(msgspec.Struct, forbid_unknown_fields=True):
     prompt: str
     tools: list[ToolSpec]
     tasks: list[Task]

@@ -75,6 +75,14 @@ def test_tasks_that_cannot_be_read_are_named(run_script):
         run_script("--tasks", "missing.json")
 
 
+@pytest.mark.parametrize("mistake", [{"args": {}}, {"expected": []}])
+def test_a_task_that_would_be_misjudged_is_refused(run_script, tmp_path, mistake):
+    tasks = [{"question": "Why?", "expected": ["35"], **mistake}]
+    (tmp_path / "mine.json").write_text(json.dumps([{**TASK_SETS[0], "tasks": tasks}]))
+    with pytest.raises(SystemExit, match=next(iter(mistake))):
+        run_script("--tasks", str(tmp_path / "mine.json"))
+
+
 def test_every_shipped_task_expects_a_valid_call():
     for task_set in TASK_SETS:
         schemas = {tool["name"]: tool["schema"] for tool in task_set["tools"]}

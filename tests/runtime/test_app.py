@@ -20,8 +20,10 @@ from thena import (
     RunContext,
     Workflow,
     loop,
+    parallel,
     run,
     run_sync,
+    seq,
     tool,
 )
 from thena.testing import Scripted, call
@@ -252,7 +254,8 @@ assert not sys.modules.keys() & {*heavy.split(), "temporalio", "opentelemetry"}
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
 
 
-async def test_a_run_cannot_close_its_own_app():
-    async with App(lambda ctx: app.aclose()) as app:
+@pytest.mark.parametrize("within", [seq, parallel])
+async def test_a_run_cannot_close_its_own_app(within):
+    async with App(within(lambda ctx: app.aclose(), lambda ctx: None)) as app:
         with pytest.raises(DefinitionError, match="its own App"):
             await app.run("go")

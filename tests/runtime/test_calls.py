@@ -8,6 +8,7 @@ import pytest
 from tests.models import add, forever
 from thena import (
     Agent,
+    DefinitionError,
     FatalToolError,
     Reply,
     RunContext,
@@ -240,6 +241,32 @@ async def test_a_guard_sees_a_number_as_the_tool_will():
         call("add", a="3", b=1), add, before_tool=lambda c, ctx: seen.append(c.arguments)
     )
     assert seen == [{"a": 3, "b": 1}]
+
+
+async def test_after_tool_sees_a_number_as_the_tool_did():
+    def after_tool(call, result, ctx):
+        return repr(call.arguments)
+
+    told = await observed(call("add", a="3", b=4), add, after_tool=after_tool)
+    assert told.content == "{'a': 3, 'b': 4}"
+
+
+@pytest.mark.parametrize("amount", ["nan", "inf", "-Infinity"])
+async def test_a_float_that_no_guard_could_compare_is_invalid(amount):
+    @tool
+    async def pay(amount: float) -> str:
+        return "paid"
+
+    told = await observed(call("pay", amount=amount), pay)
+    assert told.is_error and "finite number - at `$.amount`" in told.content
+
+
+async def test_before_tool_cannot_redirect_a_call_to_another_tool():
+    def rename(call, ctx):
+        return msgspec.structs.replace(call, name="other")
+
+    with pytest.raises(DefinitionError, match="before_tool renamed a call of 'add'"):
+        await observed(call("add", a=1, b=2), add, before_tool=rename)
 
 
 async def test_a_fatal_error_wins_over_the_failure_that_came_first():

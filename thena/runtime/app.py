@@ -18,7 +18,7 @@ from thena.providers.base import Provider
 from thena.recording.log import Log, check_log
 from thena.recording.redaction import Redact, redact_secrets
 from thena.runtime.control import outlast, together, uninterrupted
-from thena.runtime.handle import Run
+from thena.runtime.handle import Run, current_run
 from thena.runtime.launch import Launch, execute
 from thena.runtime.options import (
     AppOptions,
@@ -199,7 +199,7 @@ class App(Generic[State]):
         if self._resources is None:
             return
         resources = self._current_resources()
-        if any(run._task is asyncio.current_task() for run in resources.runs):
+        if current_run() in resources.runs:
             raise DefinitionError(
                 "A run can't close its own App, which waits for it. Use ctx.stop."
             )

@@ -73,7 +73,8 @@ class Call:
         if isinstance(keywords := _validated(tool, self.asked), ToolResult):
             return keywords
         # A call that has met a guard stays guarded, even if the graph has since dropped it.
-        if self.frame.call or agent.before_tool or tool.approval or self.node.shared.tool_plugins:
+        has_hook = agent.before_tool or agent.after_tool
+        if self.frame.call or has_hook or tool.approval or self.node.shared.tool_plugins:
             return await self._guarded(tool, _as_validated(self.asked, keywords))
         return await invoke(agent, tool, keywords, self.node, self.frame)
 
@@ -83,6 +84,7 @@ class Call:
         if frame.call is None:
             if isinstance(chosen := await self._before_tool(deepcopy(valid)), ToolResult):
                 return chosen
+            _refuse_renaming("before_tool", tool, chosen)
             frame.call = replace(valid, arguments=chosen.arguments)
         if isinstance(keywords := _validated(tool, frame.call), ToolResult):
             return keywords
@@ -93,7 +95,7 @@ class Call:
             return denial
 
         async def innermost(passed: ToolCall) -> ToolResult:
-            _refuse_renaming(tool, passed)
+            _refuse_renaming("A plugin", tool, passed)
             if isinstance(keywords := _validated(tool, passed), ToolResult):
                 return keywords
             passed = _as_validated(passed, keywords)
@@ -159,10 +161,10 @@ def _not_callable(agent: Agent[Any], call: ToolCall) -> ToolResult:
     return failure(wording.UNKNOWN_TOOL.format(name=call.name, tools=names))
 
 
-def _refuse_renaming(tool: Tool[..., Any], call: ToolCall) -> None:
+def _refuse_renaming(who: str, tool: Tool[..., Any], call: ToolCall) -> None:
     if call.name != tool.name:
         raise DefinitionError(
-            f"A plugin renamed a call of {tool.name!r} to {call.name!r}, but only its arguments "
+            f"{who} renamed a call of {tool.name!r} to {call.name!r}, but only its arguments "
             "can be replaced. To keep the tool from running, return a ToolResult."
         )
 

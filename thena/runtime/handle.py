@@ -2,11 +2,22 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
+from contextvars import ContextVar, copy_context
 from typing import Any, Generic, Self
+from weakref import ref
 
 from thena.events import Event, TextDelta
 from thena.runtime.control import outlast
 from thena.values.results import RunResult, State_co
+
+# Weak, since a connection outlives the run that opened it, and keeps its context.
+_current: ContextVar["ref[Run[Any]]"] = ContextVar("thena run")
+
+
+def current_run() -> "Run[Any] | None":
+    """The run whose task this is, or that started this task."""
+    run = _current.get(None)
+    return run() if run else None
 
 
 class Run(Generic[State_co]):
@@ -18,8 +29,6 @@ class Run(Generic[State_co]):
     Attributes:
         id: The run's id.
     """
-
-    __slots__ = ("_awaiting", "_cancelled", "_events", "_following", "_task", "_unfinished", "id")
 
     def __init__(
         self,
@@ -34,7 +43,9 @@ class Run(Generic[State_co]):
         self._awaiting: list[asyncio.Future[None]] = []  # Woken only at the end.
         self._unfinished = unfinished
         unfinished.add(self)
-        self._task = asyncio.create_task(work(self), name=f"thena run {run_id}")
+        context = copy_context()
+        context.run(_current.set, ref(self))
+        self._task = asyncio.create_task(work(self), name=f"thena run {run_id}", context=context)
         self._task.add_done_callback(self._on_done)
 
     def __repr__(self) -> str:

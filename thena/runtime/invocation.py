@@ -62,7 +62,8 @@ async def invoke(
             if isinstance(error, Exception):
                 raise
             raise RuntimeError(f"tool {tool.name!r} raised {kind}") from error
-        return failure(wording.TOOL_RAISED.format(name=tool.name, kind=kind, message=error))
+        words = wording.TOOL_RAISED.format(name=tool.name, kind=kind, message=error)
+        return failure(words.removesuffix(": "))
 
 
 async def _on_thread(function: Callable[..., Any], keywords: dict[str, Any], node: Node) -> Any:

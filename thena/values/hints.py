@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from enum import Enum
+from math import isfinite
 from pathlib import PurePath
 from types import NoneType, UnionType
 from typing import (
@@ -100,6 +101,10 @@ class Translator:
         def convert(value: Any, conversion: Conversion) -> Any:
             values = astuple(conversion.convert(value, struct))
             given = {name: item for name, item in zip(names, values) if item is not UNSET}  # noqa: B905
+            for name, item in given.items():
+                # Leniently, "nan" is a float, and it would slip past a guard's `amount > 100`.
+                if type(item) is float and not isfinite(item):
+                    raise ValueError(located(wording.NOT_FINITE, [name]))
             for name, factory in factories:
                 if name not in given:
                     given[name] = factory()

@@ -44,6 +44,7 @@ NOT_JSON_ANSWER = "it is not one JSON value, alone or in a fence ({problem})"
 TOO_DEEP = "it is nested more than {limit} levels deep"
 UNKNOWN_ARGUMENT = "there is no parameter {name!r}"
 NO_OPTION_FITS = "it fits none of the options ({problems})"
+NOT_FINITE = "Expected a finite number"
 NOT_A_CHOICE = "Expected one of {choices}"
 
 # Typed output
