@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from thena import Agent, App, Provider, Reply, Sampling, Usage, loop, run, tool
+from thena import Agent, App, DefinitionError, Provider, Reply, Sampling, Usage, loop, run, tool
 from thena.events import ReasoningDelta, TextDelta
 from thena.testing import Scripted, call
 
@@ -168,3 +168,20 @@ async def test_listeners_see_neither_markup_nor_reasoning(mode):
 async def test_prose_streams_piece_by_piece_and_what_was_held_follows(mode):
     _, pieces, _ = await streamed(Chunked("One, ", "two ", "<", tool_mode=mode))
     assert pieces == ["One, ", "two ", "<"]
+
+
+def test_a_reply_refuses_a_finish_in_a_servers_own_words():
+    with pytest.raises(DefinitionError, match="not 'max_tokens'"):
+        Reply("Half", finish="max_tokens")
+
+
+async def test_a_provider_may_be_a_dataclass_that_requires_its_model():
+    @dataclass(frozen=True)
+    class Echo(Provider):
+        model: str
+        words: str
+
+        async def chat(self, request):
+            return Reply(self.words)
+
+    assert (await run(Agent("a", Echo("echo", "Hello.")), "Go.")).output == "Hello."

@@ -21,7 +21,17 @@ from tests.providers.asking import (
 )
 from tests.providers.hosted import hosted
 from tests.stand_in import Call, Raw, Says, StandIn, call, framed, stream, whole
-from thena import ContextOverflowError, ProviderError, Reply, Retry, ToolCall, loop, tool
+from thena import (
+    Agent,
+    App,
+    ContextOverflowError,
+    ProviderError,
+    Reply,
+    Retry,
+    ToolCall,
+    loop,
+    tool,
+)
 from thena.values import wording
 
 IN_STREAM_ERRORS = {
@@ -309,13 +319,61 @@ async def test_a_chunk_may_end_inside_a_character(protocol, streamed):
 @every_protocol
 @pytest.mark.parametrize("newline", [b"\r\n", b"\r"])
 async def test_line_ends_comments_and_a_byte_order_mark_change_nothing(protocol, newline):
-    pieces = [
-        piece + b": alive\n\nretry: 5\nodd: field\ndata:\n\n"
-        for piece in stream(protocol, Says("a\u2028 b"))
-    ]
+    noise = b": alive\n\n" if protocol == "ollama" else b": alive\n\nretry: 5\nodd: 1\ndata:\n\n"
+    pieces = [piece + noise for piece in stream(protocol, Says("a\u2028 b"))]
     body = b"\xef\xbb\xbf" + b"".join(pieces).replace(b"data: ", b"data:").replace(b"\n", newline)
     response = Raw([body[start : start + 61] for start in range(0, len(body), 61)])
     assert (await reply_to(protocol, response, streamed=True)).content == "a\u2028 b"
+
+
+@pytest.mark.parametrize("protocol", ["chat", "responses", "anthropic"])
+@pytest.mark.parametrize(
+    "event", [b'event: error\ndata: {"detail": "It broke"}', b"event: error\ndata: It broke"]
+)
+async def test_an_error_event_of_any_form_fails_the_stream(protocol, event):
+    *start, last = stream(protocol, Says("Half an answer"))
+    error, _ = await failure(protocol, Raw([*start, event + b"\n\n", last]), streamed=True)
+    assert "It broke" in str(error)
+
+
+async def test_a_chunk_that_is_an_error_by_its_type_alone_fails_the_stream():
+    rest = b'data: {"type": "error", "code": "server_error"}\n\ndata: [DONE]\n\n'
+    error, _ = await failure("chat", Raw([*up_to_text("chat"), rest]), streamed=True)
+    assert "server_error" in str(error)
+
+
+async def test_a_damaged_line_among_json_lines_fails_the_stream():
+    first, *rest = stream("ollama", Says("Half an answer"))
+    error, _ = await failure("ollama", Raw([first, b'ntent": "not "}}\n', *rest]), streamed=True)
+    assert "before the reply was finished" in str(error)
+
+
+def events(*bodies):
+    return Raw([f"data: {json.dumps(body)}\n\n".encode() for body in bodies])
+
+
+@pytest.mark.parametrize(("name", "error"), [("add", wording.CUT_OFF), ("other", None)])
+async def test_with_no_finish_reason_a_call_that_lacks_its_arguments_is_cut_off(name, error):
+    begun = {"index": 0, "id": "a", "function": {"name": name, "arguments": ""}}
+    chunk = json.dumps({"choices": [{"delta": {"tool_calls": [begun]}}]})
+    async with StandIn(Raw([f"data: {chunk}\n\ndata: [DONE]\n\n".encode()])) as server:
+        agent = Agent("a", server.provider("chat"), tools=[add])
+        async with App(agent) as app:
+            result = await app.start("go")
+    assert (result.history[1].tool_calls[0].error, result.usage.tool_calls) == (error, 0)
+
+
+async def test_a_message_that_stops_inside_a_block_is_unfinished():
+    block = {"type": "tool_use", "id": "a", "name": "add", "input": {}}
+    begun = {"type": "content_block_start", "index": 0, "content_block": block}
+    error, _ = await failure("anthropic", events(begun, {"type": "message_stop"}), streamed=True)
+    assert "no finished message" in str(error)
+
+
+async def test_an_incomplete_item_makes_a_completed_response_cut():
+    item = {"type": "function_call", "status": "incomplete", "call_id": "a", "name": "add"}
+    last = {"type": "response.completed", "response": {"output": [item]}}
+    assert (await reply_to("responses", events(last), streamed=True)).finish == "length"
 
 
 @pytest.mark.parametrize("protocol", ["chat", "responses", "anthropic"])

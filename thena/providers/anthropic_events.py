@@ -67,6 +67,7 @@ class AnthropicDraft(Draft):
 
     decoder = json.Decoder(_Event)
     _is_paused = False
+    _is_between_blocks = False
 
     def __init__(self, request: ChatRequest) -> None:
         super().__init__(request)
@@ -82,6 +83,9 @@ class AnthropicDraft(Draft):
             raise reported(event.error or event.message)
         elif kind == "content_block_start" and event.content_block:
             self._at[event.index] = self._started(event.content_block)
+            self._is_between_blocks = False
+        elif kind == "content_block_stop":
+            self._is_between_blocks = True
         elif kind == "message_start" and isinstance(event.message, _Message):
             self._take_message(event.message)
         elif kind == "message_delta":
@@ -90,7 +94,7 @@ class AnthropicDraft(Draft):
                 self._stopped(event.delta.stop_reason)
         elif kind == "message_stop":
             self.ended = True
-            if self.finish is None and self._blocks:
+            if self.finish is None and self._is_between_blocks:  # A gateway may give no reason.
                 self._stopped(None)
         elif kind in ("message", None) and (event.stop_reason or event.content is not None):
             self._take_message(event)

@@ -71,6 +71,22 @@ class Reply(_ReplyOptions, frozen=True):
 
     content: str = ""
 
+    def __post_init__(self) -> None:
+        if self.finish not in ("stop", "length", "refusal"):
+            raise DefinitionError(
+                f"A Reply's finish is 'stop', 'length' or 'refusal', not {self.finish!r:.40}. "
+                "A reply with tool calls finishes with 'stop'."
+            )
+
+
+class _Unnamed:
+    """The default `model`. The class hides it, so a subclass's dataclass field has no default."""
+
+    def __get__(self, provider: object, owner: type) -> str:
+        if provider is None:
+            raise AttributeError("model")
+        return ""
+
 
 class Provider(ABC):
     """A model. Subclass it and write `chat`.
@@ -79,7 +95,7 @@ class Provider(ABC):
     and recording. Override a setting as a class or instance attribute.
     """
 
-    model: str = ""
+    model: str = _Unnamed()  # type: ignore[assignment]
     sampling: Sampling | None = None
     parsers: Sequence[Parser] = DEFAULT_PARSERS
     tool_mode: ToolMode = "native"

@@ -32,6 +32,7 @@ class Draft(ABC):
     model: str | None = None
 
     def __init__(self, request: ChatRequest) -> None:
+        self.tools = request.tools
         self.on_text = request.on_text
         self.on_reasoning = request.on_reasoning
         self.texts: list[str] = []

@@ -60,6 +60,8 @@ class _Chunk(Struct, gc=False):
     choices: list[_Choice] | None = None
     usage: _Usage | None = None
     error: Any = None
+    type: Any = None
+    code: Any = None
     message: Any = None
     x_groq: "_Chunk | None" = None
 
@@ -74,8 +76,8 @@ class ChatDraft(Draft):
     _details: list[dict[str, Any]] | None = None
 
     def take(self, event: _Chunk) -> None:
-        if event.error or (event.message and not event.choices):
-            raise reported(event.error or event.message)
+        if event.error:
+            raise reported(event.error)
         if event.choices:
             choice = event.choices[0]
             reason, whole = choice.finish_reason, None if choice.delta else choice.message
@@ -85,6 +87,8 @@ class ChatDraft(Draft):
                 self._take_delta(delta, whole is not None)
             if reason or whole:
                 self._finished(_FINISHES.get(reason, "stop"))
+        elif event.message or event.type == "error":
+            raise reported(event.message or {"code": event.code})
         if event.usage:
             self.usage = _usage(event.usage) or self.usage
         if event.x_groq:
@@ -94,7 +98,7 @@ class ChatDraft(Draft):
     def end(self) -> None:
         self.ended = True
         if self._has_choice:  # Some servers give no finish reason.
-            self._finished("stop")
+            self._finished("length" if self._lacks_arguments() else "stop")
 
     def calls(self) -> list[ToolCall]:
         calls = []
@@ -115,6 +119,13 @@ class ChatDraft(Draft):
 
     def _wire_calls(self) -> Sequence[WireCall]:
         return self._fragments.joined() if self._fragments else self._whole_calls
+
+    def _lacks_arguments(self) -> bool:
+        """Whether the last call, of a tool that takes some, may have been cut before its own."""
+        calls = self._wire_calls()
+        last = (calls[-1].function if calls else None) or NO_FUNCTION
+        takes_some = any(t.name == last.name and t.schema.get("properties") for t in self.tools)
+        return takes_some and last.arguments in (None, "")
 
     def _finished(self, finish: Finish) -> None:
         """A later "stop" must not hide that the reply was cut or refused."""

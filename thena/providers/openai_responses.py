@@ -118,6 +118,8 @@ class _ResponsesDraft(Draft):
         texts, thoughts = [], []
         for fields in output:
             kind = fields.get("type")
+            if fields.get("status") == "incomplete" and self.finish == "stop":
+                self.finish = "length"
             if kind == "function_call":
                 self._calls.append(_item(fields))
                 self._parts.append({"fields": _without_content(fields), "call": True})

@@ -46,7 +46,7 @@ class ServedProvider(Provider):
             agent's, and `None` removes a key.
     """
 
-    model: str = field()
+    model: str
     _: KW_ONLY
     sampling: Sampling | None = None
     parsers: Sequence[Parser] = DEFAULT_PARSERS

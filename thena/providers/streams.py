@@ -52,6 +52,7 @@ class _Stream:
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
         self.spread: list[bytes] = []  # The lines so far of an event that has several.
+        self.is_json_lines = self.is_error_event = False
 
     async def read(self, content: StreamReader) -> None:
         draft, size, start, pending = self.draft, 0, b"", bytearray()
@@ -102,13 +103,20 @@ class _Stream:
     def _bare_data(self, line: bytes) -> bytes | None:
         """The JSON in a line that is no `data:` field."""
         if line.startswith(_OTHER_FIELDS):
+            if line in (b"event: error", b"event:error"):
+                self.is_error_event = True
+                self.spread.append(b"")  # So that its data is gathered, whatever it holds.
             return None
         if line.startswith(b"error:"):  # Older builds of llama-server.
             raise failures.reported(line[6:].decode(errors="replace"))
-        return line if self.spread or line.lstrip().startswith(b"{") else None
+        self.is_json_lines = self.is_json_lines or line.lstrip().startswith(b"{")
+        return line if self.spread or self.is_json_lines else None
 
     def _take_spread(self) -> None:
-        _take(self.draft, b"\n".join(self.spread))
+        data = b"\n".join(self.spread).strip()
+        _take(self.draft, data)
+        if self.is_error_event:  # In a form that the protocol does not know.
+            raise failures.reported(data.decode(errors="replace"))
         self.spread.clear()
 
     def _take_rest(self, line: bytes) -> None:
