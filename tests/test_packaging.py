@@ -69,7 +69,7 @@ def test_every_file_of_the_package_is_in_the_wheel(wheel):
 def test_the_quickstart_runs_on_the_real_model(installed, tmp_path):
     shutil.copytree(CHECKOUT / "cookbook", tmp_path / "cookbook")
 
-    assert "Bergen" in run(installed / "python", "cookbook/quickstart.py", cwd=tmp_path)
+    assert "4817" in run(installed / "python", "cookbook/quickstart.py", cwd=tmp_path)
     assert list(tmp_path.glob("report/*/report.html"))
 
 

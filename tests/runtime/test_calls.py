@@ -183,7 +183,7 @@ async def test_a_sync_tool_can_see_that_it_timed_out(skip_seconds):
     ("chosen", "content"),
     [
         (None, "3"),
-        (ToolCall("other", "broken", {"a": 10, "b": 10}), "20"),
+        (ToolCall("other", "add", {"a": 10, "b": 10}), "20"),
         (ToolResult("from the hook"), "from the hook"),
     ],
 )
@@ -267,6 +267,15 @@ async def test_before_tool_cannot_redirect_a_call_to_another_tool():
 
     with pytest.raises(DefinitionError, match="before_tool renamed a call of 'add'"):
         await observed(call("add", a=1, b=2), add, before_tool=rename)
+
+
+async def test_a_value_that_thena_refuses_inside_a_tool_is_an_observation():
+    @tool
+    async def plan(rounds: int) -> str:
+        return repr(loop(lambda ctx: None, max_iterations=rounds))
+
+    told = await observed(call("plan", rounds=0), plan)
+    assert told.is_error and "max_iterations" in told.content
 
 
 async def test_a_fatal_error_wins_over_the_failure_that_came_first():

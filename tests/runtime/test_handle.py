@@ -9,6 +9,7 @@ from thena import (
     DefinitionError,
     Fallback,
     ProviderError,
+    Reply,
     RunContext,
     loop,
     parallel,
@@ -199,3 +200,17 @@ async def test_cancelling_during_a_cleanup_lets_it_finish():
         started.cancel()
         asyncio.get_running_loop().call_soon(release.set)
     assert log == ["finished"]
+
+
+async def test_a_run_cancelled_at_once_runs_nothing_and_leaves_its_report(tmp_path):
+    ran = []
+    async with App(ran.append, report=tmp_path) as app, app.start("go", run_id="r"):
+        pass
+    assert ran == []
+    assert '"status":"cancelled"' in (tmp_path / "r/report.json").read_text()
+
+
+async def test_markup_beside_a_native_call_is_not_shown():
+    reply = Reply('<tool_call>{"name": "add"}</tool_call>', tool_calls=[call("add", a=1, b=2)])
+    async with App(loop(Agent("a", Scripted(reply, "3"), tools=[add]))) as app:
+        assert await listed(app.start("go").text()) == ["3"]

@@ -465,3 +465,12 @@ async def test_items_taken_from_the_state_are_still_its_parts_after_a_resume():
     for point in range(1, len(store.entries)):
         result = await resumed(workflow, store.entries[:point])
         assert result.state.jobs == {"open": [Tally({"a": 0, "b": 1})] * 2}, point
+
+
+async def test_a_run_cancelled_at_once_is_not_left_looking_crashed():
+    store = ListStore()
+    async with App(lambda ctx: "done", checkpoints=store) as app:
+        async with app.start("go", run_id="r"):
+            pass
+        assert (store.status, store.owner) == ("cancelled", None)
+        assert (await app.resume("r")).output == "done"

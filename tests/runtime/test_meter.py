@@ -126,3 +126,22 @@ async def test_a_limit_that_cannot_be_measured_is_an_error():
     assert not unpriced.provider.requests
     with pytest.raises(BudgetError, match="no usage"):
         await run(Agent("a", Scripted("hi")), "go", budget=Budget(max_tokens=10))
+
+
+async def test_max_seconds_keeps_a_step_that_never_waits_from_starting():
+    ran = []
+    result = await run(ran.append, "go", budget=Budget(max_seconds=0))
+    assert (result.status, ran) == ("over_budget", [])
+
+
+async def test_max_seconds_is_reported_though_a_tool_swallows_the_interruption(skip_seconds):
+    @tool
+    async def stubborn() -> str:
+        skip_seconds(60)
+        try:
+            await forever()
+        except asyncio.CancelledError:
+            return "half of it"
+
+    agent = Agent("a", Scripted(call("stubborn")), tools=[stubborn])
+    assert (await run(agent, "go", budget=Budget(max_seconds=60))).status == "over_budget"

@@ -128,3 +128,23 @@ async def test_as_tool_that_stops_on_a_failed_call_is_an_error_result():
     ask = as_tool(loop(inner), "ask", "Ask.")
     result = await run(Agent("boss", Scripted(call("ask", prompt="go")), tools=[ask]), "go")
     assert result.history[-1].is_error
+
+
+async def test_a_nested_run_ends_before_its_parent_cleans_up():
+    order = []
+
+    async def endless(ctx):
+        ctx.defer(lambda: order.append("nested"))
+        await asyncio.Event().wait()
+
+    async def fails(ctx):
+        await asyncio.sleep(0)
+        raise LookupError
+
+    async def both(ctx):
+        ctx.defer(lambda: order.append("parent"))
+        await asyncio.gather(ctx.run(endless, "a"), ctx.run(fails, "b"))
+
+    with pytest.raises(LookupError):
+        await run(both, "go")
+    assert order == ["nested", "parent"]

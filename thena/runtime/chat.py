@@ -133,7 +133,7 @@ class _ModelCall(Struct):
             origin=(self.origin or self.provider.origin) if is_private else None,
         )
         if node.shared.emit:
-            if not self.streamed:
+            if not (self.streamed or calls):  # The text beside a call may be its markup.
                 say_at_once(node, self.agent.name, message.content)
             record_outcome(node, request, reply, message)
         return message

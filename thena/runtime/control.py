@@ -41,13 +41,17 @@ class OverBudget(Halt):
 _FATAL = (FatalToolError, DefinitionError, NestingError, BudgetError, CheckpointError, ReplayError)
 
 
-def raise_if_fatal(error: BaseException) -> None:
-    """Raise what must end the run, rather than become an observation or reach `on_error`."""
+def raise_if_fatal(error: BaseException, *, from_runner: bool = True) -> None:
+    """Raise what must end the run, rather than become an observation or reach `on_error`.
+
+    Unless it may be `from_runner`, an error of thena's is a tool's own, such as a blank query.
+    """
+    fatal = (Halt, *_FATAL) if from_runner else (Halt, FatalToolError)
     if isinstance(error, BaseExceptionGroup):  # From a TaskGroup of the user's.
         for member in error.exceptions:
-            raise_if_fatal(member)
+            raise_if_fatal(member, from_runner=from_runner)
     # Inside a run, an exceeded budget can only be a nested run's own.
-    elif isinstance(error, (Halt, *_FATAL)) and not isinstance(error, BudgetExceededError):
+    elif isinstance(error, fatal) and not isinstance(error, BudgetExceededError):
         raise error
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
 from contextvars import ContextVar, copy_context
+from inspect import CORO_CREATED, getcoroutinestate
 from typing import Any, Generic, Self
 from weakref import ref
 
@@ -45,7 +46,8 @@ class Run(Generic[State_co]):
         unfinished.add(self)
         context = copy_context()
         context.run(_current.set, ref(self))
-        self._task = asyncio.create_task(work(self), name=f"thena run {run_id}", context=context)
+        self._work = work(self)
+        self._task = asyncio.create_task(self._work, name=f"thena run {run_id}", context=context)
         self._task.add_done_callback(self._on_done)
 
     def __repr__(self) -> str:
@@ -53,8 +55,12 @@ class Run(Generic[State_co]):
 
     def cancel(self) -> None:
         """Cancel the run. Await it, or leave `async with`, to wait for its cleanups."""
-        if not self._cancelled:
-            self._cancelled = self._task.cancel()
+        if not (self._cancelled or self._task.done()):
+            self._cancelled = True
+            if getcoroutinestate(self._work) == CORO_CREATED:  # It starts, to record its end.
+                self._task.get_loop().call_soon(self._task.cancel)
+            else:
+                self._task.cancel()
 
     async def events(self) -> AsyncIterator[Event]:
         """Every event of the run. If the run fails, that is raised after the last one."""

@@ -53,7 +53,7 @@ async def invoke(
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         if isinstance(error, asyncio.CancelledError) and (node.cancelled or is_being_cancelled()):
             raise
-        raise_if_fatal(error)
+        raise_if_fatal(error, from_runner=bool(node.nested))
         if deadline and deadline.expired():
             node.abandoned = True
             return failure(wording.TOOL_TIMED_OUT.format(name=tool.name, seconds=tool.timeout))

@@ -125,8 +125,8 @@ async def _claim(launch: Launch, shared: Shared, journal: "Journal") -> Node:
         node = _root(launch, shared)
         if launch.task:
             await uninterrupted(journal.create(node.path))
-    except BaseException:
-        await uninterrupted(journal.release())
+    except BaseException as error:
+        await uninterrupted(journal.release(status_after(error) if launch.task else None))
         raise
     return node
 

@@ -46,6 +46,13 @@ class Meter:
         for total in self._totals:
             total.tool_calls += 1
 
+    def check_time(self) -> None:
+        """A timer can't interrupt code that never waits, so this is asked before each callback."""
+        for meter, budget in self._budgets:
+            most = budget.max_seconds
+            if most is not None and monotonic() - meter._started >= most:
+                raise meter._overrun("max_seconds")
+
     def charge(self, provider: Provider, usage: Usage | None) -> float | None:
         """Count a reply's tokens, and return their cost if it is known."""
         if usage is None:

@@ -61,6 +61,8 @@ class Execution(Struct):
     depth: int = 0
     can_pause: bool = True
     cleanups: list[Callable[[], object]] = []
+    # The end of each nested run in progress, and the task that it runs in.
+    nested: dict[asyncio.Future[None], asyncio.Task[Any] | None] = {}
     # If the run is halted, these put the work of its unfinished steps into the result.
     salvage: list[Callable[[], object]] = []
 
@@ -124,6 +126,7 @@ class Node(Struct, eq=False):
         """
         if journal := self.shared.journal:
             await journal.save()
+        self.run.meter.check_time()
         value = callback(*before, RunContext(self, caller), *after)
         if hasattr(value, "__await__"):
             value = await value

@@ -8,7 +8,15 @@ from thena.errors import BudgetExceededError, DefinitionError, NestingError
 from thena.graph.steps import Step, Workflow, as_workflow
 from thena.recording.log import warn
 from thena.recording.redaction import Redact
-from thena.runtime.control import Halt, OverBudget, Pause, raise_if_fatal, resolve, uninterrupted
+from thena.runtime.control import (
+    Halt,
+    OverBudget,
+    Pause,
+    outlast,
+    raise_if_fatal,
+    resolve,
+    uninterrupted,
+)
 from thena.runtime.frames import RunFrame, Spent
 from thena.runtime.invocation import AS_TOOL
 from thena.runtime.meter import Meter
@@ -62,7 +70,13 @@ async def run_nested(
         node.scope.task, node.scope.history = task, [task]
     node.run.depth = caller.run.depth + 1
     node.run.can_pause = caller.run.can_pause and position.startswith(AS_TOOL)
-    return await run_to_end(workflow, node, budget)
+    ended: asyncio.Future[None] = asyncio.Future()
+    caller.run.nested[ended] = asyncio.current_task()
+    try:
+        return await run_to_end(workflow, node, budget)
+    finally:
+        del caller.run.nested[ended]
+        ended.set_result(None)
 
 
 async def run_to_end(workflow: Workflow[Any], node: Node, budget: Budget | None) -> RunResult[Any]:
@@ -77,7 +91,7 @@ async def run_to_end(workflow: Workflow[Any], node: Node, budget: Budget | None)
             node.record["status"] = status_after(error)
             raise
         finally:
-            if run.cleanups:
+            if run.cleanups or run.nested:
                 await uninterrupted(_clean_up(node))
             usage = node.record["usage"] = run.meter.usage
     return RunResult(
@@ -118,9 +132,8 @@ async def _run_until_halted(
             raise_if_fatal(group)
             raise
     except TimeoutError:
-        if deadline and deadline.expired():
-            return OverBudget(node.run.meter, "max_seconds")
-        raise
+        if not (deadline and deadline.expired()):
+            raise
     except OverBudget as overrun:
         if overrun.meter is node.run.meter:
             return overrun
@@ -130,6 +143,8 @@ async def _run_until_halted(
             node.shared.ledger.pending = pause.calls
             return pause
         raise
+    if deadline and deadline.expired():
+        return OverBudget(node.run.meter, "max_seconds")
     if node.cancelled:  # Its last step swallowed the cancellation.
         raise asyncio.CancelledError
     return node.run.meter.overrun
@@ -162,6 +177,9 @@ def _as_html(redact: Redact | None, result: RunResult[Any]) -> str:
 
 
 async def _clean_up(node: Node) -> None:
+    for task in filter(None, node.run.nested.values()):  # Left running, as by asyncio.gather.
+        task.cancel()
+    await outlast(node.run.nested)
     while node.run.cleanups:
         try:
             await resolve(node.run.cleanups.pop()())
