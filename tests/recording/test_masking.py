@@ -18,13 +18,14 @@ from thena import (
     Plugin,
     Reply,
     RunContext,
+    Tool,
     loop,
     run,
     seq,
     tool,
 )
 from thena.recording.reading import read_report
-from thena.testing import Scripted, call
+from thena.testing import Replay, Scripted, call
 
 
 async def recorded(value, **options):
@@ -75,6 +76,56 @@ async def test_a_masked_argument_does_not_survive_in_the_markup_that_held_it(tmp
 
     assert result.output == "Welcome."
     assert "PLANTED" not in everything_in(tmp_path)
+
+
+async def test_an_argument_does_not_survive_in_markup_that_was_cut_off(tmp_path):
+    markup = "<tool_call><function=echo><parameter=password>PLANTED</param"
+    await run(loop(Agent("agent", Scripted(markup, "Done."), tools=[echo])), "Go", report=tmp_path)
+
+    assert "PLANTED" not in everything_in(tmp_path)
+
+
+async def test_an_argument_does_not_survive_in_a_schemas_complaint_about_it(tmp_path):
+    schema = {"type": "object", "properties": {"password": {"type": "string", "minLength": 20}}}
+    log_in = Tool("log_in", "Log in.", schema, lambda password: "Welcome.")
+    model = Scripted(call("log_in", password="PLANTED"), "Done.")
+    await run(loop(Agent("agent", model, tools=[log_in])), "Go", report=tmp_path)
+
+    assert "[REDACTED] is too short" in everything_in(tmp_path)
+    assert "PLANTED" not in everything_in(tmp_path)
+
+
+async def test_a_list_or_an_object_under_a_secrets_name_is_masked_in_a_tools_result(tmp_path):
+    @tool
+    def settings() -> dict:
+        """Read the settings."""
+        return {"password": ["PLANTED"], "api_key": {"prod": "PLANTED"}, "host": "kept"}
+
+    step = loop(Agent("agent", Scripted(call("settings"), "Done."), tools=[settings]))
+    result = await run(step, "Go", report=tmp_path)
+
+    assert "PLANTED" not in everything_in(tmp_path)
+    assert json.loads(saved(result)["messages"][2]["content"])["host"] == "kept"
+
+
+async def test_a_schema_that_describes_a_password_stays_readable_and_replays(tmp_path):
+    @tool
+    def log_in(password: str) -> str:
+        """Log in.
+
+        Args:
+            password: As it was typed.
+        """
+        return "Welcome."
+
+    model = Scripted(call("log_in"), "Done.", tool_mode="prompt")
+    step = loop(Agent("agent", model, tools=[log_in]))
+    result = await run(step, "Go", report=tmp_path)
+
+    [complaint] = [m["content"] for m in saved(result)["messages"] if m["role"] == "tool"]
+    assert "As it was typed." in complaint
+    assert complaint == result.history[2].content
+    assert (await run(step, "Go", provider=Replay(result.report_path))).output == "Done."
 
 
 async def test_the_model_the_tools_and_the_result_get_the_real_text(tmp_path):

@@ -57,6 +57,28 @@ SECRETS = [
     ('secret = b"{}"', "abc"),
     ('{{"password": "{}', "cut off"),
     ("mysql --password {} --host db", "hunter2"),
+    ("password={}", "hunter.two"),
+    ("api_key: {}", "my.api.key"),
+    ("token={}", "abc.def"),
+    ("password = {}", "correct_horse"),
+    ("client_secret = {}", "swordfish"),
+    ("secret: {}\nport: 80", "topsecretvalue"),
+    ("password={})", "abc(123"),
+    ("password = {}", "abc[1]x"),
+    ("token = connect(wrap(password={}))", "swordfish"),
+    ('{{"password":\n "{}"}}', "x"),
+    ('password:\n  "{}"', "x"),
+    ("send Bearer {} with it", "secret-token"),
+    ("send Bearer {} with it", "my_token_value"),
+    ("<db><password>{}</password></db>", "two words"),
+    ("<parameter=password>{}</param", "a<b"),
+    ('<parameter name="api_key">{}</parameter>', "swordfish"),
+    ('{{"password": ["{0}", "{0}"], "user": "ana"}}', 'a ] \\" b'),
+    ('{{"api_keys": {{"prod": [{{"id": "{}"}}], "on": true}}, "user": "ana"}}', "plain"),
+    ('{{"credentials": {{\n\t"type": "string",\n\t"value": "{}"\n}}, "n": "1"}}', "plain"),
+    ("{{'secret': ('{0}', b'{0}'), 'user': 'ana'}}", "plain"),
+    ("passwords: [{0}, {0}] in 2024", "1234"),
+    ('{{"password": ["{}', "cut off"),
 ]
 
 ORDINARY = [
@@ -71,6 +93,11 @@ ORDINARY = [
     '{"next_page_token": "abc123", "eos_token": "end", "sort_key": "name"}',
     '{"password": null, "has_token": true, "api_key": ""}',
     '{"properties": {"password": {"type": "string"}}}',
+    '{"password": {"description": "Yours.", "anyOf": [{"type": ["string"], "minLength": 8}]}}',
+    '{"token": {"input": 12, "output": 5}, "next_page_token": ["abc"], "tokens": ["a"]}',
+    "The password is required. Log in with <user> <password> and wait. A token: e.g. a word.",
+    "Enter your password:\nThen press the key. The token: [see Bob's guide](here) has 'more'.",
+    "password: Optional[str] = None; api_key = load(); token = lexer.next(line)",
     "def login(user: str, password: str, token: Token, api_key: str | None = None): ...",
     'password = input("Password: "); print("token:", token, "done")',
     'api_key = os.environ["KEY"]; client = Client(api_key=api_key, token=self.token)',
@@ -105,7 +132,7 @@ def test_prose_code_and_token_counts_are_left_alone(text):
 
 PIECES = ["password", "token", "api_key", "Authorization", "Bearer ", "Basic ", "cookie: ", "--"]
 PIECES += ["=", ": ", " ", "\n", '"', "'", "\\", "&", "@", "://", ":", ".", "(", "]", "x", "7"]
-PIECES += ["hunter2", "sk-" + BODY, JWT, "[REDACTED]"]
+PIECES += ["[", "{", "}", ")", ",", "hunter2", "sk-" + BODY, JWT, "[REDACTED]"]
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
@@ -115,9 +142,11 @@ def test_masking_twice_changes_nothing(text):
     assert redact_secrets(masked) == masked
 
 
-@pytest.mark.parametrize(
-    "unit", ["token", "eyJ", "sk-", "://a:", 'password="\\', "bearer  ", BEGIN, "token=a.", "pwd=)"]
-)
+UNITS = ["token", "eyJ", "sk-", "://a:", 'password="\\', "bearer  ", BEGIN, "token=a.", "pwd=)"]
+UNITS += ["token:[", "pwd=a(", "page_token:{", "<token>", '"token":\n']
+
+
+@pytest.mark.parametrize("unit", UNITS)
 def test_a_long_run_of_near_misses_does_not_hide_what_follows(unit):
     # At this length, a pattern that backtracks would stall the suite.
     text = f"{unit * (100_000 // len(unit))}\n sk-{BODY}"

@@ -13,11 +13,11 @@ Redact: TypeAlias = Callable[[str], str]
 
 MASK = "[REDACTED]"
 
-_PASSWORD = r"pass(?:word|wd|phrase)|[_-]pass"
-_KEY = r"(?:api|access|account|auth|encryption|master|private|secret|signing)[_-]?key"
+_PASSWORD = r"pass(?:words?|wd|phrase)|[_-]pass"
+_KEY = r"(?:api|access|account|auth|encryption|master|private|secret|signing)[_-]?keys?"
 # These are also everyday words, so what follows one must look the part.
-_WORD = r"secret|token|credentials?|authorization|cookie|pwd"
-_NAME = rf"(?:{_PASSWORD}|{_KEY}|{_WORD})"
+_WORD = r"secrets?|token|credentials?|authorization|cookie|pwd"
+_NAME = rf"(?:{_PASSWORD}|{_KEY}|(?P<everyday>{_WORD}))"
 _SECRET_NAME = f"{_NAME}$"
 _HARMLESS_NAME = (
     r"(?:page|next|continuation|[be]os|pad|unk|stop|(?<![a-z])per|max)[_-]?token$"
@@ -28,18 +28,38 @@ _HARMLESS_NAME = (
 _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%20)|(?<=%3D))"
 # What leads from a name to its value, as in `": ` or ` = `.
 _ASSIGNED = r"""(?P<closed>\\{0,7}["']\]?)?(?P<gap>[ \t]{0,40}+(?:=>|:=|:|=(?!=))[ \t]{0,40}+)"""
-_FIELD = rf"""(?<![\w-])(?=[\w-]++[\\"'\] \t]{{0,48}}+[:=])(?P<name>[\w-]*{_NAME}){_ASSIGNED}"""
+_FIELD = (
+    rf"""(?<![\w-])(?=[\w-]++[\\"'\] \t]{{0,48}}+[:=])(?P<name>[\w-]*{_NAME}){_ASSIGNED}"""
+    # The value may be on the next line, if quotes or brackets show that this is no prose.
+    r"""(?:(?:\s|\\{1,4}[nrt]){1,200}+(?(closed)|(?<=[ \t])(?=\\{0,7}["'\[{])))?+"""
+)
+# A string ends at the quote that opened it, with as many backslashes as that one had.
+_QUOTE = r"""[bfr]?(?P<quote>(?P<escape>\\{0,7}+)["'])"""
+_IN_QUOTES = r"(?:(?!(?P=quote))(?:(?P=escape)\\(?P=escape).|.))"
 _QUOTED = (
-    r"""[bfr]?(?P<quote>(?P<escape>\\{0,7}+)["'])"""
     # In `input("Password: ")`, the quote ends a string and opens none.
-    r"(?(closed)|(?! ?[+%] |[,;:)]++(?:\s|$)|\)?\.\w++\())"
-    # The value ends at the quote that opened it, with as many backslashes as that one had.
-    r"(?P<secret>(?:(?!(?P=quote))(?:(?P=escape)\\(?P=escape).|.))+)"
+    rf"{_QUOTE}(?(closed)|(?! ?[+%] |[,;:)]++(?:\s|$)|\)?\.\w++\())(?P<secret>{_IN_QUOTES}+)"
+)
+# Code, as in `getenv("KEY")`, `Optional[str]` or `token = words[0]`. `abc(123)` may be a secret.
+_CALL = (
+    r"""[a-z_][\w.]*+[(\[](?:[\\"'\s)]|\w++=|(?:secret)?str\b)"""
+    r"|(?(everyday)(?<== )[a-z_][\w.]*+[(\[]|(?!))"
 )
 # A value without quotes, which is no call or container. It ends where a space or a field begins.
 _BARE = (
-    r"(?![A-Za-z_][\w.]*+[(\[])(?![\[{(=:])"
+    rf"(?!{_CALL})(?![\[{{(=:])"
     r"""(?P<secret>(?:[^\s,;&"'`<>\\]|[,;&](?![\w.-]{1,40}[=:]|[\s"']|$))+(?<![)\]}.:]))"""
+)
+# One piece of a list or an object: a bracket, an escape, or a string or word that may be a key.
+_PIECE = (
+    r"(?P<opens>[\[{(])|(?P<closes>[\]})])|\\{1,7}+[nrt]"
+    rf"|(?:{_QUOTE}(?P<string>{_IN_QUOTES}*+)(?P=quote)?"
+    r"""|(?P<word>[^\s,:=\[\]{}()"'\\][^\s,:=\[\]{}()"\\]*+))(?P<is_key>[ \t]{0,40}+[:=])?"""
+)
+# What these hold describes a secret, as a tool's JSON Schema does, and is none.
+_SCHEMA_KEYWORD = (
+    r"type|title|description|format|pattern|enum|required|\$ref|multipleOf"
+    r"|(?:min|max|exclusiveM..)(?:imum|Length|Items|Properties)"
 )
 _KEY_SHAPES = (
     r"sk-(?=[\w-]{0,40}?(?:\d|[A-Za-z]{16}))[\w-]{16,}+",  # OpenAI, Anthropic, OpenRouter
@@ -53,7 +73,7 @@ _KEY_SHAPES = (
 _PLACEHOLDER = r"\$[A-Z_]+|\$[{(].*|\{+ ?[\w.]* ?\}+|<.*>|%s|%\(\w+\)s|[*.•…|_ -]*"
 _CODE = (
     r"(?i:none|null|nil|undefined|true|false|str|string|bytes|int|bool|any|secretstr|optional"
-    r"|required|await|new|not|lambda)|[A-Za-z_]+(?:\.[A-Za-z_]+)+"
+    r"|required|await|new|not|lambda)"
 )
 
 
@@ -84,6 +104,10 @@ def _is_random(match: re.Match[str]) -> bool:
     return len(secret) >= 16 or (any(map(str.isdigit, secret)) and any(map(str.isalpha, secret)))
 
 
+def _is_bearer_token(match: re.Match[str]) -> bool:
+    return _is_random(match) or not match["secret"].rstrip(".").isalpha()
+
+
 def _is_login(match: re.Match[str]) -> bool:
     try:
         login = base64.b64decode(match["secret"] + "==").decode()
@@ -92,7 +116,7 @@ def _is_login(match: re.Match[str]) -> bool:
     return ":" in login and login.isprintable()
 
 
-def _is_quoted_secret(match: re.Match[str]) -> bool:
+def _is_named_secret(match: re.Match[str]) -> bool:
     return is_secret_name(match["name"]) and _is_literal(match)
 
 
@@ -103,17 +127,21 @@ def _is_bare_secret(match: re.Match[str]) -> bool:
         return False
     if _compiled(r"[\d.+-]+").fullmatch(secret):
         return is_password_name(name) or len(secret) >= 12
-    if not secret.replace("_", "").isalpha():
+    owner, _, attribute = secret.rpartition(".")
+    if attribute.strip("_").lower() == name.strip("_").lower() and not any(map(str.isdigit, owner)):
+        return False  # As in `token=self.token`.
+    if gap == "=" or (len(secret) >= 20 and secret.isascii()):
         return True
-    if secret.strip("_").lower() == name.strip("_").lower():
-        return False
-    if gap == "=" or (len(secret) >= 20 and secret.isascii() and "_" not in secret):
-        return True
+    if not secret.isalpha():
+        return secret not in ("e.g", "i.e")
+    is_everyday = match["everyday"] == name
     if "=" in gap:
-        return is_password_name(name) and "_" not in secret
+        return not is_everyday
+    if is_everyday:
+        ends_the_line = _compiled(r"""[\r\n\\"']|$""").match(match.string, match.end())
+        return len(secret) >= 10 and bool(ends_the_line)
     next_word = _compiled(r" [A-Za-z]++(?![:=_])").match(match.string, match.end())
-    starts_a_sentence = next_word and len(secret) < 8
-    return not starts_a_sentence and not _compiled(f"(?i){_WORD}").fullmatch(name)
+    return len(secret) >= 8 or not next_word
 
 
 class _Rule(NamedTuple):
@@ -129,8 +157,8 @@ class _Rule(NamedTuple):
 
 
 _FIELD_CLUES = " ".join(
-    rf"""{ending}[\\"'\]\s]{{0,48}}+[:=]"""
-    for ending in (r"pass\w{0,6}", r"key(?<=[\w-]key)", *_WORD.split("|"))
+    rf"""{ending}[\\"'\]\s]{{0,48}}+[:=>`]"""
+    for ending in (r"pass\w{0,6}", r"key(?<=[\w-]key)s?", *_WORD.split("|"))
 )
 _RULES = (
     _Rule(
@@ -157,14 +185,35 @@ _RULES = (
     _Rule(
         "bearer",
         rf"(?i){_START}bearer ++(?!bearer )(?P<secret>[\w~+/-][\w.~+/-]{{5,}}+=*+)",
-        _is_random,
+        _is_bearer_token,
     ),
     _Rule(
         r"basic\s++[\w+/]{6}", rf"(?i){_START}basic ++(?P<secret>[a-z0-9+/]{{6,}}+=*+)", _is_login
     ),
     _Rule("cookie:", r"""(?i)cookie: ?(?P<secret>[\w.-]++=[^\r\n"'\\]++)"""),
-    _Rule(_FIELD_CLUES, f"(?i){_FIELD}{_QUOTED}", _is_quoted_secret),
-    _Rule(_FIELD_CLUES, rf"(?i){_FIELD}(?!(?:bearer|basic) |[bfr][\"']){_BARE}", _is_bare_secret),
+    _Rule(
+        _FIELD_CLUES,
+        rf"(?i)<(?P<name>[\w:-]{{0,40}}{_NAME})>(?P<secret>[^<]++)</(?P=name)>",
+        _is_named_secret,
+    ),
+    # An argument in a model's markup, which may be cut off.
+    _Rule(
+        _FIELD_CLUES,
+        rf"""(?i)<parameter(?: name)?=[\\"']{{0,8}}+(?P<name>[\w-]{{0,40}}{_NAME})[\\"']{{0,8}}+>"""
+        r"(?P<secret>(?:[^<]|<(?!/|parameter))++)",
+        _is_named_secret,
+    ),
+    _Rule(_FIELD_CLUES, f"(?i){_FIELD}{_QUOTED}", _is_named_secret),
+    _Rule(
+        _FIELD_CLUES, rf"(?i){_FIELD}(?!(?:bearer|basic) |[bfr]\\*+[\"']){_BARE}", _is_bare_secret
+    ),
+    # A schema's complaint, as in "'abc' is too short - at `$.password`".
+    _Rule(
+        _FIELD_CLUES,
+        r"""(?i): (?P<secret>'(?:[^'\\]|\\.){1,999}+'|"(?:[^"\\]|\\.){1,999}+"|[\d.-]++)"""
+        rf" (?:is|does) [^`\n]{{0,400}}+(?<= - at )`\$(?P<name>[\w.\[\]-]{{0,200}}{_NAME})`",
+        _is_named_secret,
+    ),
     _Rule("--[a-z]", rf"(?i)--(?<![\w-]--)[\w-]{{0,30}}{_NAME} (?!-){_BARE}", _is_random),
 )
 _CLUES = {clue for rule in _RULES for clue in rule.clues.split()}
@@ -186,7 +235,7 @@ def redact_secrets(text: str) -> str:
     for rule in _RULES:
         if not found.isdisjoint(rule.clues.split()):
             text = _apply(rule, text)
-    return text
+    return text if found.isdisjoint(_FIELD_CLUES.split()) else _mask_containers(text)
 
 
 def _apply(rule: _Rule, text: str) -> str:
@@ -197,3 +246,37 @@ def _apply(rule: _Rule, text: str) -> str:
         return text[match.start() : start] + MASK + text[end : match.end()]
 
     return _compiled(rule.pattern).sub(masked, text)
+
+
+def _mask_containers(text: str) -> str:
+    """Mask the values in each list or object that has a secret's name. Its keys stay."""
+    parts: list[str] = []
+    copied = position = 0
+    while field := _compiled(rf"(?i){_FIELD}(?=[\[{{(])").search(text, position):
+        position = field.end()
+        if not is_secret_name(field["name"]):
+            continue
+        keys = [""]  # The latest key at each depth.
+        for piece in _compiled(_PIECE).finditer(text, position):
+            position, group = piece.end(), "string" if piece["quote"] else "word"
+            if piece["opens"]:
+                keys.append(keys[-1])
+            elif piece["closes"]:
+                keys.pop()
+            elif piece["is_key"]:
+                keys[-1] = piece[group][:40]
+            elif _is_secret_item(piece, field["name"], keys[-1]):
+                parts += text[copied : piece.start(group)], MASK
+                copied = piece.end(group)
+            if len(keys) == 1:
+                break
+    return "".join((*parts, text[copied:]))
+
+
+def _is_secret_item(piece: re.Match[str], name: str, key: str) -> bool:
+    if _compiled(_SCHEMA_KEYWORD).fullmatch(key):
+        return False
+    if word := piece["word"]:
+        is_number = _compiled(r"[\d.+-]+").fullmatch(word)
+        return any(map(str.isdigit, word)) and (not is_number or is_password_name(name))
+    return not _compiled(_PLACEHOLDER).fullmatch(piece["string"] or "")
