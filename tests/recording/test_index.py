@@ -86,6 +86,20 @@ def test_a_line_that_was_cut_short_costs_no_other_entry(tmp_path):
     assert [entry["run_id"] for entry in entries(tmp_path)] == ["first", "last"]
 
 
+async def test_a_deleted_index_is_rebuilt_without_the_damaged_reports(tmp_path, caplog):
+    for run_id in ("kept", "damaged"):
+        await run(Agent("greeter", Scripted("Hello.")), "Hi", report=tmp_path, run_id=run_id)
+    kept, _ = entries(tmp_path)
+    (tmp_path / "damaged" / "report.json").write_text("{")
+    (tmp_path / "index.html").unlink()
+
+    await run(Agent("greeter", Scripted("Hello.")), "Hi", report=tmp_path, run_id="new")
+
+    new, earlier = entries(tmp_path)
+    assert (new["run_id"], earlier) == ("new", kept)
+    assert not caplog.records
+
+
 async def test_someone_elses_index_is_left_alone_with_a_warning(tmp_path, caplog):
     (tmp_path / "index.html").write_text("<h1>My site</h1>")
 

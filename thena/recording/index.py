@@ -5,7 +5,8 @@ write. So a run costs the same in any folder, and processes need no lock. The br
 lines, keeps each run's last, and passes over whatever else it finds among them.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -14,13 +15,18 @@ import msgspec
 
 from thena.errors import ReportError
 from thena.recording.html import shell
+from thena.recording.reading import read_report
+from thena.values.text import encodable
 
 _SIGNATURE = b'<!doctype html>\n<meta name="generator" content="thena">'
 _PROMPT_LENGTH = 160
 
 
 def add_to_index(folder: Path, document: dict[str, Any]) -> None:
-    """List a run in the folder's `index.html`. Raises `ReportError` if that file is not ours."""
+    """List a run in the folder's `index.html`. Raises `ReportError` if that file is not ours.
+
+    A missing index is made anew, with the runs that the folder already has.
+    """
     path = folder / "index.html"
     with path.open("a+b", buffering=0) as index:
         index.seek(0)
@@ -37,6 +43,10 @@ def add_to_index(folder: Path, document: dict[str, Any]) -> None:
             if not start:
                 path.unlink()
             raise ReportError(f"{path} could not be written whole. Is the disk full?")
+        # This takes a while, so it comes after the page, to which others can then append.
+        if not start:
+            for earlier in _earlier_entries(folder, entry["run_id"]):
+                index.write(_line(earlier))
 
 
 def render_index(entries: Iterable[dict[str, Any]]) -> bytes:
@@ -58,6 +68,14 @@ def summarize(document: dict[str, Any]) -> dict[str, Any]:
         "tokens": usage.get("input_tokens", 0) + usage.get("output_tokens", 0),
         "cost_usd": usage.get("cost_usd"),
     }
+
+
+def _earlier_entries(folder: Path, run_id: str) -> Iterator[dict[str, Any]]:
+    """The other runs in `folder` that have a page to link to, without the damaged ones."""
+    for page in sorted(folder.glob("*/report.html")):
+        if (name := page.parent.name) != run_id:
+            with suppress(ReportError):
+                yield summarize(read_report(page.parent)) | {"run_id": encodable(name)}
 
 
 def _line(entry: dict[str, Any]) -> bytes:
