@@ -11,7 +11,8 @@ from thena.recording.redaction import Redact, redact_secrets
 from thena.recording.terminal import Tree, printable
 
 _CONTENT = frozenset(
-    {"arguments", "output", "prompt", "raw", "received", "reply", "request", "result", "sent"}
+    {"arguments", "output", "prompt", "raw", "result"}
+    | {"plugin_tries", "received", "reply", "request", "sent"}
 )
 
 

@@ -21,6 +21,8 @@ Json: TypeAlias = dict[str, Any]
 # The keys of a chat's data that hold a request, and those that hold a reply.
 REQUESTS = ("request", "sent")
 REPLIES = ("received", "reply")
+# The key of a list with each call that the plugins made, in the form of a chat's data.
+TRIES = "plugin_tries"
 
 # Readers act on thena's own keys and words, so `redact` never sees them.
 _KEYS = {
@@ -85,12 +87,14 @@ class Masker(Snapshots):
                 data[key] = value
             elif key == "usage" and isinstance(value, Usage):
                 data[key] = asdict(value)
-            elif kind != "chat" or key not in (*REQUESTS, *REPLIES, "masked", "provider"):
+            elif kind != "chat" or key not in (*REQUESTS, *REPLIES, TRIES, "masked", "provider"):
                 data |= self.fields({key: value})
             elif key in REQUESTS and type(value) is dict and value.keys() == _PARTS:
                 data[key] = self.request(value, form=key)
             elif key in REPLIES and isinstance(value, Message):
                 data[key] = self._shared(value)
+            elif key == TRIES and type(value) is list and all(type(one) is dict for one in value):
+                data[key] = [self.finished(kind, one) for one in value]
             else:
                 data[f"{key}_"] = self.value(value)
         if kind == "chat":
@@ -174,7 +178,14 @@ def standalone(chat: Json) -> Json:
     for form in REQUESTS:
         if request := chat.get(form):
             chat = chat | {form: request | {"messages": request["messages"].messages()}}
+    if TRIES in chat:
+        chat = chat | {TRIES: [standalone(one) for one in chat[TRIES]]}
     return chat
+
+
+def with_tries(chat: Json) -> list[Json]:
+    """A chat's data and that of each of its tries: all that may hold a request or a reply."""
+    return [chat, *chat.get(TRIES, ())]
 
 
 def _likeness(message: Message) -> object:

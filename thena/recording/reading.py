@@ -65,6 +65,11 @@ class _Chat(Struct):
     output_tokens: int | None = None
     cached_tokens: int | None = None
     cost_usd: float | None = None
+    plugin_tries: list["_Try"] = []
+
+
+class _Try(_Chat):
+    error: str | None = None
 
 
 class _Document(Struct):
@@ -131,9 +136,11 @@ def _check(document: Json) -> None:
         if node["kind"] != "chat":
             continue
         chat = msgspec.convert(node["data"], _Chat)
-        requests = [request for request in (chat.request, chat.sent) if request]
+        calls = chat, *chat.plugin_tries
+        requests = [request for call in calls for request in (call.request, call.sent) if request]
+        replies = [index for call in calls for index in (call.reply, call.received)]
         ends = [end for request in requests for _, end in request.messages]
-        ends += [index + 1 for index in (chat.reply, chat.received) if index is not None]
+        ends += [index + 1 for index in replies if index is not None]
         if max(ends, default=0) > len(report.messages) or any(
             r.tools >= len(report.tools) for r in requests
         ):

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.json import encode
 
-from thena.recording.masking import REPLIES, REQUESTS, Excerpt, Json, Thread
+from thena.recording.masking import REPLIES, REQUESTS, Excerpt, Json, Thread, with_tries
 
 
 class Table:
@@ -49,7 +49,7 @@ class Table:
         return places[recurrence]
 
 
-def pack_chats(chats: Sequence[Json], document: Json) -> None:
+def pack_chats(nodes: Sequence[Json], document: Json) -> None:
     """Move the messages and tools of these nodes into the document's tables, leaving references."""
     messages, tools, images = (Table(document[key]) for key in ("messages", "tools", "images"))
     places: dict[int, int] = {}
@@ -64,27 +64,28 @@ def pack_chats(chats: Sequence[Json], document: Json) -> None:
             return message
         return message | {"images": [place(images, image) for image in message["images"]]}
 
-    requests = [(chat, form) for chat, form in product(chats, REQUESTS) if form in chat["data"]]
-    threads = dict.fromkeys(chat["data"][form]["messages"].thread for chat, form in requests)
+    chats = [chat for node in nodes for chat in with_tries(node["data"])]
+    requests = [(chat, form) for chat, form in product(chats, REQUESTS) if form in chat]
+    threads = dict.fromkeys(chat[form]["messages"].thread for chat, form in requests)
     # With the longest laid out first, a branch of it is that range's start and a short tail.
     longest_first = sorted(threads, key=lambda thread: -len(thread.masked))
     spans: dict[Thread, list[list[int]]] = {
         thread: messages.ranges(map(stored, thread.masked)) for thread in longest_first
     }
     for chat, form in requests:
-        request = chat["data"][form]
+        request = chat[form]
         excerpt: Excerpt = request["messages"]
         system = [messages.place(stored(message)) for message in excerpt.system]
         ranges = [[index, index + 1] for index in system]
         ranges += _first(excerpt.length, spans[excerpt.thread])
-        chat["data"][form] = request | {"messages": ranges, "tools": place(tools, request["tools"])}
+        chat[form] = request | {"messages": ranges, "tools": place(tools, request["tools"])}
     for chat, form in product(chats, REPLIES):
-        if form in chat["data"]:
-            chat["data"][form] = messages.place(stored(chat["data"][form]))
+        if form in chat:
+            chat[form] = messages.place(stored(chat[form]))
 
 
 def unpack_chat(document: Json, data: Json) -> Json:
-    """The data of a report's chat as an event had it, with its messages, tools and images."""
+    """The data of a report's chat, or of one try, with its messages, tools and images."""
 
     def whole(message: Json) -> Json:
         if "images" not in message:

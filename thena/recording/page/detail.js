@@ -85,7 +85,7 @@ class Detail {
   }
 
   chat(node) {
-    const { request, sent, raw, received } = node.data;
+    const { request, sent, raw, received, plugin_tries: tries = [] } = node.data;
     const [reply, unchanged] = [this.run.replyOf(node), this.run.report.messages[received]];
     const earlier = (title, parts) => folded(title, false, element("section", {}, parts));
     return [
@@ -97,6 +97,17 @@ class Detail {
       sent &&
         request &&
         earlier("The request before the provider's settings", this.request(request)),
+      tries.map((one, index) => earlier(`Try ${index + 1} of ${tries.length}`, this.oneTry(one))),
+    ];
+  }
+
+  /** One of several model calls that the plugins made for a chat. */
+  oneTry({ request, reply, error }) {
+    const message = this.run.report.messages[reply];
+    return [
+      error && element("div", { class: "notice red" }, this.text(error)),
+      message && section("Received", this.message(message)),
+      request && section("Sent", this.request(request)),
     ];
   }
 

@@ -12,7 +12,7 @@ function occursIn(value, pattern) {
 
 /** A node's data, without a chat's references to the run's messages. */
 function ownData({ kind, data }) {
-  const { request, sent, reply, received, ...rest } = data;
+  const { request, sent, reply, received, plugin_tries, ...rest } = data;
   return kind === "chat" ? rest : data;
 }
 
@@ -93,7 +93,8 @@ class Run {
     Object.assign(node.data, data);
     if (node.kind === "tool" && status !== "paused") this.spent.tool_calls += 1;
     if (node.kind !== "chat") return;
-    this.spent.chat_calls += data.from_plugin ? 0 : 1 + (data.fallbacks?.length ?? 0);
+    const tries = data.plugin_tries?.length ?? 1;
+    this.spent.chat_calls += data.from_plugin ? 0 : tries + (data.fallbacks?.length ?? 0);
     for (const key of ["input_tokens", "output_tokens", "cost_usd"])
       this.spent[key] += data[key] ?? 0;
     const tokens = (data.input_tokens ?? 0) + (data.output_tokens ?? 0);
@@ -157,9 +158,10 @@ class Run {
     };
     return [...this.walk()].filter((node) => {
       const { kind, name, status, error, data } = node;
+      const calls = kind === "chat" ? [data, ...(data.plugin_tries ?? [])] : [];
       return (
-        (kind === "chat" && claims(data)) ||
-        occursIn([kind, name, status, error, ownData(node)], pattern)
+        calls.filter(claims).length > 0 ||
+        occursIn([kind, name, status, error, ownData(node), calls.map((c) => c.error)], pattern)
       );
     });
   }
