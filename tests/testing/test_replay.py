@@ -195,16 +195,44 @@ async def test_secrets_in_requests_are_compared_masked(record, replay):
     assert (await replay(echoing(), f"Use {KEY}0")).output == "Done."
 
 
-async def test_a_masked_answer_comes_back_masked_whatever_the_redact(record, tmp_path):
+async def test_a_masked_answer_that_is_only_passed_on_replays_whatever_the_redact(record, tmp_path):
     def redact(text):
         return text.replace("ana", "<ana>")
 
-    step = seq(Agent("first", Scripted("Ask ana.")), Agent("second", Scripted("Hi ana.")))
+    step = seq(Agent("first", Scripted("Ask ana.")), Agent("second", Scripted("Hi.")))
     await record(step, redact=redact)
 
     result = await run(step, "Go", provider=Replay(tmp_path / "one", redact=redact))
 
-    assert result.output == "Hi <ana>."
+    assert (result.history[1].content, result.output) == ("Ask <ana>.", "Hi.")
+
+
+async def test_a_masked_answer_that_a_model_reads_in_the_memory_replays(record, replay):
+    step = seq(Agent("first", Scripted(KEY), output_to="memory"), Agent("second", Scripted("Hi.")))
+    await record(step)
+
+    assert (await replay(step)).output == "Hi."
+
+
+@pytest.mark.parametrize(
+    ("answer", "output", "after"),
+    [
+        ('{"token": "USD"}', {"type": "object"}, []),
+        ('{"password": 12345}', {"type": "object"}, []),
+        (f"Use {KEY}", None, []),
+        (f"Use {KEY}", None, [lambda ctx: len(ctx.output)]),
+        (KEY, None, [Agent("next", Scripted("Hi.")), lambda ctx: ctx.history[1].content]),
+    ],
+    ids=["typed", "no longer JSON", "text", "read by code", "passed on and returned"],
+)
+async def test_a_masked_answer_that_could_change_the_output_is_refused(
+    answer, output, after, record, replay
+):
+    step = seq(Agent("agent", Scripted(answer), output=output), *after)
+    await record(step)
+
+    with pytest.raises(ReplayError, match=r"answer was masked.*redact=None"):
+        await replay(step)
 
 
 @pytest.mark.parametrize(

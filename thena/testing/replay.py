@@ -11,7 +11,7 @@ import msgspec
 
 from thena.errors import ContextOverflowError, ProviderError, ReplayError
 from thena.providers.base import ChatRequest, Provider, Reply
-from thena.recording.masking import REPLIES, Json, Masker
+from thena.recording.masking import REPLIES, TRIES, Json, Masker, with_tries
 from thena.recording.reading import nodes, read_report, unpack_chat
 from thena.recording.redaction import Redact, redact_secrets
 from thena.recording.terminal import printable
@@ -22,6 +22,7 @@ from thena.values.usage import Usage
 _MAX_LINES = 60
 _WIDTH = 160
 _GRACE_SECONDS = 0.5
+_UNMASK = "Record with a stand-in for the secret, or with redact=None on both the app and Replay."
 
 
 class Replay(Provider):
@@ -50,25 +51,23 @@ class Replay(Provider):
             )
         self._redact = redact
         self._chats = {n["path"]: n for n in nodes(self._report["root"]) if n["kind"] == "chat"}
-        chats = [chat["data"] for chat in self._chats.values()]
-        replies = [data[form] for data in chats for form in REPLIES if data.get(form) is not None]
+        self._calls = [call for chat in self._chats.values() for call in with_tries(chat["data"])]
+        replies = [c[form] for c in self._calls for form in REPLIES if c.get(form) is not None]
         self._said = {self._report["messages"][index]["content"] for index in replies}
 
     async def chat(self, request: ChatRequest) -> Reply:
         node = self._chats.get(request.path)
         if node is None or not node["data"].get("request"):
             raise self._unrecorded(request.path)
-        chat = unpack_chat(self._report, node["data"])
+        chat = unpack_chat(self._report, self._next_try(request, node))
         self._compare(request, chat["request"])
         message = chat.get("received") or chat.get("reply")
+        if message and "masked" in chat:
+            self._refuse_masked(request, message, chat["masked"])
+        if TRIES in node["data"]:
+            request.memo[self, request.path] += 1
         if message is None:
-            await self._fail(node)
-        if "arguments" in chat.get("masked", ()):
-            raise ReplayError(
-                f"At {request.path}, the recorded arguments of a tool call were masked, so the "
-                "tool can't be run with them. Record with a stand-in for the secret, or with "
-                "redact=None on both the app and Replay."
-            )
+            await self._fail(request.path, chat)
         # A run may edit its history, and the next one needs the arguments as they were.
         calls = msgspec.json.encode(message.get("tool_calls", []))
         return Reply(
@@ -79,6 +78,43 @@ class Replay(Provider):
             reasoning=message.get("reasoning", ""),
             model=chat.get("model"),
         )
+
+    def _next_try(self, request: ChatRequest, node: Json) -> Json:
+        """The recorded call whose turn it is. The count is in the memo, which is the run's own."""
+        if TRIES not in node["data"]:
+            return {**node["data"], "error": node["error"]}
+        tries: list[Json] = [one for one in node["data"][TRIES] if one.get("request")]
+        made: int = request.memo.setdefault((self, request.path), 0)
+        if made == len(tries):
+            raise ReplayError(
+                f"At {request.path}, the plugins call the model more than the {made} times in "
+                f"{self._name}. If that is meant, record the run again."
+            )
+        return tries[made]
+
+    def _refuse_masked(self, request: ChatRequest, reply: Json, masked: list[str]) -> None:
+        """Raise if the masks in a reply would change what a tool gets, or what the run gives."""
+        if "arguments" in masked:
+            raise ReplayError(
+                f"At {request.path}, the recorded arguments of a tool call were masked, so the "
+                f"tool can't be run with them. {_UNMASK}"
+            )
+        if reply.get("tool_calls"):
+            return
+        if request.output_schema or not self._is_only_passed_on(reply["content"]):
+            raise ReplayError(
+                f"At {request.path}, a part of the recorded answer was masked as a secret, so "
+                f"the replay could give another output. {_UNMASK}"
+            )
+
+    def _is_only_passed_on(self, answer: str) -> bool:
+        """Whether an answer went to a model, whose request is compared, and not into the output."""
+        output = msgspec.json.encode(self._report["root"]["data"].get("output"))
+        if msgspec.json.encode(answer)[1:-1] in output:
+            return False
+        requests = (call["request"] for call in self._calls if call.get("request"))
+        sent = {index for one in requests for ends in one["messages"] for index in range(*ends)}
+        return any(answer in self._report["messages"][index]["content"] for index in sent)
 
     def _compare(self, request: ChatRequest, recorded: Json) -> None:
         asked = Masker(self._redact and self._mask).request(msgspec.structs.asdict(request))
@@ -96,16 +132,16 @@ class Replay(Provider):
         assert self._redact
         return text if text in self._said else self._redact(text)
 
-    async def _fail(self, node: Json) -> NoReturn:
+    async def _fail(self, path: str, chat: Json) -> NoReturn:
         """End a call as the recorded one ended, without a reply."""
-        if node["error"]:
-            kind, _, words = node["error"].partition(": ")
+        if chat.get("error"):
+            kind, _, words = chat["error"].partition(": ")
             error = ContextOverflowError if kind == "ContextOverflowError" else ProviderError
-            raise error(words, status=node["data"].get("http_status"))
+            raise error(words, status=chat.get("http_status"))
         # What cancelled it, such as a sibling's failure or max_seconds, gets the time to recur.
         await asyncio.sleep(self._report["duration_ms"] / 1000 + _GRACE_SECONDS)
         raise ReplayError(
-            f"The call at {node['path']} was cancelled in {self._name}, so it has no reply. "
+            f"The call at {path} was cancelled in {self._name}, so it has no reply. "
             "Record a run that finishes."
         )
 
