@@ -15,7 +15,7 @@ from thena.graph.agents import Agent
 from thena.providers.base import NO_SAMPLING, ChatRequest, Finish, Provider, Reply
 from thena.providers.exchange import Exchange
 from thena.providers.fallback import Fallback
-from thena.runtime.chat_record import record_outcome, record_reply, record_request
+from thena.runtime.chat_record import keeping_tries, record_outcome, record_reply, record_request
 from thena.runtime.middleware import through
 from thena.runtime.node import Node
 from thena.runtime.transcript import Transcript
@@ -50,7 +50,8 @@ async def chat(
     )
     with node:
         if shared.chat_plugins:
-            reply = await through(shared.chat_plugins, node, request, call.send, Reply)
+            send = keeping_tries(node, call.send)
+            reply = await through(shared.chat_plugins, node, request, send, Reply)
         else:
             reply = await call.send(request)
         message = call.finish(request, reply)

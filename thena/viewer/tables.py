@@ -7,7 +7,7 @@ is a message and the link before it, and a request names only its last link.
 from collections import Counter
 from typing import Any
 
-from thena.recording.masking import REPLIES, REQUESTS, Json
+from thena.recording.masking import REPLIES, REQUESTS, TRIES, Json
 
 
 class Tables:
@@ -24,7 +24,8 @@ class Tables:
     def pack(self, chat: Json) -> Json:
         requests = {key: self._request(chat[key]) for key in REQUESTS if key in chat}
         replies = {key: self._number("messages", chat[key]) for key in REPLIES if key in chat}
-        return chat | requests | replies
+        tries = {TRIES: [self.pack(one) for one in chat[TRIES]]} if TRIES in chat else {}
+        return chat | requests | replies | tries
 
     def take_new(self) -> dict[str, list[Any]]:
         """What each table has gained since the last call."""
