@@ -47,7 +47,7 @@ PEERS = [
 ]
 VARIANTS = {
     variant: Contender(f"thena, {variant}", "ours", variant)
-    for variant in ("ollama", "responses", "anthropic", "report", "sqlite")
+    for variant in ("ollama", "responses", "anthropic", "report", "sqlite", "fsync")
 }
 
 # For each table: its contenders, and for each column the scenario and the figure to take from it.

@@ -115,7 +115,8 @@ def test_a_process_that_never_closes_its_store_exits_quietly(tmp_path):
     assert (process.returncode, process.stderr) == (0, "")
 
 
-async def test_a_commit_is_flushed_when_asked_and_only_then(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("fsync", "level"), [(True, FULL), (False, NORMAL)])
+async def test_a_commit_is_flushed_when_asked_and_only_then(tmp_path, monkeypatch, fsync, level):
     levels, connect = [], sqlite3.connect
 
     class Watched(sqlite3.Connection):
@@ -124,9 +125,9 @@ async def test_a_commit_is_flushed_when_asked_and_only_then(tmp_path, monkeypatc
             return super().__exit__(*exception)
 
     monkeypatch.setattr(sqlite3, "connect", partial(connect, factory=Watched))
-    async with aclosing(SqliteCheckpoints(tmp_path / "runs.db")) as store:
+    async with aclosing(SqliteCheckpoints(tmp_path / "runs.db", fsync=fsync)) as store:
         await store.create("run", "ann", b"1")
         for flush in (True, False, True):
             await store.append("run", "ann", b"2", flush=flush)
 
-    assert levels[1:] == [FULL, NORMAL, FULL]
+    assert levels[1:] == [level, NORMAL, level]

@@ -118,7 +118,7 @@ class SqlCheckpoints(ABC):
     async def append(self, run_id: str, owner: str, entry: bytes, *, flush: bool = True) -> None:
         """Store the next entry, mark the run `running` and renew the lease.
 
-        With `flush`, it and every write before it survive a power cut, and not only a crash.
+        `flush` asks that it and every write before it survive a power cut, and not only a crash.
         """
         lease = self.lease_seconds
         if not await self._change(_APPEND, run_id, owner, lease, entry=entry, flush=flush):

@@ -35,9 +35,13 @@ class SqliteCheckpoints(SqlCheckpoints):
     Args:
         path: The file. It is created on first use, with its folder, for its owner's eyes only.
         lease_seconds: How long after its owner dies a run can be resumed.
+        fsync: Whether to flush the disk before each tool that must not be repeated. Without it, a
+            save survives any crash of the process, but the latest may not survive a power cut.
     """
 
-    def __init__(self, path: str | os.PathLike[str], *, lease_seconds: float = 30) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], *, lease_seconds: float = 30, fsync: bool = False
+    ) -> None:
         super().__init__(lease_seconds)
         if (
             not isinstance(path, str | os.PathLike)
@@ -49,6 +53,7 @@ class SqliteCheckpoints(SqlCheckpoints):
                 "since a run must outlive its process. For a DSN, use PostgresCheckpoints."
             )
         self._path = Path(path).expanduser().absolute()
+        self._fsync = fsync
         self._thread = SqliteThread(self._connect)
 
     def __repr__(self) -> str:
@@ -72,7 +77,7 @@ class SqliteCheckpoints(SqlCheckpoints):
                 connection.execute(_ADD_ENTRY, (run_id, entry))
             return changed
 
-        return await self._run(change, flush=flush)
+        return await self._run(change, flush=flush and self._fsync)
 
     async def _select(self, query: str, argument: object) -> Sequence[Any]:
         return await self._run(

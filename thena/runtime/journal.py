@@ -61,6 +61,7 @@ class Journal:
         self._failure: CheckpointError | None = None
         self._is_queued = False  # Whether the latest write has yet to look at the frames.
         self._latest: asyncio.Task[None] | None = None
+        self._written = asyncio.Event()  # Set by the latest write. A waiter can't cancel it.
         self._renewing: asyncio.Task[None] | None = None
 
     # The claim
@@ -145,27 +146,34 @@ class Journal:
     def save_soon(self) -> None:
         """Queue a write of the effects so far, which any save that follows at once will share."""
         if self._has_effects and not self._is_queued:
-            self._is_queued, self._latest = True, asyncio.create_task(self._write(self._latest))
+            self._is_queued, self._written = True, asyncio.Event()
+            self._latest = asyncio.create_task(self._write(self._latest, self._written))
 
     async def save(self) -> None:
         """Return once the store holds the effects so far."""
         self.save_soon()
-        if self._latest and not self._latest.done():
-            await asyncio.shield(self._latest)  # A write cut short may or may not be stored.
+        if self._latest:
+            await self._written.wait()
         if self._failure:
             raise self._failure
 
-    async def _write(self, previous: asyncio.Task[None] | None) -> None:
-        if previous:
-            await previous
-        flush, self._flush, self._is_queued, self._has_effects = self._flush, False, False, False
+    async def _write(self, previous: asyncio.Task[None] | None, written: asyncio.Event) -> None:
         try:
+            if previous:
+                await previous
+            flush, self._flush = self._flush, False
+            self._is_queued = self._has_effects = False
             await self._store.append(self._run_id, self._owner, self._next_entry(), flush=flush)
         except CheckpointError as error:
             self._failure = error
         except Exception as error:
             self._failure = CheckpointError(f"Run {self._run_id!r} can't be saved: {error!r}")
             self._failure.__cause__ = error
+        except asyncio.CancelledError:  # The loop is closing, and the entry may not be stored.
+            self._failure = CheckpointError(f"Run {self._run_id!r} was interrupted in a save.")
+            raise
+        finally:
+            written.set()
 
     def _next_entry(self) -> bytes:
         for frames in self._tracked.values():

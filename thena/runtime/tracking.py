@@ -1,6 +1,9 @@
 """A frame beside its last saved form, so that only what changed is written."""
 
+from collections.abc import Callable
 from functools import cache
+from itertools import compress, count
+from operator import call, is_not, ne
 from typing import Any, get_args, get_origin
 
 import msgspec
@@ -28,6 +31,12 @@ def _fields(frame: type[Struct]) -> tuple[_Field, ...]:
     )
 
 
+@cache
+def _comparisons(frame: type[Struct]) -> tuple[Callable[[Any, Any], bool], ...]:
+    """For each field, a quick test of whether it may have changed since it was remembered."""
+    return tuple(ne if field.is_edited else is_not for field in _fields(frame))
+
+
 def _holds_any(annotation: Any) -> bool:
     return annotation is Any or any(map(_holds_any, get_args(annotation)))
 
@@ -35,28 +44,25 @@ def _holds_any(annotation: Any) -> bool:
 class Tracked:
     """Restores a frame from `progress`, and from then on tells what has changed in it."""
 
-    __slots__ = ("_fields", "_frame", "_packer", "_path", "_saved")
+    __slots__ = ("_fields", "_frame", "_may_differ", "_packer", "_path", "_saved")
 
     def __init__(self, path: str, frame: Struct, packer: Packer, progress: Progress) -> None:
         self._path, self._frame, self._packer = path, frame, packer
-        self._fields = _fields(type(frame))
+        self._fields, self._may_differ = _fields(type(frame)), _comparisons(type(frame))
         if path in progress.values or path in progress.lists:
             for field in self._fields:
                 self._restore(field, progress)
         self._saved = list(map(self._remembered, msgspec.structs.astuple(frame), self._fields))
 
     def add_changes(self, changes: Changes) -> None:
-        saved = self._saved
-        for index, value in enumerate(msgspec.structs.astuple(self._frame)):
-            if value is saved[index]:
-                continue
-            field = self._fields[index]
+        saved, values = self._saved, msgspec.structs.astuple(self._frame)
+        for index in compress(count(), map(call, self._may_differ, values, saved)):
+            field, value = self._fields[index], values[index]
             if field.is_list:
-                if value != saved[index]:
-                    kept = shared_prefix(saved[index], value)
-                    saved[index][kept:] = added = value[kept:]
-                    edit = kept, self._written(added, field)
-                    changes.lists.setdefault(self._path, {})[field.name] = edit
+                kept = shared_prefix(saved[index], value)
+                saved[index][kept:] = added = value[kept:]
+                edit = kept, self._written(added, field)
+                changes.lists.setdefault(self._path, {})[field.name] = edit
             elif (now := self._remembered(value, field)) != saved[index]:
                 saved[index] = now
                 written = now if type(now) is Raw else self._written(value, field)

@@ -42,7 +42,8 @@ class Checkpoints(Protocol):
     async def append(self, run_id: str, owner: str, entry: bytes, *, flush: bool = True) -> None:
         """Store the next entry, mark the run `running` and renew the lease.
 
-        Every write survives a crash. With `flush`, it and those before it survive a power cut.
+        Every write survives a crash. `flush` marks one whose loss in a power cut, or that of one
+        before it, could repeat an effect.
         """
 
     async def renew(self, run_id: str, owner: str) -> None:

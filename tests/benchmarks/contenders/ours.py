@@ -18,10 +18,10 @@ def provider(base_url, model):
 
 
 def options():
-    if VARIANT == "sqlite":
+    if VARIANT in ("sqlite", "fsync"):
         from thena.checkpoints import SqliteCheckpoints
 
-        return {"checkpoints": SqliteCheckpoints(f"{FOLDER}/runs.db")}
+        return {"checkpoints": SqliteCheckpoints(f"{FOLDER}/runs.db", fsync=VARIANT == "fsync")}
     return {"report": FOLDER} if VARIANT == "report" else {}
 
 
