@@ -22,7 +22,7 @@ from thena.providers.tool_modes import with_tools_as_text
 from thena.values import wording
 from thena.values.images import Image
 from thena.values.messages import Message, ToolCall, ToolSpec
-from thena.values.references import inline_references
+from thena.values.references import Schema, inline_references
 
 _VERSION = "2026-10-21"  # From this one on, any temperature, top_p or top_k is refused.
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
@@ -80,20 +80,25 @@ class Anthropic(ServedProvider):
             headers |= {"x-api-key": key} if self._is_old else {"Authorization": f"Bearer {key}"}
         return headers
 
-    def _body(self, request: ChatRequest, system: str, items: list[Any]) -> dict[str, Any]:
-        sampling, schema = request.sampling, request.output_schema
+    def _conversation(self, request: ChatRequest, system: str, items: list[Any]) -> dict[str, Any]:
+        body: dict[str, Any] = {"messages": items}
+        if system.strip():
+            # Its own mark lets other conversations read the prompt and tools from the cache.
+            body["system"] = [{"type": "text", "text": system, **self._cache_mark}]
+        if self._may_drop and _has_thinking(request):
+            body["thinking"] = _DROP_STALE
+        return body
+
+    def _settings(
+        self, sampling: Sampling, schema: Schema | None, streamed: bool
+    ) -> dict[str, Any]:
         strict = schema and dialects.strict(inline_references(schema), dialects.ANTHROPIC)
         format = {"format": {"type": "json_schema", "schema": strict}} if strict else None
-        marked = {"cache_control": self._cache_mark} if self.cache else {}
         body = {
-            # Its own mark lets other conversations read the prompt and tools from the cache.
-            "system": [{"type": "text", "text": system, **marked}] if system.strip() else None,
-            "messages": items,
             "max_tokens": self._max_tokens(sampling),
             "stop_sequences": sampling.stop or None,
             "output_config": format,
-            "thinking": _DROP_STALE if self._may_drop and _has_thinking(request) else None,
-            **marked,
+            **self._cache_mark,
         }
         if self._is_old:
             top_p = sampling.top_p if sampling.temperature is None else None  # Never both.
@@ -163,8 +168,9 @@ class Anthropic(ServedProvider):
         return self._endpoint(self._chat_path, {"anthropic-beta": ",".join(dict.fromkeys(betas))})
 
     @cached_property
-    def _cache_mark(self) -> Any:
-        return self._extra.get("cache_control") or {"type": "ephemeral"}
+    def _cache_mark(self) -> dict[str, Any]:
+        mark = self._extra.get("cache_control") or {"type": "ephemeral"}
+        return {"cache_control": mark} if self.cache else {}
 
     @cached_property
     def _is_old(self) -> bool:

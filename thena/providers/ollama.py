@@ -16,7 +16,9 @@ from thena.providers.failures import reported
 from thena.providers.http import read_json
 from thena.providers.rounds import Round
 from thena.providers.served import ServedProvider, overlaid
+from thena.providers.settings import Sampling
 from thena.values.messages import Message, ToolCall, ToolSpec
+from thena.values.references import Schema
 from thena.values.usage import Usage
 
 
@@ -114,13 +116,17 @@ class Ollama(ServedProvider):
     def _address(self) -> str:
         return self.host
 
-    def _body(self, request: ChatRequest, system: str, items: list[Any]) -> dict[str, Any]:
-        options = {key: value for key, value in vars(request.sampling).items() if value is not None}
+    def _conversation(self, request: ChatRequest, system: str, items: list[Any]) -> dict[str, Any]:
+        return {"messages": [{"role": "system", "content": system}, *items] if system else items}
+
+    def _settings(
+        self, sampling: Sampling, schema: Schema | None, streamed: bool
+    ) -> dict[str, Any]:
+        options = {key: value for key, value in vars(sampling).items() if value is not None}
         if "max_tokens" in options:
             options["num_predict"] = options.pop("max_tokens")
         return {
-            "messages": [{"role": "system", "content": system}, *items] if system else items,
-            "format": request.output_schema,
+            "format": schema,
             "options": options or None,
             "truncate": False,
             "shift": False,

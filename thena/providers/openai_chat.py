@@ -10,7 +10,9 @@ from thena.providers.base import ChatRequest
 from thena.providers.openai_base import OpenAIProvider
 from thena.providers.openai_chunks import ChatDraft
 from thena.providers.rounds import Round, encode, image_url
-from thena.values.messages import Message, ToolSpec
+from thena.providers.settings import Sampling
+from thena.values.messages import Message, ToolCall, ToolSpec
+from thena.values.references import Schema
 
 # Google's stand-in for the signature of a call that Gemini did not make.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -43,13 +45,16 @@ class OpenAIChat(OpenAIProvider):
                 'OpenAIChat: max_tokens_field is "max_tokens" or "max_completion_tokens".'
             )
 
-    def _body(self, request: ChatRequest, system: str, items: list[Any]) -> dict[str, Any]:
-        sampling = request.sampling
-        format = self._output_format(request.output_schema)
+    def _conversation(self, request: ChatRequest, system: str, items: list[Any]) -> dict[str, Any]:
+        return {"messages": [{"role": "system", "content": system}, *items] if system else items}
+
+    def _settings(
+        self, sampling: Sampling, schema: Schema | None, streamed: bool
+    ) -> dict[str, Any]:
+        format = self._output_format(schema)
         return {
-            "messages": [{"role": "system", "content": system}, *items] if system else items,
             "response_format": format and {"type": "json_schema", "json_schema": format},
-            "stream_options": {"include_usage": True} if request.on_text else None,
+            "stream_options": {"include_usage": True} if streamed else None,
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
             "seed": sampling.seed,
@@ -71,16 +76,8 @@ class OpenAIChat(OpenAIProvider):
 
     def _assistant(self, message: Message) -> dict[str, Any]:
         item: dict[str, Any] = {"role": "assistant", "content": message.content}
-        calls: list[dict[str, Any]] = [
-            {
-                "id": call.id,
-                "type": "function",
-                "function": {"name": call.name, "arguments": encode(call.arguments).decode()},
-            }
-            for call in message.tool_calls
-        ]
-        if calls:
-            item |= {"content": message.content or None, "tool_calls": calls}
+        if calls := list(map(_call, message.tool_calls)):
+            item["content"], item["tool_calls"] = message.content or None, calls
         if kept := self._expected | message.opaque if message.opaque else self._expected:
             item |= {key: value for key, value in kept.items() if key != "extra_content"}
             for call, extra in zip(calls, kept.get("extra_content", ()), strict=False):
@@ -107,6 +104,11 @@ class OpenAIChat(OpenAIProvider):
         is_new_host = (self._is_openai and not is_mistral) or self._is_under("groq.com")
         is_new = is_new_host or _is_reasoning_model(self.model)
         return self.max_tokens_field or ("max_completion_tokens" if is_new else "max_tokens")
+
+
+def _call(call: ToolCall) -> dict[str, Any]:
+    function = {"name": call.name, "arguments": encode(call.arguments).decode()}
+    return {"id": call.id, "type": "function", "function": function}
 
 
 def _user_content(message: Message) -> str | list[Any]:

@@ -12,7 +12,9 @@ from thena.providers.failures import reported, unreadable
 from thena.providers.layout import Part, filled, parts_of
 from thena.providers.openai_base import OpenAIProvider
 from thena.providers.rounds import Round, encode, image_url
+from thena.providers.settings import Sampling
 from thena.values.messages import Message, ToolCall, ToolSpec
+from thena.values.references import Schema
 from thena.values.usage import Usage
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
@@ -152,18 +154,21 @@ class OpenAIResponses(OpenAIProvider):
     _draft = _ResponsesDraft
     _chat_path = "/responses"
 
-    def _body(self, request: ChatRequest, system: str, items: list[Any]) -> dict[str, Any]:
-        format = self._output_format(request.output_schema)
+    def _conversation(self, request: ChatRequest, system: str, items: list[Any]) -> dict[str, Any]:
+        return {"instructions": system, "input": items} if system else {"input": items}
+
+    def _settings(
+        self, sampling: Sampling, schema: Schema | None, streamed: bool
+    ) -> dict[str, Any]:
+        format = self._output_format(schema)
         may_reason = not self.model.startswith(("gpt-3", "gpt-4"))
         return {
-            "instructions": system or None,
-            "input": items,
             "store": False,
             "include": ["reasoning.encrypted_content"] if may_reason else None,
             "text": format and {"format": {"type": "json_schema", **format}},
-            "temperature": request.sampling.temperature,
-            "top_p": request.sampling.top_p,
-            "max_output_tokens": request.sampling.max_tokens,
+            "temperature": sampling.temperature,
+            "top_p": sampling.top_p,
+            "max_output_tokens": sampling.max_tokens,
         }
 
     def _tool(self, tool: ToolSpec) -> Any:

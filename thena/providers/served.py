@@ -23,10 +23,11 @@ from thena.providers.settings import Pricing, Sampling, ToolMode
 from thena.providers.streams import read_stream, read_whole
 from thena.values import wording
 from thena.values.messages import Message, ToolCall, ToolSpec
+from thena.values.references import Schema
 
 _SCHEMA_REFUSED = ("schema", "grammar", "response_format", "output_config", "text.format")
 _REFUSALS = (400, 422, 500)  # Local servers blame themselves for a request that they can't use.
-_MAX_KNOWN_TOOL_SETS = 64
+_MAX_KNOWN_SETTINGS = 64
 
 
 @dataclass(frozen=True, repr=False)
@@ -109,8 +110,14 @@ class ServedProvider(Provider):
         """The server's URL, as the user gave it."""
 
     @abstractmethod
-    def _body(self, request: ChatRequest, system: str, items: list[Any]) -> dict[str, Any]:
-        """The request's JSON, but for `model`, `tools` and `stream`. `None` is left out."""
+    def _conversation(self, request: ChatRequest, system: str, items: list[Any]) -> dict[str, Any]:
+        """The part of the request's JSON that holds the prompt and the history."""
+
+    @abstractmethod
+    def _settings(
+        self, sampling: Sampling, schema: Schema | None, streamed: bool
+    ) -> dict[str, Any]:
+        """The rest, but for `model`, `tools` and `stream`. `None` is left out."""
 
     @abstractmethod
     def _items(self, round: Round) -> list[Any]:
@@ -169,12 +176,8 @@ class ServedProvider(Provider):
         if messages and messages[0].role == "system":
             system, messages = messages[0].content, messages[1:]
         try:
-            body: dict[str, Any] = {"model": self.model, "stream": streamed}
-            for key, value in self._body(request, system, history.items(messages)).items():
-                if value is not None:
-                    body[key] = value
-            if request.tools:
-                body["tools"] = self._encoded_tools(request.tools)
+            conversation = self._conversation(request, system, history.items(messages))
+            body = self._all_settings(request, streamed) | conversation
             if self.extra_body:
                 body = overlaid(body, self.extra_body)
             return self._endpoint_for(body), encode(body)
@@ -184,18 +187,26 @@ class ServedProvider(Provider):
                 f"history is not JSON: {error}"
             ) from None
 
-    def _encoded_tools(self, tools: tuple[ToolSpec, ...]) -> list[Raw]:
-        """An agent sends the same tuple in every run, so it is known by its identity."""
-        known, encoded = self._known_tools.get(id(tools), ((), []))
-        if known is not tools:
-            if len(self._known_tools) >= _MAX_KNOWN_TOOL_SETS:
-                self._known_tools.clear()
-            encoded = [Raw(encode(self._tool(tool))) for tool in tools]
-            self._known_tools[id(tools)] = (tools, encoded)
-        return encoded
+    def _all_settings(self, request: ChatRequest, streamed: bool) -> dict[str, Any]:
+        """An agent sends the same objects in every run, so they are known by their identity."""
+        tools, sampling, schema = request.tools, request.sampling, request.output_schema
+        key = id(tools), id(sampling), id(schema), streamed
+        if known := self._known_settings.get(key):
+            return known[0]
+        given = {
+            "model": self.model,
+            "stream": streamed,
+            **self._settings(sampling, schema, streamed),
+            "tools": [Raw(encode(self._tool(tool))) for tool in tools] or None,
+        }
+        settings = {name: value for name, value in given.items() if value is not None}
+        if len(self._known_settings) >= _MAX_KNOWN_SETTINGS:
+            self._known_settings.clear()
+        self._known_settings[key] = settings, (tools, sampling, schema)  # No id may be reused.
+        return settings
 
     @cached_property
-    def _known_tools(self) -> dict[int, tuple[tuple[ToolSpec, ...], list[Raw]]]:
+    def _known_settings(self) -> dict[object, tuple[dict[str, Any], object]]:
         return {}
 
 

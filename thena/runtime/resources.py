@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from concurrent import futures
 from contextlib import AsyncExitStack
+from typing import Any
 
 from aiohttp import ClientSession, DummyCookieJar, TCPConnector
 
@@ -12,6 +13,20 @@ from thena.runtime.control import outlast
 from thena.runtime.handle import Run
 
 MAX_THREADS = 256
+_READ_BYTES = 64 * 1024
+
+
+class _Pool(TCPConnector):
+    """asyncio reads into a new 256 KiB buffer, which malloc may map and unmap for every read.
+
+    A smaller one comes from the heap.
+    """
+
+    async def _create_connection(self, *arguments: Any, **options: Any) -> Any:
+        protocol = await super()._create_connection(*arguments, **options)
+        if protocol.transport and hasattr(protocol.transport, "max_size"):  # Not uvloop's, or TLS.
+            protocol.transport.max_size = _READ_BYTES
+        return protocol
 
 
 class Resources:
@@ -28,9 +43,7 @@ class Resources:
     async def open(self) -> ClientSession:
         """The pool, once every lifespan has been entered. One that fails is tried again later."""
         if self._session is None:
-            self._session = ClientSession(
-                connector=TCPConnector(limit=0), cookie_jar=DummyCookieJar()
-            )
+            self._session = ClientSession(connector=_Pool(limit=0), cookie_jar=DummyCookieJar())
         if self._closer is None:
             self._closer = self._until_closed()
             await anext(self._closer)

@@ -1,6 +1,5 @@
 """One conversation in progress. A run, each parallel branch and each item of `each` has its own."""
 
-from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
@@ -9,8 +8,6 @@ from msgspec.structs import replace
 from thena.errors import DefinitionError
 from thena.values.messages import Message
 from thena.values.results import LoopOutcome, Status, Turn
-
-_CALLS, _FAILED = attrgetter("calls"), attrgetter("failed")
 
 
 class Scope(Struct):
@@ -32,15 +29,21 @@ class Scope(Struct):
         turns = self.last_turns
         return turns if turns and turns[0].path.startswith(path) else ()
 
-    def failed_under(self, path: str) -> bool:
-        """Whether the last turns were taken under `path`, and all failed."""
-        turns = self.turns_under(path)
-        return bool(turns) and all(map(_FAILED, turns))
-
     def answered_under(self, path: str) -> bool:
         """Whether the last turns were taken under `path`, and all had text and no tool call."""
         turns = self.turns_under(path)
-        return bool(turns) and not any(map(_CALLS, turns)) and not any(map(_FAILED, turns))
+        for turn in turns:
+            if turn.calls or turn.failed:
+                return False
+        return bool(turns)
+
+    def failed_under(self, path: str) -> bool:
+        """Whether the last turns were taken under `path`, and all failed."""
+        turns = self.turns_under(path)
+        for turn in turns:
+            if not turn.failed:
+                return False
+        return bool(turns)
 
     def file(self, agent: str, entry: str) -> None:
         """Put `entry` in the memory, in place of the agent's earlier one."""
