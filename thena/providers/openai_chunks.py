@@ -1,6 +1,7 @@
 """Reading a Chat Completions reply, through the quirks of each compatible server."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct, json
@@ -18,6 +19,7 @@ _FINISHES: dict[str | None, Finish] = {
     "max_tokens": "length",
     "content_filter": "refusal",
 }
+_EXTRA = attrgetter("extra_content")
 _FAILED = ("error", "abort", "insufficient_system_resource")
 
 
@@ -113,7 +115,7 @@ class ChatDraft(Draft):
             kept["reasoning_content"] = "".join(self.thoughts)
         if self._details:
             kept["reasoning_details"] = _joined(self._details)
-        if any(extras := [call.extra_content for call in self._wire_calls()]):
+        if any(extras := list(map(_EXTRA, self._wire_calls()))):
             kept["extra_content"] = extras
         return kept or None
 

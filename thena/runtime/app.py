@@ -96,14 +96,16 @@ class App(Generic[State]):
             raise DefinitionError("App: provider= takes a Provider. Give a function to the Agent.")
         self._defaults = Launch(
             workflow=workflow,
-            plugins=tuple(plugins),
+            chat_plugins=[plugin for plugin in plugins if plugin.chat],
+            tool_plugins=[plugin for plugin in plugins if plugin.tool],
+            listeners=[plugin.on_event for plugin in plugins if plugin.on_event],
             provider=provider,
             durability=as_durability(workflow, checkpoints),
             log=log,
             report=as_report(report),
             redact=redact,
         )
-        self._session = session
+        self._session, self._plugins = session, tuple(plugins)
         self._resources: Resources | None = None
 
     @property
@@ -253,7 +255,7 @@ class App(Generic[State]):
                 raise DefinitionError(
                     "This App has runs on another event loop. Make one App for each loop."
                 )
-            self._resources = held = Resources(self._session, self._defaults.plugins)
+            self._resources = held = Resources(self._session, self._plugins)
         return held
 
     async def _close(self, resources: Resources) -> None:

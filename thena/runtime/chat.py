@@ -35,7 +35,8 @@ async def chat(
     if callable(provider) and not isinstance(provider, Provider):  # The first test is cheaper.
         provider = await _made_provider(agent, turn)
     node = turn.child(f"chat{attempt}", "chat", provider.model or type(provider).__name__)
-    node.record["provider"] = type(provider).__name__
+    if shared.emit:
+        node.record["provider"] = type(provider).__name__
     call = _ModelCall(agent, node, provider)
     request = ChatRequest(
         messages=messages,

@@ -82,7 +82,14 @@ class Run(Generic[State_co]):
                 yield event.text
 
     def __await__(self) -> Generator[Any, None, RunResult[State_co]]:
-        return self._result().__await__()
+        try:
+            if not self._task.done():
+                self._awaiting.append(ended := self._task.get_loop().create_future())
+                yield from ended
+        except asyncio.CancelledError:
+            yield from self.__aexit__().__await__()
+            raise
+        return self._task.result()
 
     async def __aenter__(self) -> Self:
         return self
@@ -90,16 +97,6 @@ class Run(Generic[State_co]):
     async def __aexit__(self, *exception: object) -> None:
         self.cancel()
         await outlast([self._task])
-
-    async def _result(self) -> RunResult[State_co]:
-        try:
-            if not self._task.done():
-                self._awaiting.append(ended := self._task.get_loop().create_future())
-                await ended
-        except asyncio.CancelledError:
-            await self.__aexit__()
-            raise
-        return self._task.result()
 
     async def _has_more(self, seen: int) -> bool:
         if not self._task.done():

@@ -1,6 +1,6 @@
 """A run of an app from outside in: its resources, its checkpoint and its recording."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from thena.errors import CheckpointError
+from thena.events import Event
 from thena.graph.plugins import Plugin
 from thena.graph.steps import Workflow
 from thena.providers.base import Provider
@@ -34,7 +35,9 @@ class Launch(Struct, frozen=True, kw_only=True):
     """Everything that one run starts from. With no `task`, it resumes."""
 
     workflow: Workflow[Any]
-    plugins: Sequence[Plugin]
+    chat_plugins: Sequence[Plugin]
+    tool_plugins: Sequence[Plugin]
+    listeners: Sequence[Callable[[Event], object]]
     provider: Provider | None
     durability: "Durability | None"
     log: Log
@@ -51,16 +54,15 @@ class Launch(Struct, frozen=True, kw_only=True):
 
 
 async def execute(launch: Launch, resources: Resources, run: Run[Any]) -> RunResult[Any]:
-    listeners = [plugin.on_event for plugin in launch.plugins if plugin.on_event]
-    recorder = _recorder(launch, run, listeners)
+    recorder = _recorder(launch, run)
     shared = Shared(
         handle=run,
         data=launch.data,
         session=await resources.open(),
         threads=resources.threads,
         provider=launch.provider,
-        chat_plugins=[plugin for plugin in launch.plugins if plugin.chat],
-        tool_plugins=[plugin for plugin in launch.plugins if plugin.tool],
+        chat_plugins=launch.chat_plugins,
+        tool_plugins=launch.tool_plugins,
         emit=recorder.emit if recorder else None,
         emit_delta=None,
         journal=launch.durability.journal(run.id) if launch.durability else None,
@@ -68,7 +70,7 @@ async def execute(launch: Launch, resources: Resources, run: Run[Any]) -> RunRes
         nest=run_nested,
     )
     if launch.streams:
-        shared.emit_delta = shared.emit if listeners else run._receive
+        shared.emit_delta = shared.emit if launch.listeners else run._receive
     journal = shared.journal
     node = await _claim(launch, shared, journal) if journal else _root(launch, shared)
     try:
@@ -81,8 +83,8 @@ async def execute(launch: Launch, resources: Resources, run: Run[Any]) -> RunRes
     return replace(result, report_path=report_path) if report_path else result
 
 
-def _recorder(launch: Launch, run: Run[Any], listeners: list[Any]) -> "Recorder | None":
-    if not (launch.log or launch.report or listeners or launch.streams):
+def _recorder(launch: Launch, run: Run[Any]) -> "Recorder | None":
+    if not (launch.log or launch.report or launch.listeners or launch.streams):
         return None
     from thena.recording.recorder import Recorder
 
@@ -91,7 +93,7 @@ def _recorder(launch: Launch, run: Run[Any], listeners: list[Any]) -> "Recorder 
         log=launch.log,
         report=launch.report,
         redact=launch.redact,
-        listeners=[*listeners, run._receive] if launch.streams else listeners,
+        listeners=[*launch.listeners, run._receive] if launch.streams else launch.listeners,
         resumed=launch.task is None,
     )
 
