@@ -13,8 +13,8 @@ apps = []
 def provider(base_url, model):
     if VARIANT == "ollama":
         return thena.Ollama(model, base_url.removesuffix("/v1"))
-    kind = {"responses": thena.OpenAIResponses, "anthropic": thena.Anthropic}
-    return kind.get(VARIANT, thena.OpenAIChat)(model, base_url, "unused")
+    kind = {"responses": "OpenAIResponses", "anthropic": "Anthropic"}.get(VARIANT, "OpenAIChat")
+    return getattr(thena, kind)(model, base_url, "unused")
 
 
 def options():
