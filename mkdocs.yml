@@ -74,8 +74,8 @@ nav:
   - Choose a model:
       - Providers: providers.md
       - A model in your process: local-model.md
-      - Tool modes: tool-modes.md
-      - Tool calls written as text: call-formats.md
+      - Tool calls from any model: tool-calls.md
+      - Parsers: parsers.md
       - Faults: faults.md
   - Run:
       - Running: running.md
