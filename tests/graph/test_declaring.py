@@ -1,3 +1,4 @@
+import copy
 import dataclasses
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from thena import (
     Fallback,
     Image,
     Message,
+    Ollama,
     Plugin,
     Pricing,
     Sampling,
@@ -135,3 +137,12 @@ def test_a_variant_is_checked_like_the_original():
     assert dataclasses.replace(agent, prompt="Summarise README.md").name == "writer"
     with pytest.raises(DefinitionError, match="max_iterations"):
         dataclasses.replace(loop(agent), max_iterations=0)
+
+
+def test_a_sentence_without_spaces_is_no_path():
+    assert Agent("a", model, "请阅读并总结README.md").prompt.endswith(".md")
+
+
+def test_a_branch_and_a_provider_equal_their_copies():
+    for value in (branch(len, {1: len}), Ollama("m")):
+        assert copy.deepcopy(value) == value

@@ -461,3 +461,19 @@ def add(a: int, b: list[str]):
 print(*sys.modules.keys() & {"docstring_parser", "jsonschema", "pydantic"})
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+
+
+def test_a_partial_or_a_wrapper_of_a_tool_keeps_its_options():
+    @tool(name="transfer", description="Move money.", approval=True, timeout=3)
+    def pay(account: str, amount: int) -> str:
+        return f"{amount} from {account}"
+
+    @functools.wraps(pay)
+    def logged(**arguments):
+        return pay(**arguments)
+
+    own = tool(functools.partial(pay, account="main"))
+    assert (own(amount=5), list(own.schema["properties"])) == ("5 from main", ["amount"])
+    for made in (own, tool(logged)):
+        assert (made.name, made.description) == ("transfer", "Move money.")
+        assert (made.approval, made.timeout) == (True, 3)

@@ -68,3 +68,9 @@ async def test_the_cues_count_as_messages_too():
     step = loop(Agent("a", model, "system"), until=lambda ctx: ctx.iteration == 8)
     await run(step, "task", plugins=[context_window(max_messages=6)])
     assert max(len(request.messages) for request in model.requests) == 6
+
+
+async def test_a_request_to_repair_keeps_the_answer_that_it_speaks_of():
+    model = Scripted("x" * 300, "1")
+    await run(Agent("a", model, output=int), "task", plugins=[context_window(max_chars=300)])
+    assert model.requests[-1].messages[-2].content == "x" * 300

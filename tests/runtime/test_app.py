@@ -15,6 +15,7 @@ from thena import (
     Agent,
     App,
     DefinitionError,
+    Message,
     MissingExtraError,
     Plugin,
     RunContext,
@@ -259,3 +260,41 @@ async def test_a_run_cannot_close_its_own_app(within):
     async with App(within(lambda ctx: app.aclose(), lambda ctx: None)) as app:
         with pytest.raises(DefinitionError, match="its own App"):
             await app.run("go")
+
+
+async def test_start_takes_the_memory_and_history_as_they_are_then():
+    memory, history = ["user: 1"], []
+    async with App(lambda ctx: (ctx.memory, len(ctx.history))) as app:
+        started = app.start("go", memory=memory, history=history)
+        memory[0] = "user: 2"
+        history.append(Message("user", "late"))
+        assert (await started).output == (["user: 1"], 1)
+
+
+async def test_a_second_aclose_also_waits_for_the_cleanups():
+    begun, cleaning, may_end = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    async def clean_up():
+        cleaning.set()
+        await may_end.wait()
+
+    async def step(ctx):
+        ctx.defer(clean_up)
+        begun.set()
+        await asyncio.Event().wait()
+
+    app = App(step)
+    app.start("go")
+    await begun.wait()
+    closers = [asyncio.create_task(app.aclose()) for _ in range(2)]
+    await cleaning.wait()
+    assert not any(closer.done() for closer in closers)
+    may_end.set()
+    await asyncio.gather(*closers)
+
+
+async def test_a_value_that_claims_every_attribute_is_not_awaited():
+    class Dotted(dict):
+        __getattr__ = dict.get
+
+    assert (await run(lambda ctx: Dotted(a=1), "go")).output == {"a": 1}

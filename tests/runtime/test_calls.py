@@ -3,6 +3,7 @@ import contextvars
 import threading
 
 import msgspec
+import numpy
 import pytest
 
 from tests.models import add, forever
@@ -289,3 +290,17 @@ async def test_a_fatal_error_wins_over_the_failure_that_came_first():
     options = {"tool_errors": "raise", "on_error": lambda error, ctx: "hidden"}
     with pytest.raises(FatalToolError):
         await observed([call("roll_back"), call("broken")], roll_back, broken, **options)
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ({"mean": numpy.float64(1.5), "n": numpy.int64(2)}, {"mean": 1.5, "n": 2}),
+        (numpy.array(["a", "b"]), ["a", "b"]),
+        ([numpy.str_("a")], ["a"]),
+        ({True: 3, None: {4}}, {"true": 3, "null": [4]}),
+    ],
+)
+async def test_arrays_subclasses_and_odd_keys_are_sent_as_json(value, expected):
+    message = await observed(call("give"), returning(value))
+    assert msgspec.json.decode(message.content) == expected

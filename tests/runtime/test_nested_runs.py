@@ -10,6 +10,7 @@ from thena import (
     BudgetExceededError,
     FatalToolError,
     NestingError,
+    Reply,
     RunContext,
     Workflow,
     as_tool,
@@ -148,3 +149,29 @@ async def test_a_nested_run_ends_before_its_parent_cleans_up():
     with pytest.raises(LookupError):
         await run(both, "go")
     assert order == ["nested", "parent"]
+
+
+def inner(*replies, **options):
+    return Agent("inner", Scripted(*replies), tools=[add], **options)
+
+
+def stop(*arguments):
+    next(one for one in arguments if isinstance(one, RunContext)).stop()
+
+
+@pytest.mark.parametrize(
+    ("step", "answer"),
+    [
+        (loop(inner(call("add"), "Two.", output_to="memory")), "Two."),
+        (seq(loop(inner(call("add")), max_fails=1), lambda ctx: "By default."), "By default."),
+        (loop(inner(call("add", a=1, b=1), after_tool=stop)), "2"),
+        (loop(inner("Two.", after_response=stop)), "Two."),
+        (loop(inner(call("add", a=1, b=1)), max_iterations=1, on_exhausted=stop), None),
+        (inner(Reply("It is", finish="length"), after_response=stop), None),
+    ],
+)
+async def test_as_tool_tells_an_answer_from_none(step, answer):
+    ask = as_tool(step, "ask", "Ask.")
+    result = await run(Agent("boss", Scripted(call("ask", prompt="go")), tools=[ask]), "go")
+    read = result.history[-1]
+    assert (None if read.is_error else read.content) == answer

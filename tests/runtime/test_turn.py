@@ -1,5 +1,6 @@
 import asyncio
 from dataclasses import dataclass
+from typing import Literal
 
 import msgspec
 import pytest
@@ -315,3 +316,31 @@ async def test_a_script_that_runs_out_or_is_wrong_says_so():
         await run(Agent("a", Scripted()), "go")
     with pytest.raises(DefinitionError, match="can't reply with 3"):
         await run(Agent("a", Scripted(3)), "go")
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [(Literal["billing", "other"], "billing"), (int | None, None), (str | int, "12")],
+)
+async def test_output_as_gives_back_a_typed_string_or_null(kind, value):
+    agent = Agent("a", Scripted(msgspec.json.encode(value).decode()), output=kind)
+    assert (await run(agent, "go")).output_as(kind) == value
+
+
+async def test_a_method_that_makes_the_provider_is_called_once_a_run():
+    class Tenants:
+        def provider(self, ctx):
+            return Scripted("first", "second")
+
+    tenants = Tenants()
+    both = seq(Agent("a", tenants.provider), Agent("b", tenants.provider))
+    assert (await run(both, "go")).output == "second"
+
+
+async def test_a_subclass_of_str_enters_the_history_as_plain_text():
+    class Markup(str):
+        pass
+
+    agent = Agent("a", Scripted(Markup("Hi.")), Markup("Be brief."))
+    history = (await run(agent, Markup("go"))).history
+    assert msgspec.json.decode(msgspec.json.encode(history), type=list[Message]) == history

@@ -29,7 +29,8 @@ _HOOKS = {
     "on_error": ("error", "ctx"),
     "run": ("input", "ctx"),
 }
-_ONLY_A_PATH = r"(?i)\s*\S+\.(md|markdown|txt|prompt)\s*"
+# One word, in scripts that put spaces between words. In others, it may be a whole sentence.
+_ONLY_A_PATH = r"(?i)\s*[!-\u052f]+\.(md|markdown|txt|prompt)\s*"
 
 
 class Drawn:

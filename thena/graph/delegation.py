@@ -9,6 +9,7 @@ from thena.graph.steps import Step, as_workflow, children
 from thena.graph.tools import Tool, tool
 from thena.values import wording
 from thena.values.messages import ToolResult
+from thena.values.results import RunResult
 
 
 class Delegation:
@@ -20,11 +21,19 @@ class Delegation:
 
     async def __call__(self, prompt: str, ctx: RunContext) -> ToolResult:
         result = await ctx.run(self.workflow, prompt)
-        ended_well = result.status in ("done", "stopped")
-        if ended_well and result.text.strip() and not any(m.is_error for m in result.history[-1:]):
+        if _ended_well(result) and result.text.strip():
             return ToolResult(result.text)
         words = wording.NO_ANSWER.format(name=self.workflow.name, status=result.status)
         return ToolResult(words, is_error=True)
+
+
+def _ended_well(result: RunResult[Any]) -> bool:
+    """A run may also be stopped on its answer, or on a tool's result that stands for one."""
+    if result.status != "stopped":
+        return result.status == "done"
+    if result._last_status == "unanswered":
+        return any(last.role == "tool" and not last.is_error for last in result.history[-1:])
+    return result._last_status == "done"
 
 
 def as_tool(step: Step[Any], name: str, description: str) -> Tool[..., Any]:

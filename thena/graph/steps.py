@@ -75,6 +75,9 @@ class Branch(Drawn, Generic[State]):
         for step in children(self):
             check_step("branch", step)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Branch, (self.select, dict(self.routes), self.default)  # The proxy can't be copied.
+
 
 @dataclass(frozen=True)
 class Each(Drawn, Generic[State]):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
-from inspect import Parameter
+from inspect import Parameter, unwrap
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Protocol, Self, TypeAlias, overload
 
@@ -192,9 +192,16 @@ def _declare(options: dict[str, Any], fn: Any) -> Tool | _ToolMethod:
     if signature.needs_instance:
         return _ToolMethod(fn, tool(MethodType(fn, object()), **given))
     prose, descriptions = split_docstring(signature.docstring)
-    given = {"name": signature.name, "description": prose} | given
+    given = {"name": signature.name, "description": prose} | _inherited(fn) | given
     schema = _typed_schema(signature, descriptions, f"tool {given['name']!r}")
     return Tool(schema=schema, fn=fn, **given)
+
+
+def _inherited(fn: Callable[..., Any]) -> dict[str, Any]:
+    """The options of a tool under a partial or a decorator, which must not lose its approval."""
+    inner = unwrap(fn.func if isinstance(fn, partial) else fn, stop=lambda f: isinstance(f, Tool))
+    options = ("name", "description", "timeout", "approval", "idempotent")
+    return {name: getattr(inner, name) for name in options} if isinstance(inner, Tool) else {}
 
 
 def _typed_schema(signature: Signature, descriptions: dict[str, str], place: str) -> _TypedSchema:

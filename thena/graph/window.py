@@ -15,6 +15,8 @@ from thena.values import wording
 from thena.values.messages import Message
 from thena.values.text import as_text
 
+_REPAIR = wording.INVALID_OUTPUT.partition("{")[0]
+
 
 def context_window(
     *,
@@ -92,8 +94,10 @@ def _pinned(messages: list[Message], task: Message | None) -> list[int]:
 
 
 def _exchange_starts(messages: list[Message]) -> Iterator[int]:
-    """Where it is safe to cut, latest first: never between a call and its results."""
-    return (index for index in reversed(range(len(messages))) if messages[index].role != "tool")
+    """Where it is safe to cut, latest first: never before a result, or a request to repair."""
+    for index, message in reversed(list(enumerate(messages))):
+        if message.role != "tool" and not message.content.startswith(_REPAIR):
+            yield index
 
 
 def _gets_cue(messages: list[Message], index: int) -> bool:

@@ -55,6 +55,9 @@ class Parser:
         if not callable(self.read):
             raise DefinitionError(f"Parser {self.name!r}: read must be a function of a Cursor.")
 
+    def __deepcopy__(self, memo: object) -> "Parser":
+        return self  # It equals only itself, and a copy of a provider must equal the provider.
+
 
 def read_calls(parser: Parser, place: Place) -> list[ToolCall]:
     """The calls at a place, a broken one included. Leaves the place after their markup."""

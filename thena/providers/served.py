@@ -191,7 +191,9 @@ class ServedProvider(Provider):
         """An agent sends the same objects in every run, so they are known by their identity."""
         tools, sampling, schema = request.tools, request.sampling, request.output_schema
         key = id(tools), id(sampling), id(schema), streamed
-        if known := self._known_settings.get(key):
+        known = self._known_settings.get(key)
+        # A copy of the provider has the ids, but not the objects that they stood for.
+        if known and known[1] is tools and known[2] is sampling and known[3] is schema:
             return known[0]
         given = {
             "model": self.model,
@@ -202,11 +204,11 @@ class ServedProvider(Provider):
         settings = {name: value for name, value in given.items() if value is not None}
         if len(self._known_settings) >= _MAX_KNOWN_SETTINGS:
             self._known_settings.clear()
-        self._known_settings[key] = settings, (tools, sampling, schema)  # No id may be reused.
+        self._known_settings[key] = settings, tools, sampling, schema
         return settings
 
     @cached_property
-    def _known_settings(self) -> dict[object, tuple[dict[str, Any], object]]:
+    def _known_settings(self) -> dict[object, tuple[dict[str, Any], object, object, object]]:
         return {}
 
 

@@ -107,6 +107,7 @@ class App(Generic[State]):
         )
         self._session, self._plugins = session, tuple(plugins)
         self._resources: Resources | None = None
+        self._closing: Resources | None = None  # So that a second `aclose` waits too.
 
     @property
     def checkpoints(self) -> Checkpoints | None:
@@ -199,14 +200,19 @@ class App(Generic[State]):
     async def aclose(self) -> None:
         """Cancel the unfinished runs, wait for their cleanups and reports, and close the pool."""
         if self._resources is None:
+            if self._closing and current_run() is None:  # A run would be waiting for itself.
+                await self._closing.closed.wait()
             return
         resources = self._current_resources()
         if current_run() in resources.runs:
             raise DefinitionError(
                 "A run can't close its own App, which waits for it. Use ctx.stop."
             )
-        self._resources = None
-        await uninterrupted(self._close(resources))
+        self._resources, self._closing = None, resources
+        try:
+            await uninterrupted(self._close(resources))
+        finally:
+            resources.closed.set()
 
     async def __aenter__(self) -> Self:
         try:
@@ -233,6 +239,8 @@ class App(Generic[State]):
         for option in ("log", "report"):
             if given.get(option) is ...:
                 del given[option]
+        for option in given.keys() & {"memory", "history"}:  # The caller may go on to edit them.
+            given[option] = tuple(given[option])
         if "report" in given:
             given["report"] = as_report(given["report"])
         launch = replace(self._defaults, **given)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Sequence
 from functools import partial
 from hashlib import blake2s
+from types import MethodType
 from typing import Any
 
 from msgspec import Struct
@@ -175,7 +176,9 @@ def _identified(call: ToolCall, node: Node) -> ToolCall:
 
 async def _made_provider(agent: Agent[Any], node: Node) -> Provider:
     """What the agent's provider function returns. It is called once a run."""
-    made, key = node.shared.made_providers, id(agent.provider)
+    made = node.shared.made_providers
+    # A function may have no hash, and a method is a new object each time that it is looked up.
+    key = agent.provider if isinstance(agent.provider, MethodType) else id(agent.provider)
     if key not in made:
         made[key] = (agent.provider, asyncio.Lock(), [])
     function, lock, providers = made[key]

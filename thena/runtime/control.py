@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from inspect import isawaitable
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -62,7 +63,7 @@ def is_being_cancelled() -> bool:
 
 async def resolve(value: Any) -> Any:
     """The value of a callback, whether that was sync or async."""
-    return await value if hasattr(value, "__await__") else value
+    return await value if isawaitable(value) else value
 
 
 async def together(

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Executor
+from inspect import isawaitable
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -50,7 +51,7 @@ class Shared(Struct, kw_only=True):
     nest: Callable[["Node", str, Step[Any], Prompt, Budget | None], Awaitable[RunResult[Any]]]
     ledger: Ledger = field(default_factory=Ledger)
     call_ids: set[str] = set()
-    made_providers: dict[int, tuple[object, asyncio.Lock, list[Provider]]] = {}
+    made_providers: dict[object, tuple[object, asyncio.Lock, list[Provider]]] = {}
 
 
 class Execution(Struct):
@@ -128,7 +129,7 @@ class Node(Struct, eq=False):
             await journal.save()
         self.run.meter.check_time()
         value = callback(*before, RunContext(self, caller), *after)
-        if hasattr(value, "__await__"):
+        if isawaitable(value):
             value = await value
         if journal:
             journal.note_effect()

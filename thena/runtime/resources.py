@@ -33,6 +33,7 @@ class Resources:
     def __init__(self, lent: ClientSession | None, plugins: Sequence[Plugin]) -> None:
         self.loop = asyncio.get_running_loop()
         self.runs: set[Run[object]] = set()
+        self.closed = asyncio.Event()
         self._lent = self._session = lent
         self._lifespans = [plugin.lifespan for plugin in plugins if plugin.lifespan]
         self._threads: futures.Executor | None = None

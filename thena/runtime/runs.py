@@ -102,6 +102,7 @@ async def run_to_end(workflow: Workflow[Any], node: Node, budget: Budget | None)
         usage=usage,
         run_id=node.run_id,
         pending=halt.calls if isinstance(halt, Pause) else [],
+        _last_status=scope.status,
         _html=partial(_as_html, node.shared.redact),
     )
 

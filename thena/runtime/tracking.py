@@ -12,6 +12,7 @@ from msgspec import Raw, Struct
 from thena.runtime.entries import Changes, Progress
 from thena.runtime.packing import Packer
 from thena.values.prefixes import shared_prefix
+from thena.values.text import plain
 
 
 class _Field(Struct, frozen=True):
@@ -75,7 +76,8 @@ class Tracked:
         return value.copy() if field.is_edited else value
 
     def _written(self, value: Any, field: _Field) -> Raw:
-        return Raw(msgspec.json.encode(self._packer.pack(value) if field.is_users else value))
+        packed = self._packer.pack(value) if field.is_users else value
+        return Raw(msgspec.json.encode(packed, enc_hook=plain))
 
     def _restore(self, field: _Field, progress: Progress) -> None:
         def read(saved: Any) -> Any:

@@ -50,7 +50,7 @@ class ToolResult(Struct, frozen=True, omit_defaults=True):
     def __post_init__(self) -> None:
         if not isinstance(self.content, str):
             raise DefinitionError("A ToolResult's content is a string. Convert the value first.")
-        if not self.content.isascii():
+        if type(self.content) is not str or not self.content.isascii():
             force_setattr(self, "content", encodable(self.content))
 
 
@@ -95,7 +95,7 @@ class Message(_MessageOptions, frozen=True):
             )
         if not isinstance(self.content, str):
             raise DefinitionError("A Message's content is a string. Pass pictures as images=.")
-        if not self.content.isascii():
+        if type(self.content) is not str or not self.content.isascii():
             force_setattr(self, "content", encodable(self.content))
         if type(self.tool_calls) is not tuple or type(self.images) is not tuple:
             force_setattr(self, "tool_calls", tuple(self.tool_calls))

@@ -1,6 +1,7 @@
 """How a turn, a loop and a run came out."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeAlias, overload
@@ -88,6 +89,8 @@ class RunResult(Generic[State_co]):
     run_id: str
     report_path: Path | None = None
     pending: list[ToolCall] = field(default_factory=list)
+    # How its last step ended, which `status` does not tell after a stop.
+    _last_status: Status = field(default="done", repr=False, compare=False)
     # Rendering belongs to a layer above this one, so the runner hands it in.
     _html: Callable[["RunResult[Any]"], str] | None = field(default=None, repr=False, compare=False)
 
@@ -106,8 +109,12 @@ class RunResult(Generic[State_co]):
             raise OutputError(f"The run has no whole answer: it is {self.status}.", text=self.text)
         if type(self.output) is kind:
             return self.output
+        shape = shape_of(kind, place="output_as")
+        if isinstance(self.output, str | None):  # It may be the value itself, and not its JSON.
+            with suppress(Mismatch):
+                return shape.convert(self.output)
         try:
-            return shape_of(kind, place="output_as").read(self.text)
+            return shape.read(self.text)
         except Mismatch as problem:
             raise OutputError(
                 f"The output does not fit {getattr(kind, '__name__', kind)}: {problem}. "

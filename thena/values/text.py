@@ -1,6 +1,7 @@
 """Any value as text that a model can be sent."""
 
 import json
+from functools import partial
 from os import PathLike, fspath
 from typing import Any
 
@@ -8,16 +9,24 @@ import msgspec
 
 
 def encodable(text: str) -> str:
-    """`text` with each lone surrogate, which UTF-8 can't hold, written as its escape."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+    """`text` as an exact `str`, with each lone surrogate, which UTF-8 can't hold, escaped."""
+    if type(text) is str and text.isascii():
+        return text
+    return text.encode(errors="backslashreplace").decode()
 
 
 def plain(value: Any) -> Any:
-    """The `enc_hook` for what msgspec does not know: pydantic models and paths."""
+    """The `enc_hook` for what msgspec does not know: pydantic, paths, subclasses and arrays."""
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", by_alias=True)
     if isinstance(value, PathLike):
         return fspath(value)
+    if isinstance(value, str):
+        return encodable(value)
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return int(value) if isinstance(value, int) else float(value)
+    if hasattr(value, "tolist"):  # NumPy's numbers have it too.
+        return value.tolist()
     raise TypeError(f"a {type(value).__name__} can't be written as JSON")
 
 
@@ -30,8 +39,9 @@ def as_text(value: Any) -> str:
         return encodable(value)
     try:
         return _encode(value).decode()
-    except UnicodeEncodeError:  # Unlike msgspec, the standard library escapes a lone surrogate.
-        return json.dumps(msgspec.to_builtins(value, enc_hook=plain))
+    except (UnicodeEncodeError, TypeError):
+        # The standard library also takes a lone surrogate, and None or a boolean as a key.
+        return json.dumps(value, default=partial(msgspec.to_builtins, enc_hook=plain))
     except RecursionError:
         raise TypeError("it contains itself, or is nested too deeply") from None
 
@@ -42,5 +52,5 @@ def readable(value: Any) -> str:
         return str(value or "")
     try:
         return as_text(value)
-    except TypeError:
+    except (TypeError, ValueError):
         return str(value)
