@@ -12,6 +12,7 @@ JWT = "eyJ" + "hbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2lnbmF0dXJl"
 BEGIN, END = (f"-----{edge} RSA PRIVATE KEY-----" for edge in ("BEGIN", "END"))
 PREFIXES = ["sk-", "sk-proj-", "sk-ant-api03-", "sk_live_", "whsec_", "ghp_", "ghs_", "github_pat_"]
 PREFIXES += ["glpat-", "hf_", "gsk_", "npm_", "xai-", "AIza", "ya29.", "xoxb-", "pypi-AgE"]
+ESCAPES = ["\\uff1a", "\\xab", "\x1b[01;31m", "\x1b[K"]
 
 SECRETS = [
     *(("the key is {} now", prefix + BODY) for prefix in PREFIXES),
@@ -19,6 +20,12 @@ SECRETS = [
     ("first\n{}", "sk-" + BODY),
     ("密钥是{}。", "sk-" + BODY),
     ("got {} back", JWT),
+    *((before + "{}", key) for before in ESCAPES for key in ("sk-" + BODY, JWT)),
+    ("**Password:** {}", "hunter2"),
+    ("- **api_key**: {}", "abc123def456"),
+    ("`password`: `{}` is set", "hunter2"),
+    ("password\uff1a{}", "hunter2"),
+    ('api_key: str = "{}"', "opaque"),
     ("a\n{}\nb", f"{BEGIN}\nProc-Type: 4,ENCRYPTED\n\n{BODY}\nQQ==\n{END}"),
     ("cut off: {}", f"{BEGIN}\n{BODY}\n{BODY}"),
     ("Authorization: Bearer {}", "opaque"),
@@ -104,6 +111,7 @@ ORDINARY = [
     "self._password = password; token = tokens[0]; secret = other; if token == end1: pass",
     "password=${DB_PASSWORD} api_key=$API_KEY token=<yours> secret='{secret}' password: ****",
     "postgres://user:{password}@host http://localhost:8080/a@b http://host:80?to=a@b.example",
+    "**Password:** the one that you chose. `api_key`: your key. Set `token=` and `password:` too.",
     "ssh://git@host/repo PWD=/home/ana",
     f"A key file starts with {BEGIN} and goes on from there.",
     "commit 3f786850e387550fdab836ed7e6dc881de23001b, id 123e4567-e89b-12d3-a456-426614174000",
@@ -143,7 +151,7 @@ def test_masking_twice_changes_nothing(text):
 
 
 UNITS = ["token", "eyJ", "sk-", "://a:", 'password="\\', "bearer  ", BEGIN, "token=a.", "pwd=)"]
-UNITS += ["token:[", "pwd=a(", "page_token:{", "<token>", '"token":\n']
+UNITS += ["token:[", "pwd=a(", "page_token:{", "<token>", '"token":\n', "1meyJ", "1msk-", "token**"]
 
 
 @pytest.mark.parametrize("unit", UNITS)

@@ -2,6 +2,7 @@ import asyncio
 import os
 from datetime import UTC, datetime
 
+import msgspec
 import pytest
 
 from tests.recording.runs import (
@@ -15,6 +16,7 @@ from tests.recording.runs import (
     saved,
     sent,
 )
+from tests.runtime.stores import ListStore
 from thena import (
     Agent,
     App,
@@ -275,3 +277,22 @@ async def test_content_that_was_left_out_stays_out_after_a_resume(paying, tmp_pa
 def test_a_report_needs_a_folder(folder):
     with pytest.raises(DefinitionError, match="goes in a folder"):
         Report(folder)
+
+
+async def test_a_paused_call_shows_what_is_pending_and_keeps_its_annotations(tmp_path):
+    @tool(approval=True)
+    def pay(amount: int) -> str:
+        return "Paid."
+
+    def round_up(asked, ctx):
+        ctx.annotate(risk="high")
+        return msgspec.structs.replace(asked, arguments={"amount": 5})
+
+    agent = Agent("a", Scripted(call("pay", amount=1)), tools=[pay], before_tool=round_up)
+    async with App(agent, report=tmp_path, checkpoints=ListStore()) as app:
+        paused = await app.run("Go")
+        [before] = of_kind(saved(paused)["root"], "tool")
+        [after] = of_kind(saved(await approve(app, paused))["root"], "tool")
+
+    assert before["data"]["arguments"] == after["data"]["arguments"] == {"amount": 5}
+    assert after["data"]["risk"] == "high"

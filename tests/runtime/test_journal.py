@@ -3,6 +3,7 @@ import datetime
 import threading
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import pydantic
@@ -474,3 +475,104 @@ async def test_a_run_cancelled_at_once_is_not_left_looking_crashed():
             pass
         assert (store.status, store.owner) == ("cancelled", None)
         assert (await app.resume("r")).output == "done"
+
+
+async def test_nested_runs_that_start_in_another_order_are_not_repeated():
+    model = Responder(lambda request: request.messages[-1].content)
+    orders = iter(["aab", "baca"])
+
+    async def step(ctx):
+        answers = [(await ctx.run(Agent("a", model), prompt)).text for prompt in next(orders)]
+        return "".join(answers), 1 // (len(answers) - 3)
+
+    async with App(step, checkpoints=ListStore()) as app:
+        with pytest.raises(ZeroDivisionError):
+            await app.run("go", run_id="r")
+        assert (await app.resume("r")).output == ("baca", 1)
+    assert [request.messages[-1].content for request in model.requests] == list("aabc")
+
+
+async def test_a_finished_nested_run_gives_its_own_types_again():
+    grader = Agent("grader", Scripted('{"score": 1, "on": "2026-01-02"}'), output=Grade)
+    seen = []
+
+    async def step(ctx):
+        result = await ctx.run(Workflow("graded", grader, state=Tally), "go")
+        seen.append((result.output, result.state))
+        return 1 // (len(seen) - 1)
+
+    async with App(step, checkpoints=ListStore()) as app:
+        with pytest.raises(ZeroDivisionError):
+            await app.run("go", run_id="r")
+        await app.resume("r")
+    assert seen == [(Grade(1, datetime.date(2026, 1, 2)), Tally())] * 2
+
+
+def graded(score, ctx: "OnlyForTypeCheckers") -> Grade:  # noqa: F821
+    return Grade(score, datetime.date(2026, 1, 2))
+
+
+def located(ctx) -> tuple[Path, bytes]:
+    return Path("notes"), b"\xff"
+
+
+@pytest.mark.parametrize("produce", [partial(graded, 1), located])
+async def test_a_return_annotation_declares_its_types(produce):
+    store, step = ListStore(), seq(produce, lambda ctx: None)
+    result = await run(step, "go", checkpoints=store)
+    assert (await resumed(step, store.entries[:-1])).output == result.output
+
+
+@dataclass
+class Derived:
+    items: list[str] = field(init=False, default_factory=list)
+
+
+class Login(pydantic.BaseModel):
+    key: pydantic.SecretStr | None = None
+
+
+class Excluding(pydantic.BaseModel):
+    size: int = pydantic.Field(0, exclude=True)
+
+
+class Private(pydantic.BaseModel):
+    _size: int = 0
+
+
+@dataclass
+class Holding:
+    logins: list[Login] = field(default_factory=list)
+
+
+@pytest.mark.parametrize("state", [Derived, Login, Excluding, Private, Holding])
+def test_a_state_with_a_field_that_is_never_saved_is_refused(state):
+    with pytest.raises(DefinitionError, match=r"\.\w+ of its state would not survive"):
+        App(Workflow("w", lambda ctx: None, state=state), checkpoints=ListStore())
+
+
+@dataclass
+class Shelf:
+    tallies: list[Tally] = field(default_factory=list)
+    tags: set[int] = field(default_factory=set)
+    anything: object = None
+    weight: float = 0.0
+
+
+@dataclass
+class NamedTally(Tally):
+    name: str = "lost"
+
+
+async def test_a_state_that_would_come_back_changed_fails_its_save():
+    def harmless(ctx):
+        ctx.state.tags = {8, 0, 16} - {16}
+        ctx.state.anything, ctx.state.weight = (1, Tally()), 2
+
+    def lossy(ctx):
+        ctx.state.tallies.append(NamedTally())
+
+    result = await run(Workflow("w", harmless, state=Shelf), "go", checkpoints=ListStore())
+    assert result.status == "done"
+    with pytest.raises(CheckpointError, match="a Shelf would come back changed"):
+        await run(Workflow("w", lossy, state=Shelf), "go", checkpoints=ListStore())

@@ -296,3 +296,19 @@ async def test_a_run_on_a_real_model_replays_with_no_server(ollama, record, repl
     assert cities == asked != []
     with pytest.raises(ReplayError, match=r"\+system \| Answer in verse\."):
         await replay(graph(Scripted(), "Answer in verse."), question)
+
+
+async def test_nested_runs_may_start_in_another_order(record, replay):
+    def asking(prompts, *answers):
+        agent = Agent("a", Scripted(*answers))
+
+        async def step(ctx):
+            return {prompt: (await ctx.run(agent, prompt)).text for prompt in prompts}
+
+        return step
+
+    await record(asking("xy", "1", "2"))
+
+    assert (await replay(asking("yx"))).output == {"x": "1", "y": "2"}
+    with pytest.raises(ReplayError, match=r"-user \| x\n\+user \| z"):
+        await replay(asking("zx"))

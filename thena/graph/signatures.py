@@ -61,6 +61,14 @@ class Signature:
             return False
         return first.name in ("self", "cls")
 
+    @property
+    def returns(self) -> Any:
+        """The return type, or `None` if there is none that can be resolved."""
+        try:
+            return self._resolve(self._function.__annotations__["return"])
+        except Exception:  # An annotation is any expression.
+            return None
+
     def takes(self, keyword: str) -> bool:
         """Whether a caller may pass `keyword`. It may not override what a partial has fixed."""
         if keyword in self.parameters and self.parameters[keyword].kind not in _VARIADIC:

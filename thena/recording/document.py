@@ -12,6 +12,8 @@ from thena.recording.tables import pack_chats
 from thena.values.usage import Usage
 from thena.values.wording import UNNAMED_TOOL
 
+_OUTCOME = ("limit", "result", "is_error")  # These no longer hold once a node has run again.
+
 
 class Draft:
     """Collects a run's masked events, at a fixed cost for each."""
@@ -87,8 +89,9 @@ def _continue(earlier: Json, node: Json) -> None:
     end = node["start_ms"] + node["duration_ms"]
     node["start_ms"] = earlier["start_ms"]
     node["duration_ms"] = _rounded(end - earlier["start_ms"])
-    if node["kind"] not in ("chat", "tool"):
-        node["data"] = earlier["data"] | node["data"]
+    if node["kind"] != "chat":
+        kept = {key: value for key, value in earlier["data"].items() if key not in _OUTCOME}
+        node["data"] = kept | node["data"]
     children = {child["path"]: child for child in earlier["children"]}
     for child in node["children"]:
         if child["path"] in children:

@@ -24,12 +24,22 @@ _HARMLESS_NAME = (
     r"|(?:first|second|forward|backward)[_-]pass$"
 )
 
-# In JSON text, the letter of an escape such as \n may come right before a secret.
-_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%20)|(?<=%3D))"
-# What leads from a name to its value, as in `": ` or ` = `.
-_ASSIGNED = r"""(?P<closed>\\{0,7}["']\]?)?(?P<gap>[ \t]{0,40}+(?:=>|:=|:|=(?!=))[ \t]{0,40}+)"""
+# The last letter of an escape, such as \n or a colour code, may come right before a secret.
+_ESCAPED = (
+    r"(?<=\\[nrt])|(?<=\\u\w{4})|(?<=\\x\w\w)|(?<=%20)|(?<=%3D)"
+    r"|(?<=\[[mK])|(?<=[\[;]\dm)|(?<=[\[;]\d\dm)"
+)
+_START = rf"(?:(?<![A-Za-z0-9])|{_ESCAPED})"
+_TYPED = r""": ?(?:str|string|Optional\[str\]|str \| None) ?=(?= ?\\{0,7}["'])"""
+# What leads from a name to its value, as in `": `, ` = `, or Markdown's `:** `.
+_ASSIGNED = (
+    r"""(?P<closed>\\{0,7}["']\]?)?"""
+    rf"(?P<gap>[*`]{{0,3}}+[ \t]{{0,40}}+(?:=>|:=|{_TYPED}|[:\uff1a](?:\*\*(?= ))?+|=(?!=))"
+    r"[ \t]{0,40}+`?)"
+)
 _FIELD = (
-    rf"""(?<![\w-])(?=[\w-]++[\\"'\] \t]{{0,48}}+[:=])(?P<name>[\w-]*{_NAME}){_ASSIGNED}"""
+    rf"""(?<![\w-])(?=[\w-]++[\\"'\]*` \t]{{0,48}}+[:=\uff1a])"""
+    rf"(?P<name>[\w-]*{_NAME}){_ASSIGNED}"
     # The value may be on the next line, if quotes or brackets show that this is no prose.
     r"""(?:(?:\s|\\{1,4}[nrt]){1,200}+(?(closed)|(?<=[ \t])(?=\\{0,7}["'\[{])))?+"""
 )
@@ -157,7 +167,7 @@ class _Rule(NamedTuple):
 
 
 _FIELD_CLUES = " ".join(
-    rf"""{ending}[\\"'\]\s]{{0,48}}+[:=>`]"""
+    rf"""{ending}[\\"'\]*\s]{{0,48}}+[:=>`\uff1a]"""
     for ending in (r"pass\w{0,6}", r"key(?<=[\w-]key)s?", *_WORD.split("|"))
 )
 _RULES = (
@@ -167,7 +177,7 @@ _RULES = (
         r"(?:(?>(?:[^-]++|-(?!----))*)-----END [A-Z0-9 ]{1,50}+-----"
         r"|(?:(?>(?:\s|\\++[nr])*)[A-Za-z0-9+/=]{16,}+)+))",
     ),
-    _Rule("eyj", r"(?:(?<![\w-])|(?<=\\[nrt]))(?P<secret>eyJ[\w-]{6,}+\.[\w-]{2,}+\.[\w-]*+)"),
+    _Rule("eyj", rf"(?:(?<![\w-])|{_ESCAPED})(?P<secret>eyJ[\w-]{{6,}}+\.[\w-]{{2,}}+\.[\w-]*+)"),
     _Rule(
         r"sk-[\w-]{16} _[a-z0-9]{20} k_(?:live|test)_ whsec_ x(?:ai|ox.|app)- pplx- pat[_-] "
         r"pypi-age aiza ya29\. ia(?<=a[ks]ia)\w{16}",

@@ -89,6 +89,8 @@ class Call:
         if isinstance(keywords := _validated(tool, frame.call), ToolResult):
             return keywords
         call = _as_validated(frame.call, keywords)
+        if call.arguments != valid.arguments:
+            node.record["arguments"] = call.arguments
         if frame.needs_approval is None:
             frame.needs_approval = await self._needs_approval(tool, call)
         if frame.needs_approval and (denial := self._denial(call)):
@@ -102,7 +104,7 @@ class Call:
             changed = passed.arguments != call.arguments
             if changed and (frame.needs_approval or await self._needs_approval(tool, passed)):
                 return failure(wording.CHANGED_AFTER_APPROVAL)
-            if passed.arguments != valid.arguments:
+            if changed:
                 node.record["arguments"] = passed.arguments
             return await invoke(self.agent, tool, keywords, node, frame)
 

@@ -18,6 +18,7 @@ from thena.runtime.control import outlast, uninterrupted
 from thena.runtime.entries import Changes, Progress, encode_entry, ending_of, fold
 from thena.runtime.packing import Packer
 from thena.runtime.tracking import Tracked
+from thena.values.messages import Message
 from thena.values.stores import Checkpoints
 
 _UNSAVABLE = (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
@@ -49,11 +50,12 @@ class Journal:
     """Once a save has failed, every later one fails too, so that no further tool starts."""
 
     def __init__(self, durability: Durability, run_id: str) -> None:
-        self._store, self._packer, self._shape = msgspec.structs.astuple(durability)
+        self._store, self.packer, self._shape = msgspec.structs.astuple(durability)
         self._run_id, self._owner = run_id, token_hex(16)
         self._progress = Progress()
         self.finished: set[str] = set()  # Before this resume: the paths that finished,
         self.begun: set[str] = set()  # and those with any progress at or under them.
+        self._runs: dict[bytes, list[str]] = {}  # The paths of the saved runs, by their prompts.
         self._tracked: dict[str, list[Tracked]] = {}
         self._changes = Changes()
         self._entries = 0
@@ -90,6 +92,9 @@ class Journal:
         self.finished = progress.finished
         for path in (*progress.values, *progress.lists, *progress.finished):
             self.begun.update(accumulate(path.split("/"), "{}/{}".format))
+        for path in sorted(progress.values, key=lambda path: (len(path), path)):
+            if task := progress.values[path].get("task"):
+                self._runs.setdefault(msgspec.json.encode(task), []).append(path)
 
     async def end(self, status: str, output: Any = None, error: str | None = None) -> None:
         """Save how the run ended, and give it up, even if the caller is cancelled meanwhile."""
@@ -121,9 +126,9 @@ class Journal:
 
     # The frames
 
-    def keep(self, path: str, frame: Struct) -> None:
+    def keep(self, path: str, frame: Struct, packer: Packer) -> None:
         try:
-            tracked = Tracked(path, frame, self._packer, self._progress)
+            tracked = Tracked(path, frame, packer, self._progress)
         except _UNSAVABLE as error:
             self._failure = CheckpointError(
                 f"Run {self._run_id!r} can't be restored at {path}: {error}. "
@@ -131,6 +136,21 @@ class Journal:
             )
             raise self._failure from None
         self._tracked.setdefault(path, []).append(tracked)
+
+    def position_of_run(self, parent: str, position: str, name: str, task: Message) -> str:
+        """Where a nested run goes on from, or else a place that no saved one has.
+
+        A resumed caller may start its runs in another order, so each is known by its prompt.
+        """
+        start, end = f"{parent}/{position.rpartition('.')[0]}.", f":{name}"
+        saved = self._runs.get(msgspec.json.encode(task), []) if self._runs else []
+        for path in saved:
+            if path.removeprefix(start).removesuffix(end).rstrip("'").isdigit():
+                saved.remove(path)
+                return path[len(parent) + 1 : -len(end)]
+        while f"{parent}/{position}{end}" in self.begun:
+            position += "'"
+        return position
 
     def leave(self, path: str, *, finished: bool) -> None:
         """Take a node's last changes for the next entry, and stop watching its frames."""

@@ -30,6 +30,7 @@ from thena.values.usage import Usage
 
 if TYPE_CHECKING:
     from thena.runtime.journal import Journal
+    from thena.runtime.packing import Packer
 
 Frame = TypeVar("Frame", bound=Struct)
 
@@ -61,6 +62,7 @@ class Execution(Struct):
     meter: Meter
     depth: int = 0
     can_pause: bool = True
+    packer: "Packer | None" = None  # Knows the types in its graph, when the run is durable.
     cleanups: list[Callable[[], object]] = []
     # The end of each nested run in progress, and the task that it runs in.
     nested: dict[asyncio.Future[None], asyncio.Task[Any] | None] = {}
@@ -139,8 +141,8 @@ class Node(Struct, eq=False):
 
     def keep(self, frame: Frame) -> Frame:
         """`frame`, brought to where a resumed run left it, and saved from now on."""
-        if journal := self.shared.journal:
-            journal.keep(self.path, frame)
+        if (journal := self.shared.journal) and self.run.packer:
+            journal.keep(self.path, frame, self.run.packer)
         return frame
 
     def converse(self, scope: Scope) -> Scope:

@@ -1,16 +1,16 @@
 """A user's values as JSON, such that the types which a graph declares come back as themselves."""
 
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import is_dataclass
-from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
+from copy import copy
+from typing import Any
 
 import msgspec
 
 from thena.errors import DefinitionError
-from thena.graph.agents import Agent
 from thena.graph.delegation import walk
-from thena.graph.steps import Step, Workflow, identify
+from thena.graph.steps import Workflow
+from thena.runtime.declared import classes_in, declared_by, unsaved_fields
+from thena.values.conversion import as_json
 from thena.values.messages import Message
 from thena.values.schemas import Mismatch, Shape, shape_of
 from thena.values.text import plain
@@ -29,12 +29,16 @@ class Packer:
         self._names: dict[type, str] = {}
         self._shapes: dict[str, Shape] = {}
         self._readable: dict[str, bytes] = {}  # The last of each class that was read back.
+        self._states: set[type] = set()
         self._learn(Message)
-        for _, step in walk(workflow):
-            for annotation in _declared(step):
-                self._learn(annotation)
-            if isinstance(step, Workflow) and step.state:
-                self._check_state(step.name, step.state)
+        self._learn_graph(workflow)
+
+    def extended(self, workflow: Workflow[Any]) -> "Packer":
+        """A packer for a nested run, which knows the classes of its graph too."""
+        packer = copy(self)
+        vars(packer).update({name: table.copy() for name, table in vars(self).items()})
+        packer._learn_graph(workflow)
+        return packer
 
     def pack(self, value: Any) -> Any:
         """Raises `TypeError` or `Mismatch` for a value that could not be read back."""
@@ -49,7 +53,12 @@ class Packer:
             return {kind.__name__: [self.pack(item) for item in value]}
         encoded = msgspec.json.encode(value, enc_hook=plain)
         if (name := self._names.get(kind)) and encoded != self._readable.get(name):
-            self._shapes[name].convert(msgspec.json.decode(encoded))
+            back = self._shapes[name].convert(msgspec.json.decode(encoded))
+            if not (_as_compared(back) == _as_compared(value) or back == value):
+                raise Mismatch(
+                    f"a {kind.__name__} would come back changed, as it does with a subclass in a "
+                    "field, a field that its constructor lacks, or an alias that works one way"
+                )
             self._readable[name] = encoded
         return {f"class {name}" if name else "json": msgspec.Raw(encoded)}
 
@@ -76,26 +85,30 @@ class Packer:
                 "Declare that very class with Workflow(state=...)."
             )
 
+    def _learn_graph(self, workflow: Workflow[Any]) -> None:
+        for _, step in walk(workflow):
+            for annotation in declared_by(step):
+                self._learn(annotation)
+            if isinstance(step, Workflow) and step.state and step.state not in self._states:
+                self._check_state(step.name, step.state)
+                self._states.add(step.state)
+
     def _learn(self, annotation: Any) -> None:
-        for argument in get_args(annotation):
-            self._learn(argument)
-        kind = get_origin(annotation) or annotation
-        if not isinstance(kind, type) or kind in self._names:
-            return
-        if kind.__module__ in ("builtins", "collections.abc", "types", "typing"):
-            return
-        try:
-            shape = shape_of(kind, place="checkpoint")
-        except DefinitionError:
-            return
-        name = kind.__name__  # Not its module, which differs between a script and a worker.
-        while name in self._shapes:
-            name += "'"
-        self._names[kind], self._shapes[name] = name, shape
-        for hint in _field_types(kind):
-            self._learn(hint)
+        for kind in classes_in(annotation, skip=self._names):
+            with suppress(DefinitionError):
+                shape = shape_of(kind, place="checkpoint")
+                name = kind.__name__  # Not its module, which differs between a script and a worker.
+                while name in self._shapes:
+                    name += "'"
+                self._names[kind], self._shapes[name] = name, shape
 
     def _check_state(self, workflow: str, kind: type) -> None:
+        for part in classes_in(kind):
+            for field in unsaved_fields(part):
+                raise DefinitionError(
+                    f"workflow {workflow!r}: {part.__name__}.{field} of its state would not "
+                    "survive a checkpoint. Make it an ordinary field, or pass it as run(data=...)."
+                )
         try:
             state = kind()
         except (TypeError, ValueError):  # It has required fields, so each run is given one.
@@ -117,28 +130,9 @@ class Packer:
             )
 
 
-def _declared(step: Step[Any]) -> Iterator[Any]:
-    if isinstance(step, Workflow):
-        yield step.state
-    elif isinstance(step, Agent):
-        yield step.output
-        for hook in (step.after_response, step.on_error, step.run):
-            yield _return_type(hook)
-    elif identify(step)[0] == "function":
-        yield _return_type(step)
-    else:
-        yield _return_type(getattr(step, "items", None))
-
-
-def _return_type(function: Any) -> Any:
-    with suppress(NameError, TypeError):
-        return get_type_hints(function).get("return")
-
-
-def _field_types(kind: type) -> list[Any]:
-    if fields := getattr(kind, "model_fields", None):
-        return [field.annotation for field in fields.values()]
-    with suppress(NameError):
-        if is_dataclass(kind) or is_typeddict(kind) or issubclass(kind, msgspec.Struct):
-            return list(get_type_hints(kind).values())
-    return []
+def _as_compared(value: Any) -> Any:
+    """What JSON holds of a value, with its sets in one order."""
+    try:
+        return msgspec.json.decode(msgspec.json.encode(value, enc_hook=plain, order="sorted"))
+    except TypeError:  # They have no order.
+        return as_json(value)

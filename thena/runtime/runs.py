@@ -43,6 +43,9 @@ def begin(
         raise DefinitionError("Pass budget=Budget(...).")
     spent, frame, scope = Spent(), RunFrame(), Scope()
     run = Execution(frame, Meter(spent, budget, caller.run.meter if caller else None))
+    if shared.journal:
+        outer = caller.run.packer if caller else None
+        run.packer = outer.extended(workflow) if outer else shared.journal.packer
     node = Node(shared, run, scope, {}, None, None, 0, "", caller, path, "workflow", workflow.name)
     for kept in (spent, frame, scope):
         node.keep(kept)
@@ -60,12 +63,10 @@ async def run_nested(
             "A step probably runs itself: give that recursion an end."
         )
     workflow, task = as_workflow("ctx.run", step), user_message(prompt)
-    while True:
-        path = f"{caller.path}/{position}:{workflow.name}"
-        node = begin(workflow, caller.shared, caller, path, budget)
-        if node.scope.task in (None, task):
-            break
-        position += "'"  # A resumed caller asks something else this time, so this is a new run.
+    if journal := caller.shared.journal:
+        position = journal.position_of_run(caller.path, position, workflow.name, task)
+    path = f"{caller.path}/{position}:{workflow.name}"
+    node = begin(workflow, caller.shared, caller, path, budget)
     if node.scope.task is None:
         node.scope.task, node.scope.history = task, [task]
     node.run.depth = caller.run.depth + 1

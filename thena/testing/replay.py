@@ -2,6 +2,7 @@
 
 import asyncio
 import difflib
+import re
 from collections.abc import Iterator
 from itertools import islice
 from os import PathLike
@@ -51,16 +52,18 @@ class Replay(Provider):
             )
         self._redact = redact
         self._chats = {n["path"]: n for n in nodes(self._report["root"]) if n["kind"] == "chat"}
+        self._twins: dict[str, list[Json]] = {}
+        for path, node in self._chats.items():
+            self._twins.setdefault(_unnumbered(path), []).append(node)
         self._calls = [call for chat in self._chats.values() for call in with_tries(chat["data"])]
         replies = [c[form] for c in self._calls for form in REPLIES if c.get(form) is not None]
         self._said = {self._report["messages"][index]["content"] for index in replies}
 
     async def chat(self, request: ChatRequest) -> Reply:
-        node = self._chats.get(request.path)
-        if node is None or not node["data"].get("request"):
-            raise self._unrecorded(request.path)
+        asked = self._masked(request)
+        node = self._recorded(request.path, asked)
         chat = unpack_chat(self._report, self._next_try(request, node))
-        self._compare(request, chat["request"])
+        self._compare(request.path, _comparable(chat["request"]), asked)
         message = chat.get("received") or chat.get("reply")
         if message and "masked" in chat:
             self._refuse_masked(request, message, chat["masked"])
@@ -78,6 +81,20 @@ class Replay(Provider):
             reasoning=message.get("reasoning", ""),
             model=chat.get("model"),
         )
+
+    def _recorded(self, path: str, asked: Json) -> Json:
+        """The call at `path`, or the same in a nested run that was started in another order."""
+        node, twins = self._chats.get(path), self._twins.get(_unnumbered(path), [])
+        if len(twins) > 1 or node is None:
+            for twin in [node, *twins] if node else twins:
+                calls = (call for call in with_tries(twin["data"]) if call.get("request"))
+                if any(
+                    _comparable(unpack_chat(self._report, c)["request"]) == asked for c in calls
+                ):
+                    return twin
+        if node is None or not node["data"].get("request"):
+            raise self._unrecorded(path)
+        return node
 
     def _next_try(self, request: ChatRequest, node: Json) -> Json:
         """The recorded call whose turn it is. The count is in the memo, which is the run's own."""
@@ -116,13 +133,15 @@ class Replay(Provider):
         sent = {index for one in requests for ends in one["messages"] for index in range(*ends)}
         return any(answer in self._report["messages"][index]["content"] for index in sent)
 
-    def _compare(self, request: ChatRequest, recorded: Json) -> None:
+    def _masked(self, request: ChatRequest) -> Json:
         asked = Masker(self._redact and self._mask).request(msgspec.structs.asdict(request))
         asked["messages"] = asked["messages"].messages()
-        before, after = _comparable(recorded), _comparable(asked)
+        return _comparable(asked)
+
+    def _compare(self, path: str, before: Json, after: Json) -> None:
         if before != after:
             raise ReplayError(
-                f"The request at {request.path} differs from its recording in {self._name}.\n\n"
+                f"The request at {path} differs from its recording in {self._name}.\n\n"
                 f"{_difference(list(_lines(before)), list(_lines(after)))}\n\n"
                 "If the change is meant, record the run again."
             )
@@ -153,6 +172,11 @@ class Replay(Provider):
             f"The report {self._name} has no model call at {path}. {hint}. The graph, a name in "
             "it or the run's course has changed. If that is meant, record the run again."
         )
+
+
+def _unnumbered(path: str) -> str:
+    """A path without the numbers that nested runs got in the order that they started."""
+    return re.sub(r"(/[^/:\d][^/:]*)\.\d+'*:", r"\1:", path)
 
 
 def _usage(chat: Json) -> Usage | None:
