@@ -468,11 +468,13 @@ def test_a_partial_or_a_wrapper_of_a_tool_keeps_its_options():
     def pay(account: str, amount: int) -> str:
         return f"{amount} from {account}"
 
-    @functools.wraps(pay)
-    def logged(**arguments):
-        return pay(**arguments)
+    fixed = functools.partial(pay, account="main")
 
-    own = tool(functools.partial(pay, account="main"))
+    @functools.wraps(fixed)
+    def logged(**arguments):
+        return fixed(**arguments)
+
+    own = tool(fixed)
     assert (own(amount=5), list(own.schema["properties"])) == ("5 from main", ["amount"])
     for made in (own, tool(logged)):
         assert (made.name, made.description) == ("transfer", "Move money.")

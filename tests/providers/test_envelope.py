@@ -160,3 +160,10 @@ async def test_an_answer_streams_whole_however_its_escapes_are_split(answer, asc
 async def test_half_a_surrogate_pair_is_shown_as_its_escape():
     result, pieces, _ = await streamed(Chunked(*'{"answer": "\\ud83d!"}', tool_mode="constrained"))
     assert "".join(pieces) == result.output == "\\ud83d!"
+
+
+@pytest.mark.parametrize(("reply", "runs"), [(f"{CALL}\n{CALL}", 1), (f"I will add.\n{CALL}", 0)])
+async def test_an_envelope_that_does_not_start_the_reply_is_a_failed_call(reply, runs):
+    result, _ = await constrained(Reply(reply))
+    results = [message.is_error for message in result.history if message.role == "tool"]
+    assert results == [False] * runs + [True]

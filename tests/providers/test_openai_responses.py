@@ -92,3 +92,11 @@ async def test_a_completed_response_that_used_the_whole_cap_was_cut():
         "responses", Says("So", usage=(9, 16, 0)), sampling=Sampling(max_tokens=16)
     )
     assert reply.finish == "length"
+
+
+@plain_and_streamed
+async def test_commentary_goes_back_but_is_no_part_of_the_final_answer(streamed):
+    output = [message("Let me see.", phase="commentary"), message("3", phase="final_answer")]
+    reply = await reply_to("responses", response(*output, streamed=streamed), streamed=streamed)
+    assert reply.content == "3"
+    assert await replayed(*output) == output

@@ -4,6 +4,7 @@ import threading
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 import pydantic
@@ -516,7 +517,7 @@ def located(ctx) -> tuple[Path, bytes]:
     return Path("notes"), b"\xff"
 
 
-@pytest.mark.parametrize("produce", [partial(graded, 1), located])
+@pytest.mark.parametrize("produce", [partial(graded, 1), located, attrgetter("memory")])
 async def test_a_return_annotation_declares_its_types(produce):
     store, step = ListStore(), seq(produce, lambda ctx: None)
     result = await run(step, "go", checkpoints=store)
@@ -540,12 +541,16 @@ class Private(pydantic.BaseModel):
     _size: int = 0
 
 
+class Aliased(pydantic.BaseModel):
+    size: int = pydantic.Field(0, serialization_alias="Size")
+
+
 @dataclass
 class Holding:
     logins: list[Login] = field(default_factory=list)
 
 
-@pytest.mark.parametrize("state", [Derived, Login, Excluding, Private, Holding])
+@pytest.mark.parametrize("state", [Derived, Login, Excluding, Private, Aliased, Holding])
 def test_a_state_with_a_field_that_is_never_saved_is_refused(state):
     with pytest.raises(DefinitionError, match=r"\.\w+ of its state would not survive"):
         App(Workflow("w", lambda ctx: None, state=state), checkpoints=ListStore())
@@ -554,25 +559,45 @@ def test_a_state_with_a_field_that_is_never_saved_is_refused(state):
 @dataclass
 class Shelf:
     tallies: list[Tally] = field(default_factory=list)
-    tags: set[int] = field(default_factory=set)
     anything: object = None
     weight: float = 0.0
 
 
 @dataclass
 class NamedTally(Tally):
-    name: str = "lost"
+    pass
 
 
 async def test_a_state_that_would_come_back_changed_fails_its_save():
     def harmless(ctx):
-        ctx.state.tags = {8, 0, 16} - {16}
-        ctx.state.anything, ctx.state.weight = (1, Tally()), 2
+        ctx.state.anything, ctx.state.weight = (1, Tally(), {1, 8}), 2
 
     def lossy(ctx):
         ctx.state.tallies.append(NamedTally())
 
     result = await run(Workflow("w", harmless, state=Shelf), "go", checkpoints=ListStore())
     assert result.status == "done"
-    with pytest.raises(CheckpointError, match="a Shelf would come back changed"):
+    with pytest.raises(CheckpointError, match="a NamedTally would come back as a Tally"):
         await run(Workflow("w", lossy, state=Shelf), "go", checkpoints=ListStore())
+
+
+async def test_an_output_whose_unsaved_field_is_set_fails_its_save():
+    def produce(size, ctx) -> Excluding:
+        return Excluding(size=size)
+
+    assert (await run(partial(produce, 0), "go", checkpoints=ListStore())).status == "done"
+    with pytest.raises(CheckpointError, match=r"Excluding\.size is not saved"):
+        await run(partial(produce, 1), "go", checkpoints=ListStore())
+
+
+async def test_a_resumed_step_is_not_given_the_nested_run_of_another_graph():
+    sides = iter([seq(Agent(name, Scripted(name))) for name in ("pro", "con")])
+
+    async def step(ctx):
+        answer = (await ctx.run(next(sides), "Argue.")).text
+        return answer, 1 // (answer != "pro")
+
+    async with App(step, checkpoints=ListStore()) as app:
+        with pytest.raises(ZeroDivisionError):
+            await app.run("go", run_id="r")
+        assert (await app.resume("r")).output == ("con", 1)

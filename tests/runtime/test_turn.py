@@ -320,7 +320,7 @@ async def test_a_script_that_runs_out_or_is_wrong_says_so():
 
 @pytest.mark.parametrize(
     ("kind", "value"),
-    [(Literal["billing", "other"], "billing"), (int | None, None), (str | int, "12")],
+    [(Literal["billing", "other"], "billing"), (int | None, None), (str | None, "12")],
 )
 async def test_output_as_gives_back_a_typed_string_or_null(kind, value):
     agent = Agent("a", Scripted(msgspec.json.encode(value).decode()), output=kind)

@@ -312,3 +312,5 @@ async def test_nested_runs_may_start_in_another_order(record, replay):
     assert (await replay(asking("yx"))).output == {"x": "1", "y": "2"}
     with pytest.raises(ReplayError, match=r"-user \| x\n\+user \| z"):
         await replay(asking("zx"))
+    with pytest.raises(ReplayError, match=r"no model call at \S+step\.3"):
+        await replay(asking("xyx"))

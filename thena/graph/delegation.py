@@ -1,11 +1,14 @@
-"""A step offered to a model as a tool."""
+"""A step offered to a model as a tool, and the walk of a graph that has such tools."""
 
 from collections.abc import Iterator
+from hashlib import blake2s
 from typing import Any
+
+import msgspec
 
 from thena.graph.agents import Agent
 from thena.graph.context import RunContext
-from thena.graph.steps import Step, as_workflow, children
+from thena.graph.steps import Branch, Step, as_workflow, children, identify
 from thena.graph.tools import Tool, tool
 from thena.values import wording
 from thena.values.messages import ToolResult
@@ -32,7 +35,7 @@ def _ended_well(result: RunResult[Any]) -> bool:
     if result.status != "stopped":
         return result.status == "done"
     if result._last_status == "unanswered":
-        return any(last.role == "tool" and not last.is_error for last in result.history[-1:])
+        return not any(last.is_error or last.role == "assistant" for last in result.history[-1:])
     return result._last_status == "done"
 
 
@@ -51,3 +54,13 @@ def walk(step: Step[Any], depth: int = 0) -> Iterator[tuple[int, Step[Any]]]:
     delegates = (tool.fn.step for tool in tools if isinstance(tool.fn, Delegation))
     for child in (*children(step), *delegates):
         yield from walk(child, depth + 1)
+
+
+def outline_digest(root: Step[Any]) -> str:
+    """A digest of a graph's nesting, and of the names of its steps, routes and tools."""
+    outline = []
+    for depth, step in walk(root):
+        tools = sorted(step._tools) if isinstance(step, Agent) else []
+        routes = [str(key) for key in step.routes] if isinstance(step, Branch) else []
+        outline.append((depth, *identify(step), routes, tools))
+    return blake2s(msgspec.json.encode(outline)).hexdigest()

@@ -6,7 +6,7 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
-from inspect import Parameter, unwrap
+from inspect import Parameter
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Protocol, Self, TypeAlias, overload
 
@@ -199,9 +199,11 @@ def _declare(options: dict[str, Any], fn: Any) -> Tool | _ToolMethod:
 
 def _inherited(fn: Callable[..., Any]) -> dict[str, Any]:
     """The options of a tool under a partial or a decorator, which must not lose its approval."""
-    inner = unwrap(fn.func if isinstance(fn, partial) else fn, stop=lambda f: isinstance(f, Tool))
-    options = ("name", "description", "timeout", "approval", "idempotent")
-    return {name: getattr(inner, name) for name in options} if isinstance(inner, Tool) else {}
+    if isinstance(fn, Tool):
+        options = ("name", "description", "timeout", "approval", "idempotent")
+        return {name: getattr(fn, name) for name in options}
+    inner = fn.func if isinstance(fn, partial) else getattr(fn, "__wrapped__", None)
+    return _inherited(inner) if inner else {}
 
 
 def _typed_schema(signature: Signature, descriptions: dict[str, str], place: str) -> _TypedSchema:

@@ -23,9 +23,10 @@ _JSON_TYPES = {
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
 
 # A call that lacks its own end marker ends with its wrapper, or where the next call starts.
+_CALL_STARTS = ("<tool_call>", "<function=", "<invoke name=", "<|DSML|invoke ")
 _CALL_ENDS = (
     *("</tool_call>", "</seed:tool_call>", "</minimax:tool_call>", "</function_calls>"),
-    *("<tool_call>", "<function=", "<invoke name="),
+    *_CALL_STARTS,
 )
 
 
@@ -95,18 +96,20 @@ def _is_whole(place: Place, arguments: dict[str, Any], schema: dict[str, Any]) -
 
 def _read_value(place: Place, elements: Elements, keys_to_come: set[str]) -> str:
     """Read a value. A closing marker in it is data, unless what follows could follow a value."""
-    start, depth = place.at, 0
+    start, depth, has_namesake = place.at, 0, False
+    namesake, searched = elements.close.replace("/", "").removesuffix(">"), start
     stops = markers_of((elements.close, f"> {elements.key}"))
     while marker := place.seek(stops):
         end, place.at = place.at, place.at + len(marker)
         place.spend()
+        has_namesake = has_namesake or place.text.find(namesake, searched, end) >= 0
+        searched = end
         if marker.startswith(">"):
             depth += 1
             continue
-        place.starved = False
         if depth:
             depth -= 1
-        elif place.sees(elements.key, elements.end, *_CALL_ENDS) or place.starved:
+        elif _ends_value(place, elements, has_namesake):
             break
         place.at -= 1  # The marker's ">" may be the one before a nested element.
     else:
@@ -119,6 +122,23 @@ def _read_value(place: Place, elements: Elements, keys_to_come: set[str]) -> str
     if keys_to_come.intersection(swallowed) and elements.close not in text:
         place.fail(wording.MALFORMED)
     return _unpadded(text) if elements.padded else text
+
+
+def _ends_value(place: Place, elements: Elements, has_namesake: bool) -> bool:
+    """Whether the closing marker just read is the value's own.
+
+    It may instead close a namesake, an element of the same name within the value, or be quoted.
+    """
+    here, place.starved = place.at, False
+    if place.sees(elements.key):
+        return True
+    if not place.take(elements.end):
+        return place.sees(*_CALL_ENDS) or (place.starved and not has_namesake)
+    later = None
+    if has_namesake or place.peek("[\"'`]?"):
+        later = place.seek(markers_of((f"{elements.close} {elements.end}", *_CALL_STARTS)))
+    place.back(here)
+    return not (later and later.startswith("</"))
 
 
 def _unpadded(text: str) -> str:

@@ -94,8 +94,15 @@ def open_envelope(text: str, tools: Sequence[ToolSpec], *, typed: bool) -> Opene
     if value.startswith("{") and any(tool.name == key for tool in tools):
         # As explicit markup, a call that is cut off, malformed or too large comes back as failed.
         found = rescue(f'<tool_call>{{"name": "{key}", "arguments": {_unfenced(value)}', tools)
-        return Opened(calls=(*found.calls, *found.failed) or BROKEN)
+        calls = (*found.calls, *found.failed)
+        return Opened(calls=calls + BROKEN if not calls or "{" in found.content else calls)
     return None
+
+
+def holds_envelope(text: str, tools: Sequence[ToolSpec]) -> bool:
+    """Whether a line of some prose starts the envelope of a call."""
+    keys = set(re.findall(r'(?m)^\{\s*+"([\w-]++)"\s*+:\s*+\{', text))
+    return any(tool.name in keys for tool in tools)
 
 
 def _json_answer(value: str) -> Opened:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from thena.parsing import Rescued, rescue
 from thena.parsing.scanner import Scanner
 from thena.providers.base import ChatRequest, Provider, Reply
-from thena.providers.envelope import BROKEN, AnswerStream, Opened, open_envelope
+from thena.providers.envelope import BROKEN, AnswerStream, Opened, holds_envelope, open_envelope
 from thena.providers.settings import overlay
 from thena.providers.tool_modes import with_output_schema, with_tools_as_text
 from thena.values import wording
@@ -103,7 +103,9 @@ class Exchange:
     def _read_unenveloped(self, reply: Reply) -> Reply:
         """A server may ignore the schema. Prose then stands, and so does JSON that is asked for."""
         reply = self._read_text(reply)
-        if reply.content.lstrip().startswith("{") and not (reply.tool_calls or self._is_answer):
+        text, tools = reply.content, self._request.tools
+        is_attempt = text.lstrip().startswith("{") or holds_envelope(text, tools)
+        if is_attempt and not (reply.tool_calls or self._is_answer):
             return replace(reply, content="", tool_calls=BROKEN)
         return reply
 

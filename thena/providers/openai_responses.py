@@ -118,6 +118,7 @@ class _ResponsesDraft(Draft):
 
     def _take_output(self, output: list[dict[str, Any]]) -> None:
         texts, thoughts = [], []
+        has_answer = any(fields.get("phase") == "final_answer" for fields in output)
         for fields in output:
             kind = fields.get("type")
             if fields.get("status") == "incomplete" and self.finish == "stop":
@@ -125,7 +126,7 @@ class _ResponsesDraft(Draft):
             if kind == "function_call":
                 self._calls.append(_item(fields))
                 self._parts.append({"fields": _without_content(fields), "call": True})
-            elif kind == "message":
+            elif kind == "message" and not (has_answer and fields.get("phase") == "commentary"):
                 content = _item(fields).content or []
                 if any(part.refusal for part in content):
                     self.finish = "refusal"

@@ -19,6 +19,7 @@ class RunFrame(Struct):
     """A run, or a nested one."""
 
     stopped: bool = False
+    shape: str | None = None  # A digest of the graph that was passed to `ctx.run`.
 
 
 class Spent(Struct, gc=False):

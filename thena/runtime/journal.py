@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from hashlib import blake2s
 from itertools import accumulate
 from secrets import token_hex
 from typing import Any
@@ -11,9 +10,8 @@ import msgspec
 from msgspec import Struct
 
 from thena.errors import CheckpointError, DefinitionError
-from thena.graph.agents import Agent
-from thena.graph.delegation import walk
-from thena.graph.steps import Branch, Workflow, identify
+from thena.graph.delegation import outline_digest
+from thena.graph.steps import Workflow
 from thena.runtime.control import outlast, uninterrupted
 from thena.runtime.entries import Changes, Progress, encode_entry, ending_of, fold
 from thena.runtime.packing import Packer
@@ -38,12 +36,7 @@ class Durability(Struct, frozen=True):
 def durability_of(workflow: Workflow[Any], store: Checkpoints) -> Durability:
     if not hasattr(store, "claim"):
         raise DefinitionError("checkpoints= takes a store, such as SqliteCheckpoints(path).")
-    outline = []
-    for depth, step in walk(workflow):
-        tools = sorted(step._tools) if isinstance(step, Agent) else []
-        routes = [str(key) for key in step.routes] if isinstance(step, Branch) else []
-        outline.append((depth, *identify(step), routes, tools))
-    return Durability(store, Packer(workflow), blake2s(msgspec.json.encode(outline)).hexdigest())
+    return Durability(store, Packer(workflow), outline_digest(workflow))
 
 
 class Journal:
@@ -55,7 +48,7 @@ class Journal:
         self._progress = Progress()
         self.finished: set[str] = set()  # Before this resume: the paths that finished,
         self.begun: set[str] = set()  # and those with any progress at or under them.
-        self._runs: dict[bytes, list[str]] = {}  # The paths of the saved runs, by their prompts.
+        self._runs: dict[bytes, list[str]] = {}  # The saved runs' paths, by graph and prompt.
         self._tracked: dict[str, list[Tracked]] = {}
         self._changes = Changes()
         self._entries = 0
@@ -93,8 +86,9 @@ class Journal:
         for path in (*progress.values, *progress.lists, *progress.finished):
             self.begun.update(accumulate(path.split("/"), "{}/{}".format))
         for path in sorted(progress.values, key=lambda path: (len(path), path)):
-            if task := progress.values[path].get("task"):
-                self._runs.setdefault(msgspec.json.encode(task), []).append(path)
+            if task := (saved := progress.values[path]).get("task"):
+                key = msgspec.json.encode((saved.get("shape"), task))
+                self._runs.setdefault(key, []).append(path)
 
     async def end(self, status: str, output: Any = None, error: str | None = None) -> None:
         """Save how the run ended, and give it up, even if the caller is cancelled meanwhile."""
@@ -137,13 +131,16 @@ class Journal:
             raise self._failure from None
         self._tracked.setdefault(path, []).append(tracked)
 
-    def position_of_run(self, parent: str, position: str, name: str, task: Message) -> str:
+    def position_of_run(
+        self, parent: str, position: str, name: str, shape: str | None, task: Message
+    ) -> str:
         """Where a nested run goes on from, or else a place that no saved one has.
 
-        A resumed caller may start its runs in another order, so each is known by its prompt.
+        A resumed caller may start its runs in another order, so each is known by its graph and
+        its prompt.
         """
         start, end = f"{parent}/{position.rpartition('.')[0]}.", f":{name}"
-        saved = self._runs.get(msgspec.json.encode(task), []) if self._runs else []
+        saved = self._runs.get(msgspec.json.encode((shape, task)), []) if self._runs else []
         for path in saved:
             if path.removeprefix(start).removesuffix(end).rstrip("'").isdigit():
                 saved.remove(path)

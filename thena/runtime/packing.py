@@ -9,8 +9,7 @@ import msgspec
 from thena.errors import DefinitionError
 from thena.graph.delegation import walk
 from thena.graph.steps import Workflow
-from thena.runtime.declared import classes_in, declared_by, unsaved_fields
-from thena.values.conversion import as_json
+from thena.runtime.declared import classes_in, declared_by, losses, unsaved_fields
 from thena.values.messages import Message
 from thena.values.schemas import Mismatch, Shape, shape_of
 from thena.values.text import plain
@@ -54,11 +53,8 @@ class Packer:
         encoded = msgspec.json.encode(value, enc_hook=plain)
         if (name := self._names.get(kind)) and encoded != self._readable.get(name):
             back = self._shapes[name].convert(msgspec.json.decode(encoded))
-            if not (_as_compared(back) == _as_compared(value) or back == value):
-                raise Mismatch(
-                    f"a {kind.__name__} would come back changed, as it does with a subclass in a "
-                    "field, a field that its constructor lacks, or an alias that works one way"
-                )
+            for loss in losses(value, back):
+                raise Mismatch(loss)
             self._readable[name] = encoded
         return {f"class {name}" if name else "json": msgspec.Raw(encoded)}
 
@@ -104,7 +100,7 @@ class Packer:
 
     def _check_state(self, workflow: str, kind: type) -> None:
         for part in classes_in(kind):
-            for field in unsaved_fields(part):
+            for field in () if hasattr(part, "__post_init__") else unsaved_fields(part):
                 raise DefinitionError(
                     f"workflow {workflow!r}: {part.__name__}.{field} of its state would not "
                     "survive a checkpoint. Make it an ordinary field, or pass it as run(data=...)."
@@ -128,11 +124,3 @@ class Packer:
                 "checkpoint, which is JSON. Use a dataclass, Struct or pydantic model of JSON "
                 "values, and pass connections and the like as run(data=...)."
             )
-
-
-def _as_compared(value: Any) -> Any:
-    """What JSON holds of a value, with its sets in one order."""
-    try:
-        return msgspec.json.decode(msgspec.json.encode(value, enc_hook=plain, order="sorted"))
-    except TypeError:  # They have no order.
-        return as_json(value)

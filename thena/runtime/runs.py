@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from thena.errors import BudgetExceededError, DefinitionError, NestingError
+from thena.graph.delegation import outline_digest
 from thena.graph.steps import Step, Workflow, as_workflow
 from thena.recording.log import warn
 from thena.recording.redaction import Redact
@@ -63,14 +64,16 @@ async def run_nested(
             "A step probably runs itself: give that recursion an end."
         )
     workflow, task = as_workflow("ctx.run", step), user_message(prompt)
+    is_tool, shape = position.startswith(AS_TOOL), None
     if journal := caller.shared.journal:
-        position = journal.position_of_run(caller.path, position, workflow.name, task)
+        shape = None if is_tool else outline_digest(workflow)  # A tool's is part of the app's.
+        position = journal.position_of_run(caller.path, position, workflow.name, shape, task)
     path = f"{caller.path}/{position}:{workflow.name}"
     node = begin(workflow, caller.shared, caller, path, budget)
     if node.scope.task is None:
-        node.scope.task, node.scope.history = task, [task]
+        node.scope.task, node.scope.history, node.run.frame.shape = task, [task], shape
     node.run.depth = caller.run.depth + 1
-    node.run.can_pause = caller.run.can_pause and position.startswith(AS_TOOL)
+    node.run.can_pause = caller.run.can_pause and is_tool
     ended: asyncio.Future[None] = asyncio.Future()
     caller.run.nested[ended] = asyncio.current_task()
     try:

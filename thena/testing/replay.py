@@ -20,6 +20,7 @@ from thena.values.messages import ToolCall
 from thena.values.prefixes import shared_prefix
 from thena.values.usage import Usage
 
+_NESTED_RUN = re.compile(r"(/[^/:\d][^/:]*)\.(\d+)'*:")
 _MAX_LINES = 60
 _WIDTH = 160
 _GRACE_SECONDS = 0.5
@@ -55,6 +56,7 @@ class Replay(Provider):
         self._twins: dict[str, list[Json]] = {}
         for path, node in self._chats.items():
             self._twins.setdefault(_unnumbered(path), []).append(node)
+        self._places = {place for n in nodes(self._report["root"]) for place in _places(n["path"])}
         self._calls = [call for chat in self._chats.values() for call in with_tries(chat["data"])]
         replies = [c[form] for c in self._calls for form in REPLIES if c.get(form) is not None]
         self._said = {self._report["messages"][index]["content"] for index in replies}
@@ -85,7 +87,7 @@ class Replay(Provider):
     def _recorded(self, path: str, asked: Json) -> Json:
         """The call at `path`, or the same in a nested run that was started in another order."""
         node, twins = self._chats.get(path), self._twins.get(_unnumbered(path), [])
-        if len(twins) > 1 or node is None:
+        if (len(twins) > 1 or node is None) and self._places.issuperset(_places(path)):
             for twin in [node, *twins] if node else twins:
                 calls = (call for call in with_tries(twin["data"]) if call.get("request"))
                 if any(
@@ -176,7 +178,12 @@ class Replay(Provider):
 
 def _unnumbered(path: str) -> str:
     """A path without the numbers that nested runs got in the order that they started."""
-    return re.sub(r"(/[^/:\d][^/:]*)\.\d+'*:", r"\1:", path)
+    return _NESTED_RUN.sub(r"\1:", path)
+
+
+def _places(path: str) -> list[tuple[str, str]]:
+    """Each nested run on a path, as its caller and its number."""
+    return [(_unnumbered(path[: run.end(1)]), run[2]) for run in _NESTED_RUN.finditer(path)]
 
 
 def _usage(chat: Json) -> Usage | None:

@@ -15,7 +15,7 @@ def enclosing_names(owner: Any) -> dict[str, Any]:
     qualified = getattr(owner, "__qualname__", "")
     frame = inspect.currentframe() if "." in qualified else None
     while frame := frame and frame.f_back:
-        in_module = frame.f_globals.get("__name__") == owner.__module__
+        in_module = frame.f_globals.get("__name__") == getattr(owner, "__module__", "")
         if in_module and qualified.startswith(f"{frame.f_code.co_qualname}."):
             names = {**frame.f_locals, **names}
     return names

@@ -110,12 +110,12 @@ class RunResult(Generic[State_co]):
         if type(self.output) is kind:
             return self.output
         shape = shape_of(kind, place="output_as")
-        if isinstance(self.output, str | None):  # It may be the value itself, and not its JSON.
-            with suppress(Mismatch):
-                return shape.convert(self.output)
         try:
             return shape.read(self.text)
         except Mismatch as problem:
+            if isinstance(self.output, str | None):  # It may be the value, and not its JSON.
+                with suppress(Mismatch):
+                    return shape.convert(self.output)
             raise OutputError(
                 f"The output does not fit {getattr(kind, '__name__', kind)}: {problem}. "
                 "Declare Agent(output=...) to have the model correct its own answer.",

@@ -103,9 +103,9 @@ class _Server(threading.Thread):
     async def _serve(self) -> None:
         routes = [
             web.get("/", self._list_page),
-            web.get("/events", self._list_events),
+            web.get("/events", self._list_events, allow_head=False),
             web.get("/runs/{run_id}/", self._run_page),
-            web.get("/runs/{run_id}/events", self._run_events),
+            web.get("/runs/{run_id}/events", self._run_events, allow_head=False),
         ]
         self._stopped = asyncio.wrap_future(self.stopping)
         async with serving(self._listener, routes):
