@@ -52,7 +52,7 @@ def classes_in(annotation: Any, *, skip: Container[type] = ()) -> list[type]:
 
 def losses(value: Any, back: Any) -> Iterator[str]:
     """What `value` lost on its way through JSON to `back`. What is untyped may lose its type."""
-    kind: Any = type(value)
+    kind: type = type(value)
     if isinstance(value, dict) and isinstance(back, dict):
         value, back = list(value.values()), list(back.values())
     if isinstance(value, list | tuple) and isinstance(back, list | tuple):
