@@ -52,7 +52,7 @@ def classes_in(annotation: Any, *, skip: Container[type] = ()) -> list[type]:
 
 def losses(value: Any, back: Any) -> Iterator[str]:
     """What `value` lost on its way through JSON to `back`. What is untyped may lose its type."""
-    kind: type = type(value)
+    kind = type(value)
     if isinstance(value, dict) and isinstance(back, dict):
         value, back = list(value.values()), list(back.values())
     if isinstance(value, list | tuple) and isinstance(back, list | tuple):
@@ -62,7 +62,7 @@ def losses(value: Any, back: Any) -> Iterator[str]:
         if _is_record(kind) and _is_record(type(back)):
             yield f"a {kind.__name__} would come back as a {type(back).__name__}"
     elif _is_record(kind):
-        saved, unsaved = _fields(kind)
+        saved, unsaved = _fields(value.__class__)
         for name in unsaved:
             if getattr(value, name, None) != getattr(back, name, None):
                 yield f"{kind.__name__}.{name} is not saved, and would come back changed"

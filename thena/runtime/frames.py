@@ -15,7 +15,7 @@ from thena.values.messages import Message, ToolCall, ToolResult
 from thena.values.results import StoppedBy
 
 
-class RunFrame(Struct):
+class RunFrame(Struct, gc=False):
     """A run, or a nested one."""
 
     stopped: bool = False
@@ -34,7 +34,7 @@ class Spent(Struct, gc=False):
     unmetered_calls: int = 0
 
 
-class Ledger(Struct):
+class Ledger(Struct, gc=False):
     """The tool calls of a run and of all its nested runs."""
 
     call_ids: list[str] = []
@@ -46,7 +46,7 @@ class StateFrame(Struct):
     state: Any = None
 
 
-class LoopFrame(Struct):
+class LoopFrame(Struct, gc=False):
     iteration: int = 1
     fails: int = 0  # In a row, up to the iteration that was last counted.
     counted: int = 0
@@ -66,7 +66,7 @@ class ItemFrame(Struct):
     item: Any  # Saved again if its step changes it in place.
 
 
-class TurnFrame(Struct):
+class TurnFrame(Struct, gc=False):
     """A turn's reply stays here, and enters the history only with all its results."""
 
     prompt: str | None = None  # As `before_prompt` left it, for the model call to come.
@@ -76,7 +76,7 @@ class TurnFrame(Struct):
     said: Message | None = None  # The answer as stored, which a hook may yet replace.
 
 
-class CallFrame(Struct):
+class CallFrame(Struct, gc=False):
     call: ToolCall | None = None  # As `before_tool` left it.
     needs_approval: bool | None = None
     started: bool = False

@@ -1,4 +1,7 @@
-"""A conversation: its messages, and the tool calls in them."""
+"""A conversation: its messages, and the tool calls in them.
+
+They hold only JSON values and so no cycle, which lets the garbage collector pass them by.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
@@ -22,7 +25,7 @@ class ToolSpec(Struct, frozen=True):
     schema: dict[str, Any]
 
 
-class ToolCall(Struct, frozen=True, omit_defaults=True):
+class ToolCall(Struct, frozen=True, omit_defaults=True, gc=False):
     """A model's request to run a tool.
 
     Attributes:
@@ -41,7 +44,7 @@ class ToolCall(Struct, frozen=True, omit_defaults=True):
     error: str | None = None
 
 
-class ToolResult(Struct, frozen=True, omit_defaults=True):
+class ToolResult(Struct, frozen=True, omit_defaults=True, gc=False):
     """What the model reads after a call. Return one from a tool to choose the words."""
 
     content: str
@@ -55,7 +58,7 @@ class ToolResult(Struct, frozen=True, omit_defaults=True):
 
 
 # msgspec makes all of a class's fields keyword-only or none, so the options sit in a base.
-class _MessageOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class _MessageOptions(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     agent: str | None = None
     images: Sequence[Image] = ()
     tool_calls: Sequence[ToolCall] = ()

@@ -24,7 +24,7 @@ State_co = TypeVar("State_co", covariant=True, default=Any)
 Output = TypeVar("Output")
 
 
-class Turn(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Turn(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """One model call, and the tools that it ran.
 
     Attributes:
