@@ -156,7 +156,7 @@ def print_table(contenders, columns, samples):
         digits = 2 if median(found) < 5 else 1
         return f"{median(found):.{digits}f} ({min(found):.{digits}f}-{max(found):.{digits}f})"
 
-    print("\n| |", " | ".join(columns), "|\n|", "--- | " * (len(columns) + 1))
+    print("\n| |", " | ".join(columns), "|\n|", " ".join(["--- |"] * (len(columns) + 1)))
     for contender in contenders:
         cells = (cell(contender, figure) for _, figure in columns.values())
         print("|", contender.name, "|", " | ".join(cells), "|", flush=True)
