@@ -26,6 +26,8 @@ from tests.benchmarks.chart import bar_chart
 from tests.servers.installs import cached, execute
 
 HERE = Path(__file__).parent
+# A closed connection keeps its port for a minute, and a machine has about 28,000 of them.
+REST_SECONDS = {"wider": 65}
 
 
 @dataclass(frozen=True)
@@ -139,6 +141,7 @@ def sample(contenders, columns, port, rounds, peer_rounds):
             for contender in present if number % 2 else reversed(present):
                 for figure, value in measure(contender, scenario, port).items():
                     samples[contender, figure].append(value)
+                time.sleep(REST_SECONDS.get(scenario, 0))
     return samples
 
 
