@@ -29,6 +29,7 @@ _ESCAPED = (
     r"(?<=\\[nrt])|(?<=\\u\w{4})|(?<=\\x\w\w)|(?<=%20)|(?<=%3D)"
     r"|(?<=\[[mK])|(?<=[\[;]\dm)|(?<=[\[;]\d\dm)"
 )
+# It is slow to try at every character, so a pattern first looks a few characters ahead.
 _START = rf"(?:(?<![A-Za-z0-9])|{_ESCAPED})"
 _TYPED = r""": ?(?:str|string|Optional\[str\]|str \| None) ?=(?= ?\\{0,7}["'])"""
 # What leads from a name to its value, as in `": `, ` = `, or Markdown's `:** `.
@@ -71,6 +72,7 @@ _SCHEMA_KEYWORD = (
     r"type|title|description|format|pattern|enum|required|\$ref|multipleOf"
     r"|(?:min|max|exclusiveM..)(?:imum|Length|Items|Properties)"
 )
+# Each is at least 12 characters long.
 _KEY_SHAPES = (
     r"sk-(?=[\w-]{0,40}?(?:\d|[A-Za-z]{16}))[\w-]{16,}+",  # OpenAI, Anthropic, OpenRouter
     r"(?:[sr]k_(?:live|test)|whsec)_[A-Za-z0-9]{10,}+",  # Stripe
@@ -177,11 +179,14 @@ _RULES = (
         r"(?:(?>(?:[^-]++|-(?!----))*)-----END [A-Z0-9 ]{1,50}+-----"
         r"|(?:(?>(?:\s|\\++[nr])*)[A-Za-z0-9+/=]{16,}+)+))",
     ),
-    _Rule("eyj", rf"(?:(?<![\w-])|{_ESCAPED})(?P<secret>eyJ[\w-]{{6,}}+\.[\w-]{{2,}}+\.[\w-]*+)"),
+    _Rule(
+        "eyj",
+        rf"(?=eyJ)(?:(?<![\w-])|{_ESCAPED})(?P<secret>eyJ[\w-]{{6,}}+\.[\w-]{{2,}}+\.[\w-]*+)",
+    ),
     _Rule(
         r"sk-[\w-]{16} _[a-z0-9]{20} k_(?:live|test)_ whsec_ x(?:ai|ox.|app)- pplx- pat[_-] "
         r"pypi-age aiza ya29\. ia(?<=a[ks]ia)\w{16}",
-        rf"{_START}(?P<secret>{'|'.join(_KEY_SHAPES)})",
+        rf"(?=[\w.-]{{12}}){_START}(?P<secret>{'|'.join(_KEY_SHAPES)})",
     ),
     _Rule("://", r"""://[^\s:/"]*+:(?!\d++[?#,;)'])(?P<secret>[^\s/"]+)@""", _is_literal),
     _Rule(
@@ -194,11 +199,13 @@ _RULES = (
     ),
     _Rule(
         "bearer",
-        rf"(?i){_START}bearer ++(?!bearer )(?P<secret>[\w~+/-][\w.~+/-]{{5,}}+=*+)",
+        rf"(?i)(?=bearer ){_START}bearer ++(?!bearer )(?P<secret>[\w~+/-][\w.~+/-]{{5,}}+=*+)",
         _is_bearer_token,
     ),
     _Rule(
-        r"basic\s++[\w+/]{6}", rf"(?i){_START}basic ++(?P<secret>[a-z0-9+/]{{6,}}+=*+)", _is_login
+        r"basic\s++[\w+/]{6}",
+        rf"(?i)(?=basic ){_START}basic ++(?P<secret>[a-z0-9+/]{{6,}}+=*+)",
+        _is_login,
     ),
     _Rule("cookie:", r"""(?i)cookie: ?(?P<secret>[\w.-]++=[^\r\n"'\\]++)"""),
     _Rule(
