@@ -34,6 +34,8 @@ def rejoined(item: Any, state: Any, place: Place) -> Any:
 
 
 def _parts(value: Any) -> Iterable[tuple[str | int, Any]]:
+    if type(value) in (str, int, float):  # Most are, and failing to find their fields is slow.
+        return ()
     if isinstance(value, list | tuple):
         return list(enumerate(value))
     if isinstance(value, dict):

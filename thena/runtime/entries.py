@@ -1,5 +1,6 @@
 """The checkpoint format: a run is a list of entries, each holding what changed since the last."""
 
+import asyncio
 import zlib
 from collections.abc import Sequence
 from typing import Any
@@ -147,7 +148,7 @@ class SavedRun(Struct, frozen=True, kw_only=True):
 
 async def saved_run(store: Checkpoints, run_id: str) -> SavedRun:
     """Read a run without claiming it, and without needing its graph."""
-    progress = fold(run_id, await store.read(run_id))
+    progress = await asyncio.to_thread(fold, run_id, await store.read(run_id))
     ending = progress.ending or Ending("running")
     pending = [] if ending.is_final else progress.edited(progress.root, "pending")[1]
     return SavedRun(
