@@ -54,6 +54,13 @@ def saved(result):
     return json.loads(result.report_path.read_bytes())
 
 
+def without_times(value):
+    if isinstance(value, dict):
+        timed = ("started_at", "start_ms", "duration_ms")
+        return {key: without_times(item) for key, item in value.items() if key not in timed}
+    return [without_times(item) for item in value] if isinstance(value, list) else value
+
+
 def of_kind(node, kind):
     own = [node] if node["kind"] == kind else []
     return own + [found for child in node["children"] for found in of_kind(child, kind)]

@@ -1,5 +1,9 @@
+import asyncio
 import enum
+import gc
 import json
+import sys
+import threading
 from collections import OrderedDict, namedtuple
 from dataclasses import dataclass, field
 from datetime import date
@@ -9,7 +13,17 @@ import msgspec
 import pydantic
 import pytest
 
-from tests.recording.runs import KEY, echo, echoing, everything_in, finished, listening, saved
+from tests.recording.runs import (
+    KEY,
+    echo,
+    echoing,
+    everything_in,
+    finished,
+    listening,
+    of_kind,
+    saved,
+    without_times,
+)
 from thena import (
     Agent,
     FatalToolError,
@@ -17,9 +31,11 @@ from thena import (
     OpenAIChat,
     Plugin,
     Reply,
+    Report,
     RunContext,
     Tool,
     loop,
+    redact_secrets,
     run,
     seq,
     tool,
@@ -271,3 +287,84 @@ async def test_a_listener_that_raises_is_logged_once_masked_and_harms_nothing(ca
     [record] = caplog.records
     assert record.getMessage().endswith(r"ValueError: no [REDACTED] for X\x1b[2J")
     assert record.exc_info is None
+
+
+def long_text(label):
+    """More than is masked on the event loop, with a secret at each end."""
+    return f"{KEY} {label} {'and so on ' * 2000} password=hunter2-{label}"
+
+
+def with_long_texts():
+    def gather(ctx):
+        ctx.annotate(page=long_text("note"), password=long_text("named"))
+        return {(long_text("key"),): [f"{number} {KEY}" for number in range(500)]}
+
+    async def fail(text: str) -> str:
+        """Fail."""
+        raise ValueError(text)
+
+    model = Scripted(
+        Reply(tool_calls=[call("echo", text=long_text("call"))], reasoning=long_text("thought")),
+        call("fail", text=long_text("error")),
+        call("echo", text="harmless " * 2000),
+        long_text("answer"),
+    )
+    agent = Agent("reader", model, long_text("system"), tools=[echo, tool(fail)])
+    return seq(gather, loop(agent))
+
+
+@pytest.mark.parametrize("content", [True, False])
+async def test_long_texts_are_masked_the_same_whether_or_not_anyone_listens(content, tmp_path):
+    options = {"report": Report(tmp_path, content=content), "run_id": "long"}
+    heard = await run(with_long_texts(), long_text("task"), plugins=[listening()[1]], **options)
+    expected = without_times(saved(heard))
+
+    unheard = await run(with_long_texts(), long_text("task"), **options)
+
+    assert without_times(saved(unheard)) == expected
+    for file in tmp_path.rglob("*.*"):
+        assert KEY not in file.read_text() and "hunter2" not in file.read_text()
+
+
+async def test_a_long_result_is_masked_off_the_event_loop(tmp_path):
+    page, searched = long_text("page"), []
+
+    async def fetch() -> str:
+        """Fetch the page."""
+        return page
+
+    def watch(frame, event, _):
+        if event == "call" and frame.f_code is redact_secrets.__code__:
+            searched.append(frame.f_locals["text"])
+
+    agent = Agent("reader", Scripted(call("fetch"), "Done."), tools=[tool(fetch)])
+    sys.setprofile(watch)  # It sees only this thread.
+    try:
+        result = await run(loop(agent), "Read it", report=tmp_path)
+    finally:
+        sys.setprofile(None)
+
+    assert "Read it" in searched and page not in searched
+    assert of_kind(saved(result)["root"], "tool")[0]["data"]["result"] == redact_secrets(page)
+
+
+async def test_your_own_redact_stays_on_the_event_loop(tmp_path):
+    threads = set()
+
+    def redact(text):
+        threads.add(threading.current_thread())
+        return text
+
+    await run(with_long_texts(), long_text("task"), report=tmp_path, redact=redact)
+
+    assert threads == {threading.current_thread()}
+
+
+def test_a_reported_run_keeps_no_hold_on_its_long_texts(tmp_path):
+    prompt = long_text("task")
+    holders = sys.getrefcount(prompt)
+
+    asyncio.run(run(Agent("reader", Scripted("Done.")), prompt, report=tmp_path))  # Joins threads.
+    gc.collect()
+
+    assert sys.getrefcount(prompt) == holders

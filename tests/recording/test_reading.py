@@ -2,16 +2,9 @@ import json
 
 import pytest
 
-from tests.recording.runs import VERSION_1, of_kind, review, saved
+from tests.recording.runs import VERSION_1, of_kind, review, saved, without_times
 from thena import ReportError, run
 from thena.recording.reading import read_report
-
-
-def without_times(value):
-    if isinstance(value, dict):
-        timed = ("started_at", "start_ms", "duration_ms")
-        return {key: without_times(item) for key, item in value.items() if key not in timed}
-    return [without_times(item) for item in value] if isinstance(value, list) else value
 
 
 async def test_a_run_is_still_written_as_version_1(tmp_path):

@@ -296,3 +296,13 @@ async def test_a_paused_call_shows_what_is_pending_and_keeps_its_annotations(tmp
 
     assert before["data"]["arguments"] == after["data"]["arguments"] == {"amount": 5}
     assert after["data"]["risk"] == "high"
+
+
+async def test_a_run_nested_by_a_cleanup_is_recorded_under_its_finished_step(tmp_path):
+    def plan(ctx):
+        ctx.defer(lambda: ctx.run(Agent("closer", Scripted("Closed.")), "Close up"))
+
+    result = await run(plan, "Go", report=tmp_path)
+
+    [step] = of_kind(saved(result)["root"], "function")
+    assert [agent["data"]["output"] for agent in of_kind(step, "agent")] == ["Closed."]

@@ -11,6 +11,7 @@ from importlib.resources import files
 from string import Template
 from typing import Literal
 
+_SLICE = 2**18
 _SOURCES = {
     "run": ("base.css", "run.css", "elements.js", "run.js", "tree.js", "detail.js", "report.js"),
     "index": ("base.css", "index.css", "elements.js", "index.js"),
@@ -19,10 +20,12 @@ _SOURCES = {
 
 def render_report(report_json: bytes) -> bytes:
     """The `report.html` of the run whose `report.json` is given."""
+    # In slices, between which the event loop's thread can take the interpreter's lock.
+    slices = (report_json[at : at + _SLICE] for at in range(0, len(report_json), _SLICE))
     # Without a "<", no text can close the element that holds it.
-    report = report_json.replace(b"<", rb"\u003c")
+    report = [part.replace(b"<", rb"\u003c") for part in slices]
     opening = b'<script type="application/json" id="report">'
-    return b"".join((shell("run"), opening, report, b"</script>\n"))
+    return b"".join((shell("run"), opening, *report, b"</script>\n"))
 
 
 @cache

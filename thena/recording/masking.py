@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, get_args
 
+from msgspec import Struct
 from msgspec.json import encode
 from msgspec.structs import asdict
 
 from thena.events import NodeKind
 from thena.recording.redaction import MASK, Redact
-from thena.recording.snapshots import Snapshots
+from thena.recording.snapshots import Snapshots, encode_settled
 from thena.values.messages import Message, ToolSpec
 from thena.values.prefixes import shared_prefix
 from thena.values.results import Status, StoppedBy
@@ -41,12 +42,17 @@ _LABELS = {
 }
 
 
-@dataclass(slots=True, eq=False)
-class Thread:
+# The garbage collector passes these two by, so nothing in them may refer to the `Masker`.
+class Thread(Struct, eq=False, gc=False):
     """A history that only grows, as it was sent and as it is recorded."""
 
     raw: tuple[Message, ...]
     masked: list[Json]
+
+
+class _Known(Struct, gc=False):
+    raw: Message
+    masked: Json
 
 
 @dataclass(slots=True)
@@ -66,7 +72,7 @@ class Masker(Snapshots):
 
     def __init__(self, redact: Redact | None) -> None:
         super().__init__(redact)
-        self._messages: dict[object, tuple[Message, Json]] = {}
+        self._messages: dict[object, _Known] = {}
         self._threads: dict[object, Thread] = {}
         self._tools: dict[object, tuple[Sequence[ToolSpec], list[Json]]] = {}
 
@@ -99,7 +105,7 @@ class Masker(Snapshots):
                 data[f"{key}_"] = self.value(value)
         if kind == "chat":
             form = "received" if "received" in data else "reply"
-            if form in data and (changed := _changed_parts(raw[form], data[form])):
+            if form in data and (changed := self._changed_parts(raw[form], data[form])):
                 data["masked"] = changed
                 # The model's own markup may hold those arguments in a form that no pattern knows.
                 if "arguments" in changed and "raw" in data:
@@ -143,9 +149,16 @@ class Masker(Snapshots):
     def _shared(self, message: Message) -> Json:
         likeness = _likeness(message)
         known = self._messages.get(likeness)
-        if known is None or known[0] != message:
-            known = self._messages[likeness] = (message, self.message(message))
-        return known[1]
+        if known is None or known.raw != message:
+            known = self._messages[likeness] = _Known(message, self.message(message))
+        return known.masked
+
+    def _changed_parts(self, reply: Message, masked: Json) -> list[str]:
+        parts = ["content"] if self.text(reply.content) != reply.content else []
+        calls = zip(reply.tool_calls, masked.get("tool_calls", ()), strict=True)
+        if not all(_is_same_json(call.arguments, copy["arguments"]) for call, copy in calls):
+            parts.append("arguments")
+        return parts
 
     def _tool_list(self, tools: Sequence[ToolSpec]) -> list[Json]:
         names = tuple([tool.name for tool in tools])
@@ -194,16 +207,8 @@ def _likeness(message: Message) -> object:
     return message.role, message.content, message.agent, call_id, message.images
 
 
-def _changed_parts(reply: Message, masked: Json) -> list[str]:
-    parts = ["content"] if masked["content"] != reply.content else []
-    calls = zip(reply.tool_calls, masked.get("tool_calls", ()), strict=True)
-    if not all(_is_same_json(call.arguments, copy["arguments"]) for call, copy in calls):
-        parts.append("arguments")
-    return parts
-
-
 def _is_same_json(value: object, copy: object) -> bool:
     try:
-        return value == copy or encode(value) == encode(copy)
+        return value == copy or encode(value) == encode_settled(copy)
     except (TypeError, ValueError, RecursionError):
         return False

@@ -3,16 +3,20 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
+from math import inf
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from thena.events import Event, NodeFinished, NodeStarted
-from thena.recording.document import Draft
+from thena.recording.draft import Draft
 from thena.recording.log import Log, log_listener, warn
 from thena.recording.masking import Masker, standalone
-from thena.recording.redaction import Redact
+from thena.recording.redaction import Redact, redact_secrets
 from thena.recording.report import Report, write_report
+
+# The characters of one event that are masked on the event loop, if the rest can wait.
+_ALLOWANCE = 4096
 
 
 class Recorder:
@@ -34,6 +38,8 @@ class Recorder:
         self._draft = Draft(run_id) if report else None
         self._listeners = (log_listener(log), *listeners) if log else tuple(listeners)
         self._failed: set[int] = set()
+        # A listener needs its text now, and a user's function may not be safe in another thread.
+        self._allowance = _ALLOWANCE if redact is redact_secrets and not self._listeners else inf
 
     def emit(self, event: Event) -> None:
         """Record an event whose data is raw. Deltas pass as they are. It never raises."""
@@ -65,6 +71,7 @@ class Recorder:
 
     def _record(self, event: NodeStarted | NodeFinished) -> NodeStarted | NodeFinished:
         masker = self._masker
+        masker.allowance = self._allowance
         # The other kinds are named in the program, and not by a model or a server.
         name = masker.text(event.name) if event.kind in ("chat", "tool") else event.name
         if isinstance(event, NodeStarted):

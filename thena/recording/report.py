@@ -5,10 +5,9 @@ from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
-import msgspec
-
 from thena.errors import DefinitionError, ReportError
-from thena.recording.document import Draft
+from thena.recording.document import Document
+from thena.recording.draft import Draft
 from thena.recording.log import warn
 from thena.recording.masking import Json
 from thena.recording.reading import FILE_NAME, read_report
@@ -43,16 +42,15 @@ def write_report(report: Report, draft: Draft, *, resumed: bool) -> Path | None:
     folder = Path(report.dir, draft.run_id)
     file = folder / FILE_NAME
     try:
-        document = draft.document(_earlier(file) if resumed else None, content=report.content)
-        encoded = msgspec.json.encode(document)
+        document = Document(draft, _earlier(file) if resumed else None, content=report.content)
         is_new = _make(folder)
-        _write_atomically(file, encoded)
+        _write_atomically(file, document.encoded)
     except Exception as error:
         warn(f"The report {str(file)!r} was not written.", error)
         return None
     try:
         if report.html:
-            _write_pages(folder, document, encoded)
+            _write_pages(folder, document)
         elif not is_new:
             (folder / "report.html").unlink(missing_ok=True)
     except Exception as error:
@@ -78,12 +76,12 @@ def _make(folder: Path) -> bool:
     return True
 
 
-def _write_pages(folder: Path, document: Json, encoded: bytes) -> None:
+def _write_pages(folder: Path, document: Document) -> None:
     from thena.recording.html import render_report
     from thena.recording.index import add_to_index
 
-    _write_atomically(folder / "report.html", render_report(encoded))
-    add_to_index(folder.parent, document)
+    _write_atomically(folder / "report.html", render_report(document.encoded))
+    add_to_index(folder.parent, document.head | {"root": document.root})
 
 
 def _write_atomically(file: Path, content: bytes) -> None:

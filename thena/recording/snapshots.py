@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Set
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from functools import partial
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
@@ -30,22 +31,65 @@ _SEALED = frozenset({"RunContext", "Provider"})
 _UNRECORDED = frozenset({"opaque", "origin"})
 
 
-class Snapshots:
-    """Copies values for one run. Nothing here raises, and each distinct text is masked once."""
+class _Texts:
+    """Masks each distinct text once."""
 
     def __init__(self, redact: Redact | None) -> None:
+        self.known: dict[str, str] = {}
         self._redact = redact
-        self._texts: dict[str, str] = {}
         self._warned = False
+
+    def masked(self, text: str) -> str:
+        """`text` masked, or the mask alone if `redact` fails on it."""
+        masked = self.known.get(text)
+        if masked is None:
+            masked = self.known[text] = self._mask(text)
+        return masked
+
+    def _mask(self, text: str) -> str:
+        if self._redact is None:
+            return encodable(text)
+        try:
+            return encodable(str.__str__(self._redact(text)))
+        except Exception as error:
+            if not self._warned:
+                self._warned = True
+                # The error's own words may quote the text.
+                warn(f"redact= failed with {type(error).__name__}, so a whole text was masked.")
+            return MASK
+
+
+class Postponed:
+    """A text that is yet to be masked. It has no JSON form and no `repr`, so it can't slip out."""
+
+    __slots__ = ("_text", "_texts")
+
+    def __init__(self, texts: _Texts, text: str) -> None:
+        self._texts, self._text = texts, text
+
+    def masked(self) -> str:
+        return self._texts.masked(self._text)
+
+
+# A copy, or its JSON, with each postponed text masked.
+settled = partial(msgspec.to_builtins, enc_hook=Postponed.masked)
+encode_settled = partial(msgspec.json.encode, enc_hook=Postponed.masked)
+
+
+class Snapshots:
+    """Copies values for one run. Nothing here raises.
+
+    Attributes:
+        allowance: How many more characters a copy may mask. Past that, its texts are `Postponed`.
+    """
+
+    def __init__(self, redact: Redact | None) -> None:
+        self.allowance = math.inf
+        self._redact = redact
+        self._texts = _Texts(redact)
+        self.text = self._texts.masked
         self._enclosing: set[int] = set()
         self._items_left = 0
-
-    def text(self, text: str) -> str:
-        """`text` masked, or the mask alone if `redact` fails on it."""
-        masked = self._texts.get(text)
-        if masked is None:
-            masked = self._texts[text] = self._mask(text)
-        return masked
 
     def value(self, value: object, *, by_name: bool = True) -> Any:
         """A masked copy of `value`. With `by_name`, what stands under a secret's name goes too."""
@@ -61,7 +105,7 @@ class Snapshots:
 
     def message(self, message: Message) -> dict[str, Any]:
         """What is recorded of a message, which leaves out its `opaque` and `origin`."""
-        copy: dict[str, Any] = {"role": message.role, "content": self.text(message.content)}
+        copy: dict[str, Any] = {"role": message.role, "content": self._soon(message.content)}
         if message.agent:
             copy["agent"] = encodable(message.agent)
         if message.images:
@@ -75,7 +119,7 @@ class Snapshots:
         if message.is_error:
             copy["is_error"] = True
         if message.reasoning:
-            copy["reasoning"] = self.text(message.reasoning)
+            copy["reasoning"] = self._soon(message.reasoning)
         return copy
 
     def _call(self, call: ToolCall) -> dict[str, Any]:
@@ -97,23 +141,19 @@ class Snapshots:
             "data": base64.b64encode(image.data or b"").decode(),
         }
 
-    def _mask(self, text: str) -> str:
-        if self._redact is None:
-            return encodable(text)
-        try:
-            return encodable(str.__str__(self._redact(text)))
-        except Exception as error:
-            if not self._warned:
-                self._warned = True
-                # The error's own words may quote the text.
-                warn(f"redact= failed with {type(error).__name__}, so a whole text was masked.")
-            return MASK
+    def _soon(self, text: str) -> str | Postponed:
+        if (masked := self._texts.known.get(text)) is not None:
+            return masked
+        if len(text) > self.allowance:
+            return Postponed(self._texts, text)
+        self.allowance -= len(text)
+        return self.text(text)
 
     def _copy(self, value: Any, by_name: bool) -> Any:
         self._items_left -= 1
         kind = type(value)
         if kind is str:
-            return self.text(value)
+            return self._soon(value)
         if value is None or kind is bool:
             return value
         if kind is int:
@@ -157,7 +197,7 @@ class Snapshots:
             if self._items_left <= 0:
                 copy[CUT] = CUT
                 break
-            name = self.text(key) if type(key) is str else str(self._copy(key, by_name))
+            name = self.text(key) if type(key) is str else str(settled(self._copy(key, by_name)))
             if name in copy:
                 name = f"{name} ({len(copy) + 1})"
             hidden = by_name and isinstance(key, str) and _is_secret(key, item)

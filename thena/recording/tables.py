@@ -1,87 +1,128 @@
 """A report's messages, tool lists and images: each is stored once, and chats refer to it."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import chain, product
-from typing import Any
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any, TypeAlias
 
-from msgspec.json import encode
+from msgspec.json import decode
 
-from thena.recording.masking import REPLIES, REQUESTS, Excerpt, Json, Thread, with_tries
+from thena.recording.masking import REPLIES, REQUESTS, TRIES, Excerpt, Json, with_tries
+from thena.recording.snapshots import encode_settled
+
+_Ranges: TypeAlias = tuple[tuple[int, int], ...]
+
+
+class Held(dict[int, Any]):
+    """What a run's chats have in common, by identity, until the run ends and it can be laid out."""
+
+    def set_aside(self, chat: Json) -> Json:
+        """A copy of a chat's masked data, with keys in place of its messages and tools."""
+        chat, hold = chat.copy(), self._hold
+        for form in REQUESTS:
+            if request := chat.get(form):
+                excerpt: Excerpt = request["messages"]
+                keys = [*map(hold, excerpt.system)], hold(excerpt.thread), excerpt.length
+                chat[form] = request | {"messages": keys, "tools": hold(request["tools"])}
+        for form in REPLIES:
+            if form in chat:
+                chat[form] = hold(chat[form])
+        if TRIES in chat:
+            chat[TRIES] = [self.set_aside(one) for one in chat[TRIES]]
+        return chat
+
+    def _hold(self, value: object) -> int:
+        self[id(value)] = value
+        return id(value)
 
 
 class Table:
-    """Adds to a list whatever is not in it yet."""
+    """Encoded rows. Only what is not among them yet is added."""
 
-    def __init__(self, rows: list[Any]) -> None:
-        self._rows = rows
-        self._places: dict[bytes, list[int]] = {}
-        for place, row in enumerate(rows):
-            self._places.setdefault(encode(row), []).append(place)
+    def __init__(self, rows: Iterable[object]) -> None:
+        self.rows: list[bytes] = []
+        self._places: dict[tuple[bytes, int], int] = {}  # By row, and by how often it came before.
+        self.ranges(rows)
 
     def place(self, row: object) -> int:
         """The index of `row`."""
-        return self._place(row, encode(row), 0)
+        return self._place(encode_settled(row), 0)
 
-    def ranges(self, rows: Iterable[object]) -> list[list[int]]:
+    def ranges(self, rows: Iterable[object]) -> _Ranges:
         """The ranges of indexes that spell out `rows`.
 
         A row that recurs in `rows`, as a cue does, is stored each time. Otherwise it would break
         a range on every turn, and the ranges would grow with the square of the run.
         """
-        ranges: list[list[int]] = []
+        ranges: list[tuple[int, int]] = []
         seen: Counter[bytes] = Counter()
-        for row in rows:
-            key = encode(row)
-            place = self._place(row, key, seen[key])
-            seen[key] += 1
-            if ranges and ranges[-1][1] == place:
-                ranges[-1][1] += 1
-            else:
-                ranges.append([place, place + 1])
-        return ranges
+        for row in map(encode_settled, rows):
+            place = self._place(row, seen[row])
+            seen[row] += 1
+            start = ranges.pop()[0] if ranges and ranges[-1][1] == place else place
+            ranges.append((start, place + 1))
+        return tuple(ranges)
 
-    def _place(self, row: object, key: bytes, recurrence: int) -> int:
-        places = self._places.setdefault(key, [])
-        if recurrence == len(places):
-            places.append(len(self._rows))
-            self._rows.append(row)
-        return places[recurrence]
+    def _place(self, row: bytes, recurrence: int) -> int:
+        place = self._places.setdefault((row, recurrence), len(self.rows))
+        if place == len(self.rows):
+            self.rows.append(row)
+        return place
 
 
-def pack_chats(nodes: Sequence[Json], document: Json) -> None:
-    """Move the messages and tools of these nodes into the document's tables, leaving references."""
-    messages, tools, images = (Table(document[key]) for key in ("messages", "tools", "images"))
-    places: dict[int, int] = {}
+class Tables:
+    """A report's three tables: those of an `earlier` report, then what these chats refer to.
 
-    def place(table: Table, row: object) -> int:
-        if id(row) not in places:
-            places[id(row)] = table.place(row)
-        return places[id(row)]
+    The order of the rows follows that of the chats, and not the order in which they finished.
+    """
 
-    def stored(message: Json) -> Json:
+    def __init__(self, chats: Iterable[Json], held: Held, earlier: Json | None) -> None:
+        self.messages, self.tools, self.images = (
+            Table(earlier[name] if earlier else ()) for name in ("messages", "tools", "images")
+        )
+        self._places: dict[int, int] = {}  # By the identity of a message, tool list or image.
+        threads, systems, replies = list[int](), list[int](), list[int]()
+        for chat in chain.from_iterable(map(with_tries, chats)):
+            for request in filter(None, map(chat.get, REQUESTS)):
+                systems += request["messages"][0]
+                threads.append(request["messages"][1])
+                self._place(self.tools, held[request["tools"]])
+            replies += (chat[form] for form in REPLIES if form in chat)
+        # With the longest laid out first, a branch of it is that range's start and a short tail.
+        longest_first = sorted(dict.fromkeys(threads), key=lambda key: -len(held[key].masked))
+        self._spans = {
+            key: self.messages.ranges(map(self._stored, held[key].masked)) for key in longest_first
+        }
+        for key in dict.fromkeys(systems + replies):
+            self._places[key] = self.messages.place(self._stored(held[key]))
+
+    def pack_chat(self, data: Json) -> None:
+        """Turn the keys that `Held.set_aside` left in a chat's data into references."""
+        places = self._places
+        for chat in with_tries(data):
+            for form in REQUESTS:
+                if request := chat.get(form):
+                    system, thread, length = request["messages"]
+                    ranges = [(places[key], places[key] + 1) for key in system]
+                    ranges += _first(length, self._spans[thread])
+                    request.update(messages=ranges, tools=places[request["tools"]])
+            for form in REPLIES:
+                if form in chat:
+                    chat[form] = places[chat[form]]
+
+    def tool_names(self) -> set[str]:
+        """The name of each tool that a model was offered."""
+        return {tool["name"] for row in self.tools.rows for tool in decode(row)}
+
+    def _stored(self, message: Json) -> Json:
         if "images" not in message:
             return message
-        return message | {"images": [place(images, image) for image in message["images"]]}
+        return message | {"images": [self._place(self.images, one) for one in message["images"]]}
 
-    chats = [chat for node in nodes for chat in with_tries(node["data"])]
-    requests = [(chat, form) for chat, form in product(chats, REQUESTS) if form in chat]
-    threads = dict.fromkeys(chat[form]["messages"].thread for chat, form in requests)
-    # With the longest laid out first, a branch of it is that range's start and a short tail.
-    longest_first = sorted(threads, key=lambda thread: -len(thread.masked))
-    spans: dict[Thread, list[list[int]]] = {
-        thread: messages.ranges(map(stored, thread.masked)) for thread in longest_first
-    }
-    for chat, form in requests:
-        request = chat[form]
-        excerpt: Excerpt = request["messages"]
-        system = [messages.place(stored(message)) for message in excerpt.system]
-        ranges = [[index, index + 1] for index in system]
-        ranges += _first(excerpt.length, spans[excerpt.thread])
-        chat[form] = request | {"messages": ranges, "tools": place(tools, request["tools"])}
-    for chat, form in product(chats, REPLIES):
-        if form in chat:
-            chat[form] = messages.place(stored(chat[form]))
+    def _place(self, table: Table, row: object) -> int:
+        if id(row) not in self._places:
+            self._places[id(row)] = table.place(row)
+        return self._places[id(row)]
 
 
 def unpack_chat(document: Json, data: Json) -> Json:
@@ -107,11 +148,11 @@ def unpack_chat(document: Json, data: Json) -> Json:
     return data
 
 
-def _first(count: int, ranges: list[list[int]]) -> list[list[int]]:
+def _first(count: int, ranges: _Ranges) -> list[tuple[int, int]]:
     taken = []
     for start, end in ranges:
         if count <= 0:
             break
-        taken.append([start, min(end, start + count)])
+        taken.append((start, min(end, start + count)))
         count -= end - start
     return taken
