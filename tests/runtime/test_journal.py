@@ -601,3 +601,38 @@ async def test_a_resumed_step_is_not_given_the_nested_run_of_another_graph():
         with pytest.raises(ZeroDivisionError):
             await app.run("go", run_id="r")
         assert (await app.resume("r")).output == ("con", 1)
+
+
+def one_item_pauses(count, paused, step):
+    refund, _ = refunds(True)
+    choice = branch(lambda ctx: ctx.item == paused, {True: clerk(refund, 1), False: step})
+    return each(lambda ctx: range(count), choice, concurrency=1)
+
+
+async def test_a_resume_that_runs_out_of_budget_still_has_the_finished_items():
+    async with App(one_item_pauses(4, 0, lambda ctx: ctx.item), checkpoints=ListStore()) as app:
+        [pending] = (await app.run("go", run_id="r")).pending
+        result = await app.resume("r", {pending.id: True}, budget=Budget(max_tool_calls=0))
+    assert (result.status, result.output[1:]) == ("over_budget", [1, 2, 3])
+
+
+async def test_other_tasks_run_while_a_resume_restores_many_items():
+    order = []
+
+    @dataclass
+    class Noted:
+        number: int
+
+        def __post_init__(self):
+            order.append("restored")
+            asyncio.get_running_loop().call_soon(order.append, "other")
+
+    def note(ctx) -> Noted:
+        return Noted(ctx.item)
+
+    async with App(one_item_pauses(100, 99, note), checkpoints=ListStore()) as app:
+        await app.run("go", run_id="r")
+        await asyncio.sleep(0)
+        order.clear()
+        await app.resume("r")
+    assert order.count("restored") >= 99 > order.index("other")

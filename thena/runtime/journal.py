@@ -82,13 +82,17 @@ class Journal:
                 f"Run {self._run_id!r} was saved by a graph of another shape: its steps, routes, "
                 "tools or their names differ. Resume it with the graph that started it."
             )
+        await asyncio.to_thread(self._survey, progress)
+
+    def _survey(self, progress: Progress) -> None:
         self.finished = progress.finished
         for path in (*progress.values, *progress.lists, *progress.finished):
             self.begun.update(accumulate(path.split("/"), "{}/{}".format))
-        for path in sorted(progress.values, key=lambda path: (len(path), path)):
-            if task := (saved := progress.values[path]).get("task"):
-                key = msgspec.json.encode((saved.get("shape"), task))
-                self._runs.setdefault(key, []).append(path)
+        with_tasks = [path for path, saved in progress.values.items() if saved.get("task")]
+        for path in sorted(with_tasks, key=lambda path: (len(path), path)):
+            saved = progress.values[path]
+            key = msgspec.json.encode((saved.get("shape"), saved["task"]))
+            self._runs.setdefault(key, []).append(path)
 
     async def end(self, status: str, output: Any = None, error: str | None = None) -> None:
         """Save how the run ended, and give it up, even if the caller is cancelled meanwhile."""

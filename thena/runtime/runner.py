@@ -4,7 +4,7 @@ Every step continues from its frame, so the same code starts a run and resumes o
 """
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from math import inf
 from typing import Any
@@ -195,11 +195,30 @@ async def _run_each(each: Each[Any], node: Node) -> None:
         node.scope.output = node.scope.outputs.copy()
 
     try:
-        await together(run_item, len(items), limit=each.concurrency, abandons=[node])
+        left = await _restore_finished(each, node, len(items), run_item)
+        limit = each.concurrency
+        await together(lambda at: run_item(left[at]), len(left), limit=limit, abandons=[node])
     except (Halt, asyncio.CancelledError):
         node.run.salvage.append(collect)
         raise
     collect()
+
+
+async def _restore_finished(
+    each: Each[Any], node: Node, count: int, run_item: Callable[[int], Awaitable[None]]
+) -> Sequence[int]:
+    """Take the outputs of the items that finished before a resume, and return the other items."""
+    journal, left = node.shared.journal, []
+    if journal is None or not journal.finished:
+        return range(count)
+    for index in range(count):
+        if node.step(index, each.step).path in journal.finished:
+            await run_item(index)
+        else:
+            left.append(index)
+        if index % 32 == 31:  # There may be thousands, and none of them waits.
+            await asyncio.sleep(0)
+    return left
 
 
 def _listed(items: object, node: Node) -> tuple[Any, ...]:
