@@ -80,7 +80,11 @@ TABLES = {
     ),
     "stalls": (
         [FLOOR, THENA, VARIANTS["report"], VARIANTS["sqlite"]],
-        {"longest stall": ("stall", "longest_stall_ms")},
+        {
+            "2,000 turns": ("stall_turns", "turns_stall_ms"),
+            "10,000 items": ("stall_items", "items_stall_ms"),
+            "50 results of 100 kB": ("stall_texts", "texts_stall_ms"),
+        },
     ),
 }
 

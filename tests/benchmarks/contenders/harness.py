@@ -88,17 +88,41 @@ async def longer(make):
     return {"us_per_turn_2000": await per_turn(make, 2000, runs=1, repeats=1)}
 
 
-async def stall(make):
-    """The longest time for which a run of 2,000 turns keeps the event loop from other work."""
+async def longest_stall_ms(make, work, answer):
+    """The longest time for which `work()` keeps the event loop from other tasks."""
     await per_turn(make, 5, runs=5, repeats=1)
-    run, _ = make("tools-2000")
-    running, longest = asyncio.ensure_future(run()), 0
+    running, longest = asyncio.ensure_future(work()), 0
     while not running.done():
         start = time.perf_counter()
         await asyncio.sleep(0.001)
         longest = max(longest, time.perf_counter() - start)
-    assert running.result() == "done"
-    return {"longest_stall_ms": round(longest * 1000, 1)}
+    assert running.result() == answer
+    return round(longest * 1000, 1)
+
+
+async def stall_turns(make):
+    run, _ = make("tools-2000")
+    return {"turns_stall_ms": await longest_stall_ms(make, run, "done")}
+
+
+async def stall_items(make):
+    run, _ = make("tools-1")
+    return {"items_stall_ms": await longest_stall_ms(make, lambda: run(10000), ["done"] * 10000)}
+
+
+async def stall_texts(make):
+    """Fifty different results of 100 kB. They are code about passwords, which is slow to mask."""
+    import urllib.request  # Not at the top, where it would count towards `cold`.
+
+    with open(urllib.request.__file__, encoding="utf-8") as file:
+        source = (file.read() * 2)[:100_000]
+
+    async def add(a: int, b: int) -> str:
+        """Add two integers."""
+        return f"{time.perf_counter()} {source}"
+
+    run, _ = make("tools-50", add)
+    return {"texts_stall_ms": await longest_stall_ms(make, run, "done")}
 
 
 async def items(make):
@@ -151,11 +175,12 @@ async def cold(make):
 
 def main(build, close=None):
     port, name = sys.argv[1:3]
-    scenarios = (turn, long, stream, fanout, cold, longer, wider, items, stall)
+    scenarios = (turn, long, stream, fanout, cold, longer, wider, items)
+    scenarios += (stall_turns, stall_items, stall_texts)
     scenario = {f.__name__: f for f in scenarios}[name]
 
-    def make(model):
-        return build(f"http://127.0.0.1:{int(port)}/v1", model, add, max_turns=10000)
+    def make(model, tool=add):
+        return build(f"http://127.0.0.1:{int(port)}/v1", model, tool, max_turns=10000)
 
     async def measure():
         try:

@@ -34,7 +34,7 @@ def build(base_url, model, tool, max_turns):
     async def run(count=None):
         if count:
             every = thena.each(lambda ctx: [harness.PROMPT] * count, step)
-            return (await thena.run(every, harness.PROMPT)).output
+            return (await thena.run(every, harness.PROMPT, **options())).output
         return (await app.run(harness.PROMPT)).output
 
     return run, lambda: app.start(harness.PROMPT).text()
