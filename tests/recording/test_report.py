@@ -22,6 +22,7 @@ from thena import (
     App,
     DefinitionError,
     Image,
+    Reply,
     Report,
     context_window,
     loop,
@@ -306,3 +307,17 @@ async def test_a_run_nested_by_a_cleanup_is_recorded_under_its_finished_step(tmp
 
     [step] = of_kind(saved(result)["root"], "function")
     assert [agent["data"]["output"] for agent in of_kind(step, "agent")] == ["Closed."]
+
+
+async def test_a_name_that_json_cannot_hold_still_reaches_the_listeners(tmp_path):
+    events, listener = listening()
+
+    await run(Agent("a\udc80", Scripted("Hi.")), "Go", report=tmp_path, plugins=[listener])
+
+    assert [event.name for event in finished(events, "agent")] == ["a\udc80"]
+
+
+async def test_a_reply_whose_reasoning_is_not_text_is_still_recorded(tmp_path):
+    result = await run(Agent("a", Scripted(Reply("Hi.", reasoning=5))), "Go", report=tmp_path)
+
+    assert [chat["status"] for chat in of_kind(saved(result)["root"], "chat")] == ["ok"]

@@ -343,6 +343,12 @@ async def test_a_finished_run_cannot_be_resumed_but_can_be_read():
     assert (await saved_run(store, "r")).text == '{"total":3}'
 
 
+async def test_a_long_run_can_be_read_too():
+    store = ListStore()
+    await run(lambda ctx: "long " * 20_000, "go", checkpoints=store, run_id="r")
+    assert (await saved_run(store, "r")).text == "long " * 20_000
+
+
 async def test_if_a_save_fails_the_tool_behind_it_does_not_start():
     refund, paid = refunds(approval=False)
     agent = Agent("a", Scripted(call("refund", amount=1)), tools=[refund], on_error=lambda e, c: 1)

@@ -24,7 +24,8 @@ class Document:
 
     Attributes:
         head: The fields that describe the whole run.
-        root: The root node, without its children.
+        root: The root node as it was encoded, without its children. So if the report keeps no
+            content, it has none.
         encoded: The whole, as JSON.
     """
 
@@ -67,6 +68,7 @@ class Document:
         if node["kind"] != "chat":
             kept = {key: value for key, value in earlier["data"].items() if key not in _OUTCOME}
             node["data"] = kept | node["data"]
+        # A path names one node of a run, and the same one after a resume.
         children = {child["path"]: child for child in earlier["children"]}
         for child in map(self._node, node["children"]):
             if child["path"] in children:
@@ -84,6 +86,7 @@ class Document:
         return self._output.getvalue()
 
     def _write_tree(self, node: Json) -> None:
+        """Encode `node`, and leave in it only what was written."""
         write, children = self._output.write, node.pop("children")
         if self._declared is not None:
             _remove_content(node, self._declared)

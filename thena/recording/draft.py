@@ -55,7 +55,7 @@ class Draft:
         node["data"] = node["data"] | data
         try:
             self._nodes[number] = msgspec.json.encode(node)
-        except TypeError:  # It holds postponed text, and so stays as it is.
+        except (TypeError, UnicodeEncodeError):  # Postponed text, or a name that is not Unicode.
             return
 
     def node(self, number: int) -> Json:

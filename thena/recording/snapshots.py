@@ -144,6 +144,8 @@ class Snapshots:
     def _soon(self, text: str) -> str | Postponed:
         if (masked := self._texts.known.get(text)) is not None:
             return masked
+        if not isinstance(text, str):  # Nothing checks the types in a message that a user made.
+            return self.text(text)
         if len(text) > self.allowance:
             return Postponed(self._texts, text)
         self.allowance -= len(text)

@@ -84,8 +84,9 @@ class Tables:
         threads, systems, replies = list[int](), list[int](), list[int]()
         for chat in chain.from_iterable(map(with_tries, chats)):
             for request in filter(None, map(chat.get, REQUESTS)):
-                systems += request["messages"][0]
-                threads.append(request["messages"][1])
+                system, thread, _ = request["messages"]
+                systems += system
+                threads.append(thread)
                 self._place(self.tools, held[request["tools"]])
             replies += (chat[form] for form in REPLIES if form in chat)
         # With the longest laid out first, a branch of it is that range's start and a short tail.

@@ -15,6 +15,7 @@ from thena.values.text import plain, readable
 from thena.values.usage import Usage
 
 VERSION = 1
+_FOLDED_ON_THE_LOOP = 65_536  # Bytes. So few are quicker to fold than to wait for a free thread.
 
 
 class Ending(Struct, frozen=True):
@@ -148,7 +149,9 @@ class SavedRun(Struct, frozen=True, kw_only=True):
 
 async def saved_run(store: Checkpoints, run_id: str) -> SavedRun:
     """Read a run without claiming it, and without needing its graph."""
-    progress = await asyncio.to_thread(fold, run_id, await store.read(run_id))
+    entries = await store.read(run_id)
+    is_long = sum(map(len, entries)) > _FOLDED_ON_THE_LOOP
+    progress = await asyncio.to_thread(fold, run_id, entries) if is_long else fold(run_id, entries)
     ending = progress.ending or Ending("running")
     pending = [] if ending.is_final else progress.edited(progress.root, "pending")[1]
     return SavedRun(
