@@ -40,6 +40,11 @@ def echoing(*texts, **options):
     return loop(Agent("echoer", model, "Echo.", tools=[echo], **options), max_iterations=None)
 
 
+def after(count, step):
+    """`step`, once `count` others have run. A long run holds its later nodes in another form."""
+    return seq(seq(*[lambda ctx: None] * count), step)
+
+
 def listening():
     """A list of events, and the plugin that fills it."""
     events = []

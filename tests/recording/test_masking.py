@@ -15,6 +15,7 @@ import pytest
 
 from tests.recording.runs import (
     KEY,
+    after,
     echo,
     echoing,
     everything_in,
@@ -310,7 +311,7 @@ def with_long_texts():
         long_text("answer"),
     )
     agent = Agent("reader", model, long_text("system"), tools=[echo, tool(fail)])
-    return seq(gather, loop(agent))
+    return seq(gather, after(1000, seq(gather, loop(agent))))
 
 
 @pytest.mark.parametrize("content", [True, False])

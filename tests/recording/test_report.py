@@ -6,6 +6,7 @@ import msgspec
 import pytest
 
 from tests.recording.runs import (
+    after,
     echo,
     echoing,
     everything_in,
@@ -15,6 +16,7 @@ from tests.recording.runs import (
     review,
     saved,
     sent,
+    without_times,
 )
 from tests.runtime.stores import ListStore
 from thena import (
@@ -299,20 +301,34 @@ async def test_a_paused_call_shows_what_is_pending_and_keeps_its_annotations(tmp
     assert after["data"]["risk"] == "high"
 
 
-async def test_a_run_nested_by_a_cleanup_is_recorded_under_its_finished_step(tmp_path):
+@pytest.mark.parametrize("content", [True, False])
+async def test_a_step_is_recorded_the_same_early_and_late_in_a_run(content, tmp_path):
+    async def recorded(count):
+        report = Report(tmp_path, content=content)
+        document = saved(await run(after(count, review()), "Go", report=report, run_id="one"))
+        del document["root"]["children"][:count]
+        assert len(of_kind(document["root"], "chat")) == 6
+        return without_times(document)
+
+    assert await recorded(1000) == await recorded(1)
+
+
+@pytest.mark.parametrize("count", [1, 1000])
+async def test_a_run_nested_by_a_cleanup_is_recorded_under_its_finished_step(count, tmp_path):
     def plan(ctx):
         ctx.defer(lambda: ctx.run(Agent("closer", Scripted("Closed.")), "Close up"))
 
-    result = await run(plan, "Go", report=tmp_path)
+    result = await run(after(count, plan), "Go", report=tmp_path)
 
-    [step] = of_kind(saved(result)["root"], "function")
+    step = of_kind(saved(result)["root"], "function")[-1]
     assert [agent["data"]["output"] for agent in of_kind(step, "agent")] == ["Closed."]
 
 
 async def test_a_name_that_json_cannot_hold_still_reaches_the_listeners(tmp_path):
     events, listener = listening()
+    step = after(1000, Agent("a\udc80", Scripted("Hi.")))
 
-    await run(Agent("a\udc80", Scripted("Hi.")), "Go", report=tmp_path, plugins=[listener])
+    await run(step, "Go", report=tmp_path, plugins=[listener])
 
     assert [event.name for event in finished(events, "agent")] == ["a\udc80"]
 

@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 from thena.recording.draft import Draft, rounded
 from thena.recording.masking import REPLIES, Json, error_type, is_label
 from thena.recording.reading import VERSION
+from thena.recording.snapshots import encode_settled, settled
 from thena.recording.tables import Tables
 from thena.values.usage import Usage
 from thena.values.wording import UNNAMED_TOOL
@@ -35,7 +36,7 @@ class Document:
         self._delay = earlier["duration_ms"] if earlier else 0
         self._tables = Tables(draft.chats(), draft.held, earlier)
         self._declared = None if content else self._tables.tool_names()
-        self.root = root = self._node(0)
+        self.root = root = settled(self._node(0))
         started_at = draft.started_at.isoformat(timespec="milliseconds")
         status, usage = root["data"]["status"], root["data"].get("usage") or asdict(Usage())
         if earlier:
@@ -90,7 +91,7 @@ class Document:
         write, children = self._output.write, node.pop("children")
         if self._declared is not None:
             _remove_content(node, self._declared)
-        write(b'%b,"children":[' % encode(node)[:-1])
+        write(b'%b,"children":[' % encode_settled(node)[:-1])
         for index, child in enumerate(children):
             write(b"," if index else b"")
             self._write_tree(self._node(child) if isinstance(child, int) else child)

@@ -1,6 +1,7 @@
 """A run's tree as it grows."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from time import perf_counter
 
@@ -8,15 +9,16 @@ import msgspec
 
 from thena.events import NodeFinished, NodeStarted
 from thena.recording.masking import Json
-from thena.recording.snapshots import settled
 from thena.recording.tables import Held
+
+_FEW_NODES = 256
 
 
 class Draft:
     """Collects a run's masked events, at a fixed cost for each.
 
-    A finished node is kept encoded, and lists its children by number. As a tree of objects, a long
-    run would lengthen every pause of the garbage collector.
+    A node lists its children by number, and past the first few it is kept encoded once it has
+    finished. As a tree of objects, a long run would lengthen every pause of the garbage collector.
     """
 
     def __init__(self, run_id: str) -> None:
@@ -53,16 +55,14 @@ class Draft:
         node["duration_ms"] = rounded(event.duration_ms)
         node["error"] = event.error
         node["data"] = node["data"] | data
-        try:
-            self._nodes[number] = msgspec.json.encode(node)
-        except (TypeError, UnicodeEncodeError):  # Postponed text, or a name that is not Unicode.
-            return
+        if number >= _FEW_NODES:
+            with suppress(TypeError, UnicodeEncodeError):  # Postponed text, or a name not Unicode.
+                self._nodes[number] = msgspec.json.encode(node)
 
     def node(self, number: int) -> Json:
-        """A copy of a node, with all of its text masked. The root is number 0."""
+        """A node, whose long texts may still be postponed. The root is number 0."""
         node = self._nodes[number]
-        copy: Json = msgspec.json.decode(node) if isinstance(node, bytes) else settled(node)
-        return copy
+        return msgspec.json.decode(node, type=dict) if isinstance(node, bytes) else node
 
     def chats(self) -> Iterator[Json]:
         """The data of each chat, depth first."""
@@ -74,9 +74,8 @@ class Draft:
                 yield node["data"]
 
     def _opened(self, number: int) -> Json:
-        node = self._nodes[number]
-        if isinstance(node, bytes):  # A cleanup may nest a run under a step that has finished.
-            node = self._nodes[number] = self.node(number)
+        # A cleanup may nest a run under a step that has finished.
+        node = self._nodes[number] = self.node(number)
         return node
 
 

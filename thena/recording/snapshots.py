@@ -73,7 +73,7 @@ class Postponed:
 
 # A copy, or its JSON, with each postponed text masked.
 settled = partial(msgspec.to_builtins, enc_hook=Postponed.masked)
-encode_settled = partial(msgspec.json.encode, enc_hook=Postponed.masked)
+encode_settled = msgspec.json.Encoder(enc_hook=Postponed.masked).encode
 
 
 class Snapshots:
