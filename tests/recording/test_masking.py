@@ -311,16 +311,18 @@ def with_long_texts():
         long_text("answer"),
     )
     agent = Agent("reader", model, long_text("system"), tools=[echo, tool(fail)])
-    return seq(gather, after(1000, seq(gather, loop(agent))))
+    return seq(gather, loop(agent))
 
 
+@pytest.mark.parametrize("count", [1, 1000])
 @pytest.mark.parametrize("content", [True, False])
-async def test_long_texts_are_masked_the_same_whether_or_not_anyone_listens(content, tmp_path):
+async def test_long_texts_are_masked_the_same_with_or_without_a_listener(content, count, tmp_path):
     options = {"report": Report(tmp_path, content=content), "run_id": "long"}
-    heard = await run(with_long_texts(), long_text("task"), plugins=[listening()[1]], **options)
+    task = long_text("task")
+    heard = await run(after(count, with_long_texts()), task, plugins=[listening()[1]], **options)
     expected = without_times(saved(heard))
 
-    unheard = await run(with_long_texts(), long_text("task"), **options)
+    unheard = await run(after(count, with_long_texts()), task, **options)
 
     assert without_times(saved(unheard)) == expected
     for file in tmp_path.rglob("*.*"):

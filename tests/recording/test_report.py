@@ -320,13 +320,14 @@ async def test_a_run_nested_by_a_cleanup_is_recorded_under_its_finished_step(cou
 
     result = await run(after(count, plan), "Go", report=tmp_path)
 
-    step = of_kind(saved(result)["root"], "function")[-1]
+    [step] = of_kind(saved(result)["root"], "function")[count:]
     assert [agent["data"]["output"] for agent in of_kind(step, "agent")] == ["Closed."]
 
 
-async def test_a_name_that_json_cannot_hold_still_reaches_the_listeners(tmp_path):
+@pytest.mark.parametrize("count", [1, 1000])
+async def test_a_name_that_json_cannot_hold_still_reaches_the_listeners(count, tmp_path):
     events, listener = listening()
-    step = after(1000, Agent("a\udc80", Scripted("Hi.")))
+    step = after(count, Agent("a\udc80", Scripted("Hi.")))
 
     await run(step, "Go", report=tmp_path, plugins=[listener])
 

@@ -23,6 +23,8 @@ _OUTCOME = ("limit", "result", "is_error")  # These no longer hold once a node h
 class Document:
     """A run's report, which continues an `earlier` one if the run was resumed.
 
+    Making it uses the draft up.
+
     Attributes:
         head: The fields that describe the whole run.
         root: The root node as it was encoded, without its children. So if the report keeps no

@@ -11,7 +11,7 @@ from thena.events import NodeFinished, NodeStarted
 from thena.recording.masking import Json
 from thena.recording.tables import Held
 
-_FEW_NODES = 256
+_FEW_NODES = 256  # For a short run, encoding costs more than it spares the collector.
 
 
 class Draft:
