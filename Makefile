@@ -8,7 +8,8 @@ BIN := .venv/bin
 FAST_SUITE := $(BIN)/python -m pytest --numprocesses=logical --maxprocesses=4 --dist=loadfile
 
 # The code that the fast suite must cover. mistralrs runs only in test-real.
-CORE := thena/values/*,thena/parsing/*,thena/providers/*,thena/graph/*,thena/recording/*,thena/runtime/*
+CORE := thena/text.py,thena/schema/*,thena/values/*,thena/parsing/*,thena/providers/*,thena/graph/*
+CORE := $(CORE),thena/recording/*,thena/runner/*,thena/layers/*,thena/durable/*,thena/app/*,thena/context/*
 NOT_CORE := thena/providers/local.py
 
 # A question reaches the demo through the environment, so neither make nor a shell expands it.

@@ -13,8 +13,17 @@ from types import ModuleType
 from typing import NamedTuple
 
 from tests.stand_in import embedding
-from thena import Anthropic, Local, Ollama, OpenAIChat, OpenAIResponses, Reply, ToolCall, Usage
-from thena.values import wording
+from thena import (
+    Anthropic,
+    Local,
+    Ollama,
+    OpenAIChat,
+    OpenAIResponses,
+    Reply,
+    ToolCall,
+    Usage,
+    wording,
+)
 
 FENCE = re.compile(r"^( *)(`{3,})(\w*)([^\n]*)\n(.*?)^\1\2$", re.MULTILINE | re.DOTALL)
 EXAMPLES = {"string": "example", "integer": 1, "number": 1.0, "boolean": True, "null": None}

@@ -3,6 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from thena.app.app import App
+from thena.app.handle import Run
+from thena.app.one_shot import run, run_sync
 from thena.errors import (
     BudgetError,
     BudgetExceededError,
@@ -22,8 +25,8 @@ from thena.errors import (
     VectorStoreError,
 )
 from thena.graph.agents import Agent
+from thena.graph.as_tool import as_tool
 from thena.graph.context import RunContext, until_answered
-from thena.graph.delegation import as_tool
 from thena.graph.plugins import Plugin
 from thena.graph.prompts import load_prompt
 from thena.graph.steps import Step, Workflow, branch, each, loop, parallel, seq
@@ -31,41 +34,37 @@ from thena.graph.tools import Tool, tool
 from thena.parsing import DEFAULT_PARSERS, Parser
 from thena.providers.base import ChatRequest, Provider, Reply
 from thena.providers.fallback import Fallback
-from thena.providers.http import post_json
-from thena.providers.retry import Retry
+from thena.providers.http.client import post_json
+from thena.providers.http.retry import Retry
 from thena.providers.settings import Pricing, Sampling
-from thena.recording.redaction import redact_secrets
-from thena.runtime.app import App
-from thena.runtime.handle import Run
-from thena.runtime.one_shot import run, run_sync
-from thena.values.budget import Budget
-from thena.values.images import Image
+from thena.recording.masking.secrets import redact_secrets
+from thena.values.budget import Budget, Usage
+from thena.values.media import Image
 from thena.values.messages import Message, ToolCall, ToolResult, ToolSpec
 from thena.values.results import LoopOutcome, RunResult, Turn
-from thena.values.usage import Usage
-from thena.values.wording import DEFAULT_CUE
+from thena.wording import DEFAULT_CUE
 
 # A program uses few of these, so each is imported when it is first asked for.
 _LAZY = {
-    "Anthropic": "thena.providers.anthropic",
+    "Anthropic": "thena.providers.anthropic.messages",
     "Local": "thena.providers.local",
     "Ollama": "thena.providers.ollama",
-    "OpenAIChat": "thena.providers.openai_chat",
-    "OpenAIResponses": "thena.providers.openai_responses",
-    "Report": "thena.recording.report",
-    "context_window": "thena.graph.window",
+    "OpenAIChat": "thena.providers.openai.chat",
+    "OpenAIResponses": "thena.providers.openai.responses",
+    "Report": "thena.recording.report.files",
+    "context_window": "thena.context.window",
     "to_mermaid": "thena.graph.mermaid",
 }
 
 if TYPE_CHECKING:
+    from thena.context.window import context_window
     from thena.graph.mermaid import to_mermaid
-    from thena.graph.window import context_window
-    from thena.providers.anthropic import Anthropic
+    from thena.providers.anthropic.messages import Anthropic
     from thena.providers.local import Local
     from thena.providers.ollama import Ollama
-    from thena.providers.openai_chat import OpenAIChat
-    from thena.providers.openai_responses import OpenAIResponses
-    from thena.recording.report import Report
+    from thena.providers.openai.chat import OpenAIChat
+    from thena.providers.openai.responses import OpenAIResponses
+    from thena.recording.report.files import Report
 else:
 
     def __getattr__(name: str) -> object:

@@ -9,7 +9,7 @@ import pytest
 from tests.checkpoints.shop import World, process, shop, spawn
 from thena import RunClaimedError
 from thena.checkpoints import saved_run
-from thena.values.wording import OUTCOME_UNKNOWN
+from thena.wording import OUTCOME_UNKNOWN
 
 LEASE = 0.5
 

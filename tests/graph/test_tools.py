@@ -12,7 +12,7 @@ import pytest
 from msgspec import Meta
 
 from thena import DefinitionError, RunContext, Tool, ToolSpec, tool
-from thena.values.schemas import Mismatch
+from thena.schema.shape import Mismatch
 
 QUERY = {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}
 

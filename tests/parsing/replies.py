@@ -3,10 +3,9 @@
 import json
 from pathlib import Path
 
-from thena import DEFAULT_PARSERS, ToolSpec
+from thena import DEFAULT_PARSERS, ToolSpec, wording
 from thena.parsing import rescue
 from thena.parsing.scanner import Scanner
-from thena.values import wording
 
 HERE = Path(__file__).parent
 PROBLEMS = {

@@ -2,8 +2,8 @@
 
 from thena.checkpoints.postgres import PostgresCheckpoints
 from thena.checkpoints.sqlite import SqliteCheckpoints
-from thena.runtime.entries import SavedRun, saved_run
-from thena.values.stores import Checkpoints, StoredRun
+from thena.durable.format import SavedRun, saved_run
+from thena.durable.store import Checkpoints, StoredRun
 
 __all__ = [
     "Checkpoints",

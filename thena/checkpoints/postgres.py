@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from thena.checkpoints.postgres_pool import Pool
 from thena.checkpoints.sql import CREATE_TABLES, READ_VERSION, SqlCheckpoints
 from thena.errors import StoreUnavailableError
+from thena.postgres import Pool
 
 if TYPE_CHECKING:
     from asyncpg import Connection

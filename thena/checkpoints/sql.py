@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from thena.durable.store import StoredRun
 from thena.errors import (
     CheckpointError,
     DefinitionError,
@@ -13,7 +14,6 @@ from thena.errors import (
     RunExistsError,
     UnknownRunError,
 )
-from thena.values.stores import StoredRun
 
 TABLES_VERSION = 1
 

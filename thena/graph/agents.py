@@ -13,9 +13,9 @@ from thena.graph.context import RunContext
 from thena.graph.tools import Tool
 from thena.providers.base import Provider
 from thena.providers.settings import Sampling
+from thena.schema.shape import Shape, shape_of
 from thena.values.messages import ToolCall, ToolResult, ToolSpec
-from thena.values.schemas import Shape, shape_of
-from thena.values.wording import DEFAULT_CUE
+from thena.wording import DEFAULT_CUE
 
 State = TypeVar("State", contravariant=True, default=Any)
 Value = TypeVar("Value")

@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, overload
 
 from typing_extensions import TypeVar
 
-from thena.values.budget import Budget
+from thena.graph.conversation import Scope
+from thena.values.budget import Budget, Usage
 from thena.values.messages import Message, Prompt
 from thena.values.results import LoopOutcome, RunResult, State_co, Turn
-from thena.values.scope import Scope
-from thena.values.usage import Usage
 
 if TYPE_CHECKING:
     from thena.graph.steps import Step, Workflow

@@ -7,7 +7,7 @@ from itertools import count, pairwise
 from typing import Any, NamedTuple
 
 from thena.graph.agents import Agent
-from thena.graph.delegation import Delegation
+from thena.graph.as_tool import Delegation
 from thena.graph.steps import (
     Branch,
     Each,

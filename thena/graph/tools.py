@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, Protocol, Self, Typ
 
 from typing_extensions import ParamSpec, TypeVar
 
+from thena import wording
 from thena.errors import DefinitionError
 from thena.graph.context import RunContext
-from thena.graph.signatures import Signature, is_async, is_generator, split_docstring
-from thena.values import wording
+from thena.graph.introspect import Signature, is_async, is_generator, split_docstring
+from thena.schema.shape import Mismatch, Shape, shape_of
 from thena.values.messages import ToolCall, ToolSpec
-from thena.values.schemas import Mismatch, Shape, shape_of
 
 Parameters = ParamSpec("Parameters", default=...)
 Result_co = TypeVar("Result_co", covariant=True, default=Any)

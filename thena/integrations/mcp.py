@@ -8,11 +8,11 @@ from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequen
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Any, TypeAlias
 
+from thena import wording
 from thena.errors import DefinitionError, McpError, missing_extra
 from thena.graph.tools import Tool
-from thena.values import wording
+from thena.text import as_text
 from thena.values.messages import ToolResult
-from thena.values.text import as_text
 
 try:
     import anyio

@@ -4,10 +4,10 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from thena.checkpoints.postgres_pool import Pool
 from thena.errors import VectorStoreError
-from thena.memory.layout import MARK, check_mark, check_name, check_size
+from thena.memory.collection import MARK, check_mark, check_name, check_size
 from thena.memory.store import Entry, Hit, Selector
+from thena.postgres import Pool
 
 if TYPE_CHECKING:
     from asyncpg import Connection

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from thena.errors import DefinitionError, VectorStoreError, missing_extra
-from thena.memory.layout import MARK, check_mark, check_name, check_size
+from thena.memory.collection import MARK, check_mark, check_name, check_size
 from thena.memory.store import Entry, Hit, Scalar, Selector
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any, NoReturn, Protocol
 
+from thena import wording
 from thena.parsing import literals
 from thena.parsing.literals import Broken, Notation
 from thena.parsing.markers import Markers, markers_of
-from thena.values import wording
 
 LOOKBEHIND = 80
 _NEARBY = 16

@@ -1,7 +1,7 @@
 """The messages of gpt-oss. A header says whether one is a call, reasoning or the answer."""
 
 from thena.parsing.cursor import Place
-from thena.parsing.envelopes import declared_name
+from thena.parsing.json_calls import declared_name
 from thena.parsing.marked import read_arguments
 from thena.parsing.parser import Call
 from thena.parsing.passages import Passage

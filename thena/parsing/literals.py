@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from thena.values import wording
+from thena import wording
 
 MAX_DEPTH = 100
 MAX_LENGTH = 10_000_000

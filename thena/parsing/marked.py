@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from thena.parsing import literals, parameters
+from thena import wording
+from thena.parsing import literals, xml_arguments
 from thena.parsing.cursor import MARKUP_STEPS, Place
-from thena.parsing.envelopes import calls_in, declared_name, tool_named_in
+from thena.parsing.json_calls import calls_in, declared_name, tool_named_in
 from thena.parsing.literals import Broken, problem_of
-from thena.parsing.parameters import read_parameters
 from thena.parsing.parser import Call
 from thena.parsing.tags import FENCES, FUNCTION_OPENERS, INVOKE_OPENERS, WRAPPERS
-from thena.values import wording
+from thena.parsing.xml_arguments import read_parameters
 
 _SEPARATORS = ("[ARGS]", "<|tool_sep|>", "<|tool_call_argument_begin|>")
 _MOST_WRAPPERS = 8
@@ -116,7 +116,7 @@ def _read_body(place: Place) -> list[Call]:
     if place.take(*FUNCTION_OPENERS):
         return _read_function(place)
     if invoke := place.take(*INVOKE_OPENERS):
-        return _read_invoke(place, parameters.DSML if "DSML" in invoke else parameters.INVOKE)
+        return _read_invoke(place, xml_arguments.DSML if "DSML" in invoke else xml_arguments.INVOKE)
     if place.sees("["):
         return read_python_list(place)
     return read_python_call(place) or _read_named(place)
@@ -176,10 +176,10 @@ def _read_function(place: Place) -> list[Call]:
         arguments = read_arguments(place)
         place.run(">?")
         return [(name, arguments)]
-    return _read_elements(place, name, parameters.QWEN)
+    return _read_elements(place, name, xml_arguments.QWEN)
 
 
-def _read_invoke(place: Place, elements: parameters.Elements) -> list[Call]:
+def _read_invoke(place: Place, elements: xml_arguments.Elements) -> list[Call]:
     """Read on from `<invoke name=`: a name, then parameters or JSON."""
     place.take('"', "'")
     name = declared_name(place.name(), place.tools)
@@ -193,7 +193,7 @@ def _read_invoke(place: Place, elements: parameters.Elements) -> list[Call]:
     return _read_elements(place, name, elements)
 
 
-def _read_elements(place: Place, name: str, elements: parameters.Elements) -> list[Call]:
+def _read_elements(place: Place, name: str, elements: xml_arguments.Elements) -> list[Call]:
     """Read the parameters after a name, unless too little says that this is a call."""
     is_tool = name in place.tools
     if place.sees(elements.key):
@@ -230,7 +230,7 @@ def _read_named(place: Place) -> list[Call]:
     if (separated and (has_json or not place.mid_sentence)) or (is_named and has_json):
         place.tool = name
         return [(name, read_arguments(place))]
-    if (is_named and place.opener.lower() == "<tool_call>") or place.sees(parameters.GLM.key):
-        return _read_elements(place, name, parameters.GLM)
+    if (is_named and place.opener.lower() == "<tool_call>") or place.sees(xml_arguments.GLM.key):
+        return _read_elements(place, name, xml_arguments.GLM)
     place.tool = name if name in place.tools and not spaced else ""
     return []

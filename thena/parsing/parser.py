@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeAlias
 
+from thena import wording
 from thena.errors import DefinitionError
 from thena.parsing.cursor import MARKUP_STEPS, Cursor, Place
 from thena.parsing.literals import problem_of
 from thena.parsing.markers import markers_of
 from thena.parsing.tags import REASONING_CLOSERS
-from thena.values import wording
+from thena.text import encodable
 from thena.values.messages import ToolCall
-from thena.values.text import encodable
 
 Call: TypeAlias = tuple[str, dict[str, Any]]
 

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
+from thena import wording
 from thena.parsing.chain import chain_of, sign_of_markup
 from thena.parsing.cursor import LOOKBEHIND, MARKUP_STEPS, Incomplete, Overspent, Place
 from thena.parsing.formats import DEFAULT_PARSERS
@@ -12,7 +13,6 @@ from thena.parsing.harmony import STRIPPED_ANALYSIS
 from thena.parsing.markers import markers_of
 from thena.parsing.parser import Parser, failed_call, read_calls
 from thena.parsing.passages import Passage, is_only_quoted
-from thena.values import wording
 from thena.values.messages import ToolCall
 
 # Past these, a stream is scanned less often than each chunk, which keeps its time linear.

@@ -3,14 +3,14 @@
 import re
 from contextlib import suppress
 
+from thena import wording
 from thena.parsing import literals, tags
 from thena.parsing.cursor import Place
-from thena.parsing.envelopes import calls_in, looks_like_a_call, tool_named_in
+from thena.parsing.json_calls import calls_in, looks_like_a_call, tool_named_in
 from thena.parsing.literals import problem_of
 from thena.parsing.marked import NoCall, close_fence, read_arguments, read_python_list, read_wrapped
 from thena.parsing.markers import markers_of
 from thena.parsing.parser import Call
-from thena.values import wording
 
 JSON_OPENERS = ('{ "', "{ '", '[ { "', "[ { '")
 

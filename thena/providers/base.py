@@ -10,8 +10,8 @@ from msgspec import Struct
 from thena.errors import DefinitionError
 from thena.parsing import DEFAULT_PARSERS, Parser
 from thena.providers.settings import Pricing, Sampling, ToolMode
+from thena.values.budget import Usage
 from thena.values.messages import Message, ToolCall, ToolSpec
-from thena.values.usage import Usage
 
 Finish: TypeAlias = Literal["stop", "length", "refusal"]
 

@@ -22,7 +22,7 @@ from thena.errors import (
 from thena.parsing import DEFAULT_PARSERS, Parser
 from thena.providers.base import ChatRequest, Provider, Reply, check_settings
 from thena.providers.settings import Pricing, Sampling, ToolMode, overlay
-from thena.values.usage import Usage
+from thena.values.budget import Usage
 
 # A tiny model is unreliable when it samples, and may repeat itself until its context is full.
 _DEFAULT_SAMPLING = Sampling(temperature=0, max_tokens=1024)

@@ -9,17 +9,17 @@ from msgspec import Struct, json
 
 from thena.errors import ProviderError
 from thena.providers.base import ChatRequest
-from thena.providers.dialects import for_ollama
-from thena.providers.drafts import Draft
-from thena.providers.embeddings import BATCH_SIZE, Vectors, check_batch_size, embed_in_batches
-from thena.providers.failures import reported
-from thena.providers.http import read_json
-from thena.providers.rounds import Round
-from thena.providers.served import ServedProvider, overlaid
+from thena.providers.http.client import read_json
+from thena.providers.http.faults import reported
 from thena.providers.settings import Sampling
+from thena.providers.wire.embeddings import BATCH_SIZE, Vectors, check_batch_size, embed_in_batches
+from thena.providers.wire.history import Round
+from thena.providers.wire.provider import ServedProvider, overlaid
+from thena.providers.wire.reader import Draft
+from thena.providers.wire.schema_dialects import for_ollama
+from thena.schema.refs import Schema
+from thena.values.budget import Usage
 from thena.values.messages import Message, ToolCall, ToolSpec
-from thena.values.references import Schema
-from thena.values.usage import Usage
 
 
 class _Function(Struct, gc=False):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from thena.errors import DefinitionError
-from thena.values.usage import Usage
+from thena.values.budget import Usage
 
 ToolMode: TypeAlias = Literal["native", "prompt", "constrained"]
 

@@ -11,10 +11,10 @@ from msgspec import Meta, Struct
 
 from thena.errors import ReportError
 from thena.events import NodeKind, NodeStatus
-from thena.recording.masking import Json
-from thena.recording.tables import unpack_chat
+from thena.recording.masking.nodes import Json
+from thena.recording.report.dedupe import unpack_chat
+from thena.values.budget import Usage
 from thena.values.messages import Role, ToolCall, ToolSpec
-from thena.values.usage import Usage
 
 __all__ = ["FILE_NAME", "VERSION", "nodes", "read_report", "unpack_chat"]
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from thena.events import Event, NodeFinished, NodeStarted
-from thena.recording.draft import Draft
-from thena.recording.log import Log, log_listener, warn
-from thena.recording.masking import Masker, standalone
-from thena.recording.redaction import Redact, redact_secrets
-from thena.recording.report import Report, write_report
+from thena.recording.display.log import Log, log_listener, warn
+from thena.recording.masking.nodes import Masker, standalone
+from thena.recording.masking.secrets import Redact, redact_secrets
+from thena.recording.report.files import Report, write_report
+from thena.recording.report.tree import Draft
 
 # The characters of one event that are masked on the event loop, if the rest can wait.
 _ALLOWANCE = 4096

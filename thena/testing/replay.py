@@ -11,14 +11,14 @@ from typing import NoReturn
 import msgspec
 
 from thena.errors import ContextOverflowError, ProviderError, ReplayError
+from thena.prefixes import shared_prefix
 from thena.providers.base import ChatRequest, Provider, Reply
-from thena.recording.masking import REPLIES, TRIES, Json, Masker, with_tries
+from thena.recording.display.terminal import printable
+from thena.recording.masking.nodes import REPLIES, TRIES, Json, Masker, with_tries
+from thena.recording.masking.secrets import Redact, redact_secrets
 from thena.recording.reading import nodes, read_report, unpack_chat
-from thena.recording.redaction import Redact, redact_secrets
-from thena.recording.terminal import printable
+from thena.values.budget import Usage
 from thena.values.messages import ToolCall
-from thena.values.prefixes import shared_prefix
-from thena.values.usage import Usage
 
 _NESTED_RUN = re.compile(r"(/[^/:\d][^/:]*)\.(\d+)'*:")
 _MAX_LINES = 60

@@ -10,8 +10,8 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from thena.errors import DefinitionError
-from thena.values.images import Image
-from thena.values.text import encodable
+from thena.text import encodable
+from thena.values.media import Image
 
 Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
 Prompt: TypeAlias = str | Sequence[str | Image]

@@ -10,10 +10,10 @@ from msgspec import Struct
 from typing_extensions import TypeVar
 
 from thena.errors import OutputError
+from thena.schema.shape import Mismatch, shape_of
+from thena.text import readable
+from thena.values.budget import Usage
 from thena.values.messages import Message, ToolCall, ToolResult
-from thena.values.schemas import Mismatch, shape_of
-from thena.values.text import readable
-from thena.values.usage import Usage
 
 Status: TypeAlias = Literal[
     "done", "exhausted", "unanswered", "truncated", "stopped", "over_budget", "paused"

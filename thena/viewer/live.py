@@ -12,7 +12,7 @@ from aiohttp import web
 
 from thena import Plugin
 from thena.errors import DefinitionError
-from thena.recording.html import shell
+from thena.recording.display.html import shell
 from thena.viewer.loopback import listen, page, serving, url_of
 from thena.viewer.runs import Runs
 

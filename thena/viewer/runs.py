@@ -15,8 +15,8 @@ from msgspec.json import encode
 from msgspec.structs import asdict
 
 from thena.events import Event, NodeFinished, NodeStarted
-from thena.recording.index import summarize
-from thena.viewer.tables import Tables
+from thena.recording.report.index import summarize
+from thena.viewer.message_links import Tables
 
 _MISSING = "The viewer does not hold this run. It has yet to start, or made room for newer ones."
 _TOO_LARGE = "This run outgrew the viewer's max_bytes, so its later steps are not shown."

@@ -9,10 +9,10 @@ import msgspec
 from aiohttp import web
 
 from thena.errors import ReportError
-from thena.recording.html import render_report
-from thena.recording.index import render_index, summarize
+from thena.recording.display.html import render_report
 from thena.recording.reading import read_report
-from thena.values.text import encodable
+from thena.recording.report.index import render_index, summarize
+from thena.text import encodable
 from thena.viewer.loopback import page
 
 _REMEMBERED_ENTRIES = 100_000

@@ -21,7 +21,7 @@ from thena import (
     ThenaError,
 )
 from thena.testing import Scripted
-from thena.values.wording import OUTCOME_UNKNOWN
+from thena.wording import OUTCOME_UNKNOWN
 
 real = pytest.mark.real
 

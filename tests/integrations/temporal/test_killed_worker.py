@@ -7,7 +7,7 @@ import pytest
 
 from tests.checkpoints.shop import World, process, shop
 from thena.checkpoints import PostgresCheckpoints
-from thena.values.wording import OUTCOME_UNKNOWN
+from thena.wording import OUTCOME_UNKNOWN
 
 RUNS, CONCURRENCY = 200, 10
 

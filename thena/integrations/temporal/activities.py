@@ -26,7 +26,7 @@ from thena.errors import (
     UnknownRunError,
 )
 from thena.integrations.temporal.workflow import ADVANCE, MARK_CANCELLED, Submission
-from thena.runtime.control import outlast, resolve
+from thena.runner.halts import outlast, resolve
 
 # `cancelled` is also how a worker that shuts down leaves its runs.
 _UNFINISHED = ("running", "paused", "failed", "cancelled")

@@ -22,6 +22,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Worker
 
 from thena import App, Budget, ToolCall
+from thena.app.options import check_decisions, check_run_id
 from thena.checkpoints import Checkpoints, SavedRun, saved_run
 from thena.errors import (
     CheckpointError,
@@ -33,7 +34,6 @@ from thena.errors import (
 from thena.graph.checks import check_callback, check_count
 from thena.integrations.temporal.activities import Activities
 from thena.integrations.temporal.workflow import PAUSED, Limits, RunWorkflow, Submission
-from thena.runtime.options import check_decisions, check_run_id
 
 _MAX_SUBMISSION_BYTES = 256_000
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.05, 1.0

@@ -1,0 +1,148 @@
+"""Tools, calls and results as text."""
+
+import json
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Annotated, Literal
+
+import jsonschema
+import msgspec
+import pytest
+
+from tests.providers.text_tools.test_exchange import TAGGED, add, turn
+from thena import Agent, Image, Message, Reply, Tool, ToolCall, loop, run, seq, tool
+from thena.testing import Scripted
+
+CALLS = {"prompt": TAGGED, "constrained": '{"add": {"a": 1, "b": 2}}'}
+text_modes = pytest.mark.parametrize("mode", CALLS)
+
+
+@dataclass
+class Seat:
+    row: Annotated[int, msgspec.Meta(ge=10)]
+    window: bool
+
+
+@tool
+async def book(
+    city: str,
+    cabin: Literal["first", "economy"],
+    seats: list[Seat],
+    note: str | None,
+    nights: int = 1,
+) -> str:
+    """Book a trip. It is paid at once.
+
+    Args:
+        city: Where to go.
+    """
+    return "Booked."
+
+
+def options_of(request):
+    return [branch["required"][0] for branch in request.output_schema["anyOf"]]
+
+
+@text_modes
+async def test_tools_follow_the_users_prompt_in_the_system_message(mode):
+    _, model = await turn("Hi.", tools=[add, book], tool_mode=mode)
+    [request] = model.requests
+    system = request.messages[0].content
+    assert request.tools == ()
+    assert system.startswith("Be brief.\n\n")
+    assert "- add(a: integer, b: integer): Add two numbers." in system
+    for detail in ("city: string (Where to go.)", '"economy"', '"window"', "nights?: "):
+        assert detail in system
+    assert request.messages[-1] == Message("user", "Go.")
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "object", "properties": {}, "additionalProperties": {"type": "integer"}},
+        {"type": "object", "properties": {"a": True}, "minProperties": 1},
+    ],
+)
+async def test_a_schema_that_no_signature_can_say_is_shown_whole(schema):
+    odd = Tool("odd", "Do something odd.", schema, lambda **arguments: "")
+    _, model = await turn("Hi.", tools=[odd], tool_mode="prompt")
+    assert json.dumps(schema) in model.requests[0].messages[0].content
+
+
+async def test_every_tool_has_an_example_turn_that_fits_its_schema():
+    properties = {"any": True, "size": {"type": ["integer", "null"], "maximum": 1}}
+    schema = {"type": "object", "properties": properties, "required": ["any", "size"]}
+    tools = [add, book, Tool("resize", "Resize it.", schema, lambda **arguments: "")]
+    result, model = await turn("Hi.", tools=tools, tool_mode="constrained")
+    [request] = model.requests
+    shown = [json.loads(said.content) for said in request.messages if said.role == "assistant"]
+    for example in shown:
+        jsonschema.validate(example, request.output_schema)
+    assert {key for example in shown for key in example} == {"add", "book", "resize", "answer"}
+    assert [message.content for message in result.history] == ["Go.", "Hi."]
+
+
+@text_modes
+async def test_a_tool_loop_is_plain_alternating_text_that_only_grows(mode):
+    model = Scripted(CALLS[mode], CALLS[mode].replace("2", "5"), "Done.", tool_mode=mode)
+    result = await run(loop(Agent("adder", model, tools=[add])), "Go.")
+    last = model.requests[-1].messages
+    assert (result.output, result.usage.tool_calls) == ("Done.", 2)
+    assert last[-4].content == CALLS[mode] and "3" in last[-3].content and "6" in last[-1].content
+    assert [said.role for said in last[1:]] == ["user", "assistant"] * (len(last) // 2 - 1) + [
+        "user"
+    ]
+    assert not any(said.tool_calls for said in last)
+    for earlier, later in pairwise(model.requests):
+        assert all(old is new for old, new in zip(earlier.messages, later.messages, strict=False))
+
+
+@text_modes
+async def test_results_and_the_users_next_words_share_one_message(mode):
+    picture = Image.from_url("https://example.com/sum.png")
+    history = [
+        Message("user", "Add."),
+        Message("assistant", "", tool_calls=[ToolCall("1", "add", {}), ToolCall("2", "sub", {})]),
+        Message("tool", "3", tool_call_id="1", name="add"),
+        Message("tool", "No.", tool_call_id="2", name="sub", is_error=True),
+    ]
+    model = Scripted("Hi.", tool_mode=mode)
+    await run(Agent("adder", model, tools=[add]), ["And?", picture], history=history)
+    assert model.requests[0].messages[-1] == Message(
+        "user", "Result of add: 3\n\nResult of sub: an error: No.\n\nAnd?", images=[picture]
+    )
+
+
+@text_modes
+async def test_an_edited_history_is_rendered_anew(mode):
+    def edit(ctx):
+        ctx.history[0] = Message("user", "Edited.")
+
+    def add_note(ctx):
+        ctx.history.append(Message("user", "A note."))
+
+    model = Scripted(CALLS[mode], Reply(), "Hi.", "Bye.", tool_mode=mode)
+    agent = Agent("adder", model, tools=[add])
+    await run(seq(agent, agent, add_note, agent, edit, agent), "Go.")
+    noted, edited = (request.messages for request in model.requests[2:])
+    assert noted[-2].role == "assistant" and noted[-1].content.startswith(
+        "Tool result: 3\n\nA note."
+    )
+    assert [said.content for said in edited if said.content in ("Go.", "Edited.")] == ["Edited."]
+
+
+@text_modes
+async def test_an_agent_without_tools_hears_of_past_calls_from_the_user(mode):
+    model = Scripted(CALLS[mode], "It was 3.", tool_mode=mode)
+    result = await run(seq(Agent("adder", model, tools=[add]), Agent("judge", model)), "Go.")
+    told = 'Go.\n\nThe tool add was called with {"a": 1, "b": 2}.\n\nTool result: 3'
+    assert model.requests[1].messages == (Message("user", told),)
+    assert (model.requests[1].output_schema, result.output) == (None, "It was 3.")
+
+
+async def test_a_model_that_repeats_a_call_for_the_same_result_must_then_answer():
+    same = CALLS["constrained"]
+    model = Scripted(same.replace("2", "5"), same, same, "Done.", tool_mode="constrained")
+    await run(loop(Agent("adder", model, tools=[add, book])), "Go.")
+    offered = list(map(options_of, model.requests))
+    assert offered == [["add", "book", "answer"]] * 3 + [["answer"]]

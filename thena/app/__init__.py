@@ -1,0 +1,1 @@
+"""Starting runs, and what they share."""

@@ -1,0 +1,127 @@
+"""A run in progress, as its caller holds it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator
+from contextvars import ContextVar, copy_context
+from inspect import CORO_CREATED, getcoroutinestate
+from typing import Any, Generic, Self
+from weakref import ref
+
+from thena.events import Event, TextDelta
+from thena.runner.halts import outlast
+from thena.values.results import RunResult, State_co
+
+# Weak, since a connection outlives the run that opened it, and keeps its context.
+_current: ContextVar["ref[Run[Any]]"] = ContextVar("thena run")
+
+
+def current_run() -> "Run[Any] | None":
+    """The run whose task this is, or that started this task."""
+    run = _current.get(None)
+    return run() if run else None
+
+
+class Run(Generic[State_co]):
+    """What `App.start` returns. Await it for the result, or follow it as it goes.
+
+    A subscriber gets everything from the start, however late or slow it is, and never holds the
+    run up. Leaving `async with` cancels the run if it is unfinished.
+
+    Attributes:
+        id: The run's id.
+    """
+
+    def __init__(
+        self,
+        run_id: str,
+        work: Callable[["Run[Any]"], Coroutine[Any, Any, RunResult[State_co]]],
+        unfinished: set["Run[Any]"],
+    ) -> None:
+        self.id = run_id
+        self._cancelled = False
+        self._events: list[Event] = []
+        self._following: list[asyncio.Future[None]] = []  # Woken by each event, and at the end.
+        self._awaiting: list[asyncio.Future[None]] = []  # Woken only at the end.
+        self._unfinished = unfinished
+        unfinished.add(self)
+        context = copy_context()
+        context.run(_current.set, ref(self))
+        self._work = work(self)
+        self._task = asyncio.create_task(self._work, name=f"thena run {run_id}", context=context)
+        self._task.add_done_callback(self._on_done)
+
+    def __repr__(self) -> str:
+        return f"Run(id={self.id!r})"
+
+    def cancel(self) -> None:
+        """Cancel the run. Await it, or leave `async with`, to wait for its cleanups."""
+        if not (self._cancelled or self._task.done()):
+            self._cancelled = True
+            if getcoroutinestate(self._work) == CORO_CREATED:  # It starts, to record its end.
+                self._task.get_loop().call_soon(self._task.cancel)
+            else:
+                self._task.cancel()
+
+    async def events(self) -> AsyncIterator[Event]:
+        """Every event of the run. If the run fails, that is raised after the last one."""
+        seen = 0
+        while seen < len(self._events) or await self._has_more(seen):
+            yield self._events[seen]
+            seen += 1
+
+    async def text(self, agent: str | None = None) -> AsyncIterator[str]:
+        """The answers as they are written, of one agent or of all.
+
+        It is a preview, before hooks and validation: only the result is final.
+        """
+        events, seen = self._events, 0
+        while seen < len(events) or await self._has_more(seen):
+            event = events[seen]
+            seen += 1
+            if type(event) is TextDelta and (agent is None or event.agent == agent):
+                yield event.text
+
+    def __await__(self) -> Generator[Any, None, RunResult[State_co]]:
+        try:
+            if not self._task.done():
+                self._awaiting.append(ended := self._task.get_loop().create_future())
+                yield from ended
+        except asyncio.CancelledError:
+            yield from self.__aexit__().__await__()
+            raise
+        return self._task.result()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.cancel()
+        await outlast([self._task])
+
+    async def _has_more(self, seen: int) -> bool:
+        if not self._task.done():
+            self._following.append(changed := self._task.get_loop().create_future())
+            await changed
+        if seen < len(self._events):
+            return True
+        self._task.result()
+        return False
+
+    def _receive(self, event: Event) -> None:
+        self._events.append(event)
+        if self._following:
+            _wake(self._following)
+
+    def _on_done(self, task: asyncio.Task[Any]) -> None:
+        if not task.cancelled():
+            task.exception()  # Or asyncio would log it unmasked, if nobody awaits the run.
+        self._unfinished.discard(self)
+        _wake(self._following)
+        _wake(self._awaiting)
+
+
+def _wake(waiters: list[asyncio.Future[None]]) -> None:
+    for waiter in waiters:
+        if not waiter.done():
+            waiter.set_result(None)
+    waiters.clear()

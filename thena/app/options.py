@@ -1,0 +1,126 @@
+"""The options of an app and of a run, and their checks."""
+
+import re
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, Union
+
+from aiohttp import ClientSession
+from typing_extensions import TypedDict, TypeVar
+
+from thena.durable.store import Checkpoints
+from thena.errors import DefinitionError
+from thena.graph.agents import Agent
+from thena.graph.as_tool import walk
+from thena.graph.checks import check_list
+from thena.graph.plugins import Plugin
+from thena.graph.steps import Workflow
+from thena.providers.base import Provider
+from thena.recording.display.log import Log, check_log
+from thena.recording.masking.secrets import Redact
+from thena.values.budget import Budget
+from thena.values.messages import Message
+
+if TYPE_CHECKING:  # An app that neither reports nor saves never imports these.
+    from thena.durable.journal import Durability
+    from thena.recording.report.files import Report
+
+State = TypeVar("State", default=Any)
+
+
+ReportOption: TypeAlias = Union[str, PathLike[str], "Report", None]
+Decisions: TypeAlias = Mapping[str, bool | str]
+
+
+class ResumeOptions(TypedDict, total=False):
+    """The options of `App.resume`, as `App.run` describes them."""
+
+    data: Any
+    budget: Budget | None
+    log: Log | EllipsisType
+    report: ReportOption | EllipsisType
+
+
+class MapOptions(ResumeOptions, Generic[State], total=False):
+    """The options of `App.map`, as `App.run` describes them."""
+
+    state: State | None
+    memory: list[str] | tuple[str, ...]
+    history: Sequence[Message]
+
+
+class RunOptions(MapOptions[State], total=False):
+    """The options of `App.run`."""
+
+    run_id: str | None
+
+
+class AppOptions(TypedDict, total=False):
+    """The options of `App` that a run has not."""
+
+    redact: Redact | None
+    plugins: Sequence[Plugin]
+    provider: Provider | None
+    session: ClientSession | None
+    checkpoints: Checkpoints | None
+
+
+class OneShotOptions(RunOptions[State], AppOptions, total=False):
+    """The options of `run` and `run_sync`: those of `App` and of `App.run`."""
+
+
+def check_options(place: str, options: Mapping[str, Any], allowed: Any) -> None:
+    """Refuse an option that the TypedDict `allowed` lacks, or a value that is wrong for it."""
+    for name, value in options.items():
+        if name not in allowed.__optional_keys__:
+            known = ", ".join(sorted(allowed.__optional_keys__))
+            raise TypeError(f"{place} has no option {name!r}. Its options are: {known}.")
+        if name == "memory":
+            check_list("memory=", value, str)
+        elif name == "history":
+            check_list("history=", value, Message, " Use Message(role, content).")
+        elif name == "log" and value is not ...:
+            check_log(value)
+        elif name == "run_id" and value is not None:
+            check_run_id(value)
+
+
+def check_run_id(run_id: object) -> None:
+    if not isinstance(run_id, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", run_id):
+        raise DefinitionError(
+            f"A run_id is 1 to 64 letters, digits, '_' or '-', not {run_id!r:.80}."
+        )
+
+
+def check_decisions(decisions: object) -> None:
+    if not isinstance(decisions, Mapping) or not all(
+        isinstance(decision, bool | str) for decision in decisions.values()
+    ):
+        raise DefinitionError("decisions= maps a call's id to True, False or a reason to deny it.")
+
+
+def as_report(report: ReportOption) -> "Report | None":
+    if report is None:
+        return None
+    from thena.recording.report.files import Report
+
+    if not isinstance(report, str | PathLike | Report):
+        raise DefinitionError(f"report= is a folder or a Report, not {report!r:.60}.")
+    return report if isinstance(report, Report) else Report(report)
+
+
+def as_durability(workflow: Workflow[Any], store: Checkpoints | None) -> "Durability | None":
+    """Also refuses a graph that needs a store and has none."""
+    if store is not None:
+        from thena.durable.journal import durability_of
+
+        return durability_of(workflow, store)
+    for _, step in walk(workflow):
+        for tool in step.tools if isinstance(step, Agent) else ():
+            if tool.approval:
+                raise DefinitionError(
+                    f"tool {tool.name!r} needs approval, so its run must be able to wait. "
+                    "Pass checkpoints=SqliteCheckpoints(path), from thena.checkpoints."
+                )
+    return None

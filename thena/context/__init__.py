@@ -1,0 +1,1 @@
+"""Keeping a history within a model's context window."""

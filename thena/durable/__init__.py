@@ -1,0 +1,1 @@
+"""Durable runs: what a run saves, and how it is read back."""

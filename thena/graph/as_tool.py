@@ -1,0 +1,66 @@
+"""A step offered to a model as a tool, and the walk of a graph that has such tools."""
+
+from collections.abc import Iterator
+from hashlib import blake2s
+from typing import Any
+
+import msgspec
+
+from thena import wording
+from thena.graph.agents import Agent
+from thena.graph.context import RunContext
+from thena.graph.steps import Branch, Step, as_workflow, children, identify
+from thena.graph.tools import Tool, tool
+from thena.values.messages import ToolResult
+from thena.values.results import RunResult
+
+
+class Delegation:
+    """The function of an `as_tool`. Unlike a tool's own code, the runner can resume it."""
+
+    def __init__(self, step: Step[Any]) -> None:
+        self.step = step
+        self.workflow = as_workflow("as_tool", step)
+
+    async def __call__(self, prompt: str, ctx: RunContext) -> ToolResult:
+        result = await ctx.run(self.workflow, prompt)
+        if _ended_well(result) and result.text.strip():
+            return ToolResult(result.text)
+        words = wording.NO_ANSWER.format(name=self.workflow.name, status=result.status)
+        return ToolResult(words, is_error=True)
+
+
+def _ended_well(result: RunResult[Any]) -> bool:
+    """A run may also be stopped on its answer, or on a tool's result that stands for one."""
+    if result.status != "stopped":
+        return result.status == "done"
+    if result._last_status == "unanswered":
+        return not any(last.is_error or last.role == "assistant" for last in result.history[-1:])
+    return result._last_status == "done"
+
+
+def as_tool(step: Step[Any], name: str, description: str) -> Tool[..., Any]:
+    """A tool that takes `prompt`, runs `step` on a history of its own, and returns its answer.
+
+    A run that ends without an answer is an error result.
+    """
+    return tool(Delegation(step), name=name, description=description)
+
+
+def walk(step: Step[Any], depth: int = 0) -> Iterator[tuple[int, Step[Any]]]:
+    """Every step of a graph with its depth, parents first, those behind `as_tool` included."""
+    yield depth, step
+    tools = step.tools if isinstance(step, Agent) else ()
+    delegates = (tool.fn.step for tool in tools if isinstance(tool.fn, Delegation))
+    for child in (*children(step), *delegates):
+        yield from walk(child, depth + 1)
+
+
+def outline_digest(root: Step[Any]) -> str:
+    """A digest of a graph's nesting, and of the names of its steps, routes and tools."""
+    outline = []
+    for depth, step in walk(root):
+        tools = sorted(step._tools) if isinstance(step, Agent) else []
+        routes = [str(key) for key in step.routes] if isinstance(step, Branch) else []
+        outline.append((depth, *identify(step), routes, tools))
+    return blake2s(msgspec.json.encode(outline)).hexdigest()

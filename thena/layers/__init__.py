@@ -1,0 +1,1 @@
+"""What wraps an effect. No layer imports another."""

@@ -1,0 +1,188 @@
+"""Arguments written as XML-like elements, whose text is typed by the tool's schema."""
+
+import json
+import re
+from typing import Any
+
+from msgspec import Struct
+
+from thena import wording
+from thena.parsing.cursor import Place
+from thena.parsing.literals import decode_text
+from thena.parsing.markers import markers_of
+
+_JSON_TYPES = {
+    type(None): {"null"},
+    bool: {"boolean"},
+    int: {"integer", "number"},
+    float: {"integer", "number"},
+    str: {"string"},
+    list: {"array"},
+    dict: {"object"},
+}
+_WORDS = {"true": True, "false": False, "null": None, "none": None}
+
+# A call that lacks its own end marker ends with its wrapper, or where the next call starts.
+_CALL_STARTS = ("<tool_call>", "<function=", "<invoke name=", "<|DSML|invoke ")
+_CALL_ENDS = (
+    *("</tool_call>", "</seed:tool_call>", "</minimax:tool_call>", "</function_calls>"),
+    *_CALL_STARTS,
+)
+
+
+class Elements(Struct, frozen=True):
+    """The markers of one XML-like format.
+
+    Attributes:
+        key: What comes before a parameter's name.
+        value: What comes between the name, with its attributes, and the value.
+        close: What ends the value.
+        end: What ends the call.
+        padded: Whether a newline is added at each end of a value.
+    """
+
+    key: str
+    value: str
+    close: str
+    end: str
+    padded: bool = False
+
+
+QWEN = Elements("<parameter=", ">", "</parameter>", "</function>", padded=True)
+GLM = Elements("<arg_key>", "</arg_key> <arg_value>", "</arg_value>", "</tool_call>")
+INVOKE = Elements("<parameter ", ">", "</parameter>", "</invoke>")
+DSML = Elements("<|DSML|parameter ", ">", "</|DSML|parameter>", "</|DSML|invoke>")
+
+
+def read_parameters(place: Place, elements: Elements) -> dict[str, Any]:
+    """Read the arguments of a call to `place.tool`, up to the call's end."""
+    root = place.tools.get(place.tool, {})
+    schema = _resolved(root.get("$ref", "#"), root) or {}
+    properties = schema.get("properties", {})
+    arguments: dict[str, Any] = {}
+    while place.take(elements.key):
+        head = place.run(r"[^<>]{0,400}+")
+        place.expect(elements.value)
+        key = (re.findall(r"""\bname\s*=\s*["']([^"']*)""", head) or [head.strip(" \t\r\n\"'")])[0]
+        if key in arguments:
+            place.fail(wording.MALFORMED)
+        text = _read_value(place, elements, properties.keys() - {key, *arguments})
+        match re.findall(r"""\bstring=["'](true|false)""", head):
+            case ["true"]:
+                arguments[key] = text
+            case ["false"]:
+                arguments[key] = _typed(text, set())
+            case _:
+                declared = properties.get(key, schema.get("additionalProperties"))
+                arguments[key] = _typed(text, _types(declared, root))
+
+    place.starved = False
+    ends = place.sees(elements.end, *_CALL_ENDS)
+    if not ends and not (place.starved and _is_whole(place, arguments, schema)):
+        place.fail()
+    return arguments
+
+
+def _is_whole(place: Place, arguments: dict[str, Any], schema: dict[str, Any]) -> bool:
+    """Whether a call that lacks its end marker can't have gone on: it gives every parameter."""
+    if "properties" not in schema or schema.get("additionalProperties"):
+        return False
+    if not arguments and any(
+        name.startswith(place.tool) for name in place.tools.keys() - {place.tool}
+    ):
+        return False
+    return bool(arguments.keys() >= schema["properties"].keys())
+
+
+def _read_value(place: Place, elements: Elements, keys_to_come: set[str]) -> str:
+    """Read a value. A closing marker in it is data, unless what follows could follow a value."""
+    start, depth, has_namesake = place.at, 0, False
+    namesake, searched = elements.close.replace("/", "").removesuffix(">"), start
+    stops = markers_of((elements.close, f"> {elements.key}"))
+    while marker := place.seek(stops):
+        end, place.at = place.at, place.at + len(marker)
+        place.spend()
+        has_namesake = has_namesake or place.text.find(namesake, searched, end) >= 0
+        searched = end
+        if marker.startswith(">"):
+            depth += 1
+            continue
+        if depth:
+            depth -= 1
+        elif _ends_value(place, elements, has_namesake):
+            break
+        place.at -= 1  # The marker's ">" may be the one before a nested element.
+    else:
+        place.fail(wording.CUT_OFF)
+
+    text = place.text[start:end]
+    # A value that lost its closing marker would swallow the parameters after it.
+    key = markers_of((elements.key,)).whole.pattern
+    swallowed = re.findall(rf"""\n[ \t]*+(?:{key})(?:name=)?["']?([\w.-]++)""", text)
+    if keys_to_come.intersection(swallowed) and elements.close not in text:
+        place.fail(wording.MALFORMED)
+    return _unpadded(text) if elements.padded else text
+
+
+def _ends_value(place: Place, elements: Elements, has_namesake: bool) -> bool:
+    """Whether the closing marker just read is the value's own.
+
+    It may instead close a namesake, an element of the same name within the value, or be quoted.
+    """
+    here, place.starved = place.at, False
+    if place.sees(elements.key):
+        return True
+    if not place.take(elements.end):
+        return place.sees(*_CALL_ENDS) or (place.starved and not has_namesake)
+    later = None
+    if has_namesake or place.peek("[\"'`]?"):
+        later = place.seek(markers_of((f"{elements.close} {elements.end}", *_CALL_STARTS)))
+    place.back(here)
+    return not (later and later.startswith("</"))
+
+
+def _unpadded(text: str) -> str:
+    """`text` without the one line break, LF or CRLF, that was added at each end."""
+    if not text.startswith("\n") and (text.startswith("\r\n") or text.endswith("\r\n")):
+        return text.removeprefix("\r\n").removesuffix("\n").removesuffix("\r")
+    return text.removeprefix("\n").removesuffix("\n")
+
+
+def _typed(text: str, types: set[str]) -> Any:
+    """`text` as one of `types`, or as any JSON if there are none. Else it stays text."""
+    if types == {"string"}:
+        return text
+    word = text.strip()
+    try:
+        value = _WORDS[word.lower()] if word.lower() in _WORDS else decode_text(word)
+        json.dumps(value, allow_nan=False)
+    except ValueError:
+        return text
+    if "string" in types and (word == "none" or not _JSON_TYPES[type(value)] & types - {"string"}):
+        return text
+    return value
+
+
+def _types(schema: Any, root: dict[str, Any]) -> set[str]:
+    """The JSON types that a schema admits, through references and unions."""
+    types: set[str] = set()
+    pending, followed = [schema], set()
+    while pending:
+        part = pending.pop()
+        if not isinstance(part, dict):
+            continue
+        named = part.get("type", [])
+        types.update([named] if isinstance(named, str) else named)
+        for value in [part["const"]] if "const" in part else part.get("enum", ()):
+            types |= _JSON_TYPES.get(type(value), set())
+        pending += [*part.get("anyOf", ()), *part.get("oneOf", ()), *part.get("allOf", ())]
+        if (reference := part.get("$ref")) and reference not in followed:
+            followed.add(reference)
+            pending.append(_resolved(reference, root))
+    return types
+
+
+def _resolved(reference: str, root: Any) -> Any:
+    for step in reference.split("/")[1:]:
+        root = root.get(step) if isinstance(root, dict) else None
+    return root

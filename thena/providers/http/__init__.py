@@ -1,0 +1,1 @@
+"""Requests, retries and streams over HTTP."""

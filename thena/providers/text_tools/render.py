@@ -1,0 +1,198 @@
+"""A request for a model that is sent no tools: they, the calls and the results become text."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from thena import wording
+from thena.prefixes import shared_prefix
+from thena.providers.base import ChatRequest
+from thena.providers.text_tools.constrained import answer_key, envelope_schema
+from thena.providers.text_tools.examples import as_json, example_of, signature
+from thena.schema.refs import Schema
+from thena.values.messages import Message, ToolSpec
+
+TextMode: TypeAlias = Literal["prompt", "constrained"]
+
+
+class _Style(Struct, frozen=True):
+    """How a model is asked to write, which is also how it is shown what it wrote.
+
+    An agent without tools would copy any call that it saw as its own, so the user narrates them.
+    """
+
+    mode: TextMode | Literal["narrated"]
+    answer_key: str
+
+    def call(self, name: str, arguments: dict[str, Any]) -> str:
+        if self.mode == "constrained":
+            return as_json({name: arguments})
+        if self.mode == "prompt":
+            return f"<tool_call>{as_json({'name': name, 'arguments': arguments})}</tool_call>"
+        return wording.PAST_CALL.format(name=name, arguments=as_json(arguments))
+
+    def answer(self, text: str) -> str:
+        return as_json({self.answer_key: text}) if self.mode == "constrained" else text
+
+    def is_heard(self, message: Message) -> bool:
+        """Whether the message reaches the model in the user's voice."""
+        return message.role in ("user", "tool") or (
+            self.mode == "narrated" and bool(message.tool_calls)
+        )
+
+
+def with_output_schema(request: ChatRequest) -> ChatRequest:
+    """A native request whose system message asks for typed output.
+
+    Beside tools the schema is not enforced, since that would stop local servers from calling them.
+    """
+    prompt, history = _split(request.messages)
+    system = _system(prompt, _output_instructions(request.output_schema))
+    enforced = None if request.tools else request.output_schema
+    return replace(request, messages=system + history, output_schema=enforced)
+
+
+def with_tools_as_text(request: ChatRequest, mode: TextMode) -> ChatRequest:
+    """The request in a text mode. Only what is new in its history is rendered."""
+    tools, output = request.tools, request.output_schema
+    style = _Style(mode if tools else "narrated", answer_key(tools))
+    prompt, history = _split(request.messages)
+    if style not in request.memo:
+        request.memo[style] = _Rendering(style)
+    messages = request.memo[style].render(prompt, tools, output, history)
+    if style.mode == "constrained":
+        choices = {} if _is_stuck(history) else {tool.name: tool.schema for tool in tools}
+        answer = {"type": "string"} if output is None else output
+        output = envelope_schema({**choices, style.answer_key: answer})
+    elif style.mode == "prompt":
+        output = None
+    return replace(request, messages=messages, tools=(), output_schema=output)
+
+
+def _is_stuck(history: tuple[Message, ...]) -> bool:
+    """Whether the model just made the same call twice and got the same result."""
+    last = [(m.content, [(c.name, c.arguments) for c in m.tool_calls]) for m in history[-4:]]
+    return len(last) == 4 and last[:2] == last[2:] and history[-1].role == "tool"
+
+
+def _split(messages: tuple[Message, ...]) -> tuple[str, tuple[Message, ...]]:
+    if messages and messages[0].role == "system":
+        return messages[0].content, messages[1:]
+    return "", messages
+
+
+def _system(*parts: str) -> tuple[Message, ...]:
+    text = "\n\n".join(filter(None, parts))
+    return (Message("system", text),) if text else ()
+
+
+def _output_instructions(schema: Schema | None) -> str:
+    return "" if schema is None else wording.OUTPUT_SCHEMA.format(schema=as_json(schema))
+
+
+def _preamble(
+    style: _Style, prompt: str, tools: Sequence[ToolSpec], output: Schema | None
+) -> tuple[Message, ...]:
+    """The system message, and the example turns that show a small model what it says."""
+    typed = _output_instructions(output)
+    if not tools:
+        return _system(prompt, typed)
+    rules = wording.PROMPT_TOOLS if style.mode == "prompt" else wording.CONSTRAINED_TOOLS
+    rules = rules.format(tools="\n".join(map(signature, tools)), answer=style.answer_key)
+    turns = [
+        message
+        for asked, said in _examples(style, tools)
+        for message in (Message("user", asked), Message("assistant", said))
+    ]
+    return (*_system(prompt, f"{rules} {wording.EXAMPLES_NOTE}", typed), *turns)
+
+
+def _examples(style: _Style, tools: Sequence[ToolSpec]) -> Iterator[tuple[str, str]]:
+    """What a user asks and the model says. A tiny model leans toward what it saw last, so the
+    calls stand between two requests that need none.
+    """
+    question, answer = wording.EXAMPLE_TRIVIA
+    yield question, style.answer(answer)
+    for position, tool in enumerate(tools):
+        question, arguments = example_of(tool, position)
+        yield question, style.call(tool.name, arguments)
+        if position == 0:
+            result, answer = wording.EXAMPLE_RESULT
+            yield _heard(style, [Message("tool", result)]).content, style.answer(answer)
+    question, answer = wording.EXAMPLE_GREETING
+    yield question, style.answer(answer)
+
+
+class _Rendering:
+    """One conversation as text, kept from turn to turn.
+
+    Results speak as the user. They join a user's message beside them, since some chat templates
+    refuse two in a row.
+    """
+
+    def __init__(self, style: _Style) -> None:
+        self._style = style
+        self._declared: object = None
+        self._preamble: tuple[Message, ...] = ()
+        self._history: tuple[Message, ...] = ()
+        self._rendered: list[Message] = []
+        self._ends = [0]  # After this 0, where in the history each rendered message ends.
+
+    def render(
+        self,
+        prompt: str,
+        tools: tuple[ToolSpec, ...],
+        output: Schema | None,
+        history: tuple[Message, ...],
+    ) -> tuple[Message, ...]:
+        if self._declared != (prompt, tools, output):
+            self._declared = (prompt, tools, output)
+            self._preamble = _preamble(self._style, prompt, tools, output)
+        self._drop_what_changed(history)
+        for heard, run in groupby(history[self._ends[-1] :], self._style.is_heard):
+            for group in [list(run)] if heard else [[message] for message in run]:
+                message = _heard(self._style, group) if heard else _said(self._style, *group)
+                self._rendered.append(message)
+                self._ends.append(self._ends[-1] + len(group))
+        self._history = history
+        return (*self._preamble, *self._rendered)
+
+    def _drop_what_changed(self, history: tuple[Message, ...]) -> None:
+        kept = bisect_right(self._ends, shared_prefix(self._history, history)) - 1
+        end = self._ends[kept]
+        if 0 < end < len(history) and all(map(self._style.is_heard, history[end - 1 : end + 1])):
+            kept -= 1
+        del self._rendered[kept:], self._ends[kept + 1 :]
+
+
+def _said(style: _Style, message: Message) -> Message:
+    text = _text(style, message) if message.tool_calls else style.answer(message.content)
+    # A provider may send `opaque` in place of the text, so a rewritten message has none.
+    return message if text == message.content else Message(message.role, text)
+
+
+def _heard(style: _Style, messages: Sequence[Message]) -> Message:
+    several = sum(message.role == "tool" for message in messages) > 1
+    text = "\n\n".join(
+        _result(m, several) if m.role == "tool" else _text(style, m) for m in messages
+    )
+    if style.mode != "narrated" and messages[-1].role == "tool":
+        text += "\n" + (wording.AFTER_ERROR if messages[-1].is_error else wording.AFTER_RESULT)
+    return Message("user", text, images=[image for m in messages for image in m.images])
+
+
+def _text(style: _Style, message: Message) -> str:
+    calls = [style.call(call.name, call.arguments) for call in message.tool_calls]
+    return "\n".join(filter(None, [message.content, *calls]))
+
+
+def _result(message: Message, one_of_several: bool) -> str:
+    content = message.content
+    if message.is_error:
+        content = wording.PAST_ERROR.format(content=content)
+    sentence = wording.PAST_RESULT_OF if one_of_several else wording.PAST_RESULT
+    return sentence.format(name=message.name, content=content)

@@ -1,0 +1,55 @@
+"""The pages that show runs in a browser.
+
+A page is one file that needs no network. Its shell, made from the sources in `page/`, is built
+once; the data follows as JSON and the browser draws it, so writing a report costs about a copy.
+"""
+
+from base64 import b64encode
+from functools import cache
+from hashlib import sha256
+from importlib.resources import files
+from string import Template
+from typing import Literal
+
+_SLICE = 2**18
+_SOURCES = {
+    "run": ("base.css", "run.css", "elements.js", "run.js", "tree.js", "detail.js", "report.js"),
+    "index": ("base.css", "index.css", "elements.js", "index.js"),
+}
+
+
+def render_report(report_json: bytes) -> bytes:
+    """The `report.html` of the run whose `report.json` is given."""
+    # In slices, between which the event loop's thread can take the interpreter's lock.
+    slices = (report_json[at : at + _SLICE] for at in range(0, len(report_json), _SLICE))
+    # Without a "<", no text can close the element that holds it.
+    report = [part.replace(b"<", rb"\u003c") for part in slices]
+    opening = b'<script type="application/json" id="report">'
+    return b"".join((shell("run"), opening, *report, b"</script>\n"))
+
+
+@cache
+def shell(page: Literal["run", "index"], *, live: bool = False) -> bytes:
+    """A page up to its data. A `live` one reads the stream at `events`, beside its own address."""
+    style, script = (
+        "".join(page_source(name) for name in _SOURCES[page] if name.endswith(suffix))
+        for suffix in (".css", ".js")
+    )
+    policy = (
+        f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
+        f"img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+    )
+    if live:
+        policy += "; connect-src 'self'"
+    template = Template(page_source("shell.html"))
+    stream = "events" if live else ""
+    return template.substitute(policy=policy, style=style, script=script, stream=stream).encode()
+
+
+def page_source(name: str) -> str:
+    """The text of a file in `page/`."""
+    return (files("thena.recording.display") / "page" / name).read_text(encoding="utf-8")
+
+
+def _digest(source: str) -> str:
+    return f"'sha256-{b64encode(sha256(source.encode()).digest()).decode()}'"

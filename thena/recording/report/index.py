@@ -1,0 +1,85 @@
+"""`index.html`, the list of the runs in a folder.
+
+The page ends in an element that is never closed, and each run appends one line to it in a single
+write. So a run costs the same in any folder, and processes need no lock. The browser sorts the
+lines, keeps each run's last, and passes over whatever else it finds among them.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from thena.errors import ReportError
+from thena.recording.display.html import shell
+from thena.recording.reading import read_report
+from thena.text import encodable
+
+_SIGNATURE = b'<!doctype html>\n<meta name="generator" content="thena">'
+_PROMPT_LENGTH = 160
+
+
+def add_to_index(folder: Path, document: dict[str, Any]) -> None:
+    """List a run in the folder's `index.html`. Raises `ReportError` if that file is not ours.
+
+    A missing index is made anew, with the runs that the folder already has.
+    """
+    path = folder / "index.html"
+    with path.open("a+b", buffering=0) as index:
+        index.seek(0)
+        start = index.read(len(_SIGNATURE))
+        if start not in (b"", _SIGNATURE):
+            raise ReportError(
+                f"{path} is not thena's list of runs, so it was left alone. "
+                "Move it, or write reports to another folder."
+            )
+        # Two first writers may both add the page, and the second copy is passed over.
+        entry = summarize(document)
+        addition = _line(entry) if start else render_index([entry])
+        if index.write(addition) < len(addition):
+            if not start:
+                path.unlink()
+            raise ReportError(f"{path} could not be written whole. Is the disk full?")
+        # This takes a while, so it comes after the page, to which others can then append.
+        if not start:
+            for earlier in _earlier_entries(folder, entry["run_id"]):
+                index.write(_line(earlier))
+
+
+def render_index(entries: Iterable[dict[str, Any]]) -> bytes:
+    """The page that lists `entries`, as `summarize` makes them."""
+    return b"".join((shell("index"), b'<noscript id="runs">', *map(_line, entries)))
+
+
+def summarize(document: dict[str, Any]) -> dict[str, Any]:
+    """What the list shows of a report."""
+    usage = document.get("usage") or {}
+    return {
+        "run_id": document["run_id"],
+        "name": document["root"]["name"],
+        "status": document["status"],
+        "text": str(document["root"]["data"].get("prompt", ""))[:_PROMPT_LENGTH],
+        "started_at": document.get("started_at"),
+        "duration_ms": document.get("duration_ms"),
+        "chat_calls": usage.get("chat_calls"),
+        "tokens": usage.get("input_tokens", 0) + usage.get("output_tokens", 0),
+        "cost_usd": usage.get("cost_usd"),
+    }
+
+
+def _earlier_entries(folder: Path, run_id: str) -> Iterator[dict[str, Any]]:
+    """The other runs in `folder` that have a page to link to, without the damaged ones."""
+    for page in sorted(folder.glob("*/report.html")):
+        if (name := page.parent.name) != run_id:
+            with suppress(ReportError):
+                yield summarize(read_report(page.parent)) | {"run_id": encodable(name)}
+
+
+def _line(entry: dict[str, Any]) -> bytes:
+    """A plain link, for a browser without scripts. It starts a line, in case the last was cut."""
+    json = msgspec.json.encode(entry).replace(b"<", rb"\u003c").replace(b"'", rb"\u0027")
+    name = quote(entry["run_id"], safe="").encode()
+    return b"\n<a href=\"%b/report.html\" data-run='%b'>%b</a>" % (name, json, name)

@@ -1,0 +1,91 @@
+"""The history as a server accepts it."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from thena import wording
+from thena.errors import DefinitionError
+from thena.values.messages import Message, ToolCall, ToolResult
+
+NOT_RUN = ToolResult(wording.NOT_RUN, is_error=True)
+
+
+def result_message(call: ToolCall, result: ToolResult, agent: str | None = None) -> Message:
+    return Message(
+        "tool",
+        result.content,
+        agent=agent,
+        tool_call_id=call.id,
+        name=call.name,
+        is_error=result.is_error,
+    )
+
+
+def paired(messages: Sequence[Message]) -> list[Message]:
+    """The messages, with a result for every call and no result without one.
+
+    The runner never separates them, but a user may, by cutting or editing a history.
+    """
+    kept: list[Message] = []
+    waiting: list[ToolCall] = []
+    for message in messages:
+        if type(message) is not Message:
+            raise DefinitionError(f"A history holds Messages, not {type(message).__name__}.")
+        if message.role != "tool":
+            for call in waiting:
+                kept.append(result_message(call, NOT_RUN))
+            waiting = [*message.tool_calls]
+            kept.append(message)
+            continue
+        for call in waiting:
+            if call.id == message.tool_call_id:
+                waiting.remove(call)
+                kept.append(message)
+                break
+    for call in waiting:
+        kept.append(result_message(call, NOT_RUN))
+    return kept
+
+
+class Transcript:
+    """Prepares one conversation for one provider, and on each turn only what is new in it.
+
+    Servers take a trailing assistant message as text to continue, or refuse it, and some refuse
+    two in a row. So each gets the cue after it, where it stays, which keeps prompt caches valid.
+    """
+
+    __slots__ = ("_cue", "_notes", "_origin", "_prepared", "_seen")
+
+    def __init__(self, origin: str, cue: str) -> None:
+        self._origin, self._cue = origin, cue
+        self._seen: tuple[Message, ...] = ()
+        self._prepared: list[Message] = []
+        self._notes: list[Message] = []  # System messages inside the history.
+
+    def prepare(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
+        has_head = getattr(messages and messages[0], "role", None) == "system"
+        head, body = messages[:has_head], messages[has_head:]
+        if body[: len(self._seen)] != self._seen:
+            self._seen, self._prepared, self._notes = (), [], []
+        prepared = self._prepared
+        for message in paired(body[len(self._seen) :]):
+            if message.role == "assistant":
+                self._add_reply(message)
+            else:
+                (self._notes if message.role == "system" else prepared).append(message)
+        self._seen = body
+        if self._notes:
+            head = (Message("system", "\n\n".join(one.content for one in (*head, *self._notes))),)
+        if not prepared or prepared[-1].role == "assistant":
+            return (*head, *prepared, Message("user", self._cue))
+        return head + tuple(prepared)
+
+    def _add_reply(self, message: Message) -> None:
+        if not message.tool_calls and not message.content.strip():
+            return
+        if self._prepared and self._prepared[-1].role == "assistant":
+            self._prepared.append(Message("user", self._cue))
+        if message.origin and message.origin != self._origin:
+            message = replace(message, reasoning="", opaque=None, origin=None)
+        self._prepared.append(message)

@@ -1,1 +1,0 @@
-"""What executes a graph. Read `runner`, then `turn`."""

@@ -1,0 +1,1 @@
+"""Python types as JSON Schema, and values checked against it."""

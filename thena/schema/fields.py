@@ -1,0 +1,126 @@
+"""The fields of a dataclass, a Struct or a TypedDict, in one form."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+from types import NoneType
+from typing import (
+    Annotated,
+    Any,
+    NamedTuple,
+    NotRequired,
+    Optional,
+    Required,
+    get_args,
+    get_origin,
+)
+
+from msgspec import NODEFAULT, UNSET, Struct
+from typing_extensions import is_typeddict
+
+from thena.schema.annotations import class_hints
+
+
+class Field(NamedTuple):
+    """A named value that a model supplies: a record's field, or a tool's parameter.
+
+    Attributes:
+        name: The keyword that passes it.
+        hint: Its type.
+        default: `NODEFAULT` if it is required, and `UNSET` if the default is not known.
+        factory: Makes the value to pass when the model gives none. Otherwise none is passed.
+        description: What a docstring says of it. A description in `hint` comes first.
+    """
+
+    name: str
+    hint: Any
+    default: Any = NODEFAULT
+    factory: Callable[[], Any] | None = None
+    description: str | None = None
+
+
+def field_of(name: str, hint: Any, default: Any) -> Field:
+    """The field for a parameter of a function or a constructor."""
+    if default is inspect.Parameter.empty:
+        return Field(name, hint)
+    if default is None:
+        return Field(name, _or_none(hint), None)
+    if is_pydantic_field(default):
+        if default.is_required():
+            return Field(name, Annotated[hint, default])
+        shown = UNSET if default.default_factory else default.default
+        factory = partial(default.get_default, call_default_factory=True)
+        return Field(name, Annotated[hint, default], shown, factory)
+    if isinstance(default, list | dict | set):
+        # A call that changes the default must not change it for other runs.
+        return Field(name, hint, default, partial(deepcopy, default))
+    return Field(name, hint, default)
+
+
+def is_pydantic_field(value: Any) -> bool:
+    """Whether `value` came from `pydantic.Field(...)`."""
+    return type(value).__module__ == "pydantic.fields" and hasattr(value, "is_required")
+
+
+def is_record(cls: type) -> bool:
+    """Whether `fields_of` reads this type. Generic classes are left to msgspec."""
+    if any(getattr(base, "__parameters__", ()) for base in cls.__mro__):
+        return False
+    return dataclasses.is_dataclass(cls) or issubclass(cls, Struct) or is_typeddict(cls)
+
+
+def fields_of(cls: Any) -> list[Field]:
+    """What a record is built from, in the order declared."""
+    hints = class_hints(cls)
+    if is_typeddict(cls):
+        return [_key(name, hint, name in cls.__required_keys__) for name, hint in hints.items()]
+    if issubclass(cls, Struct):
+        defaults = dict(
+            zip(cls.__struct_fields__[::-1], cls.__struct_defaults__[::-1], strict=False)
+        )
+        return [
+            Field(name, hints[name], defaults.get(name, NODEFAULT))
+            for name in cls.__struct_fields__
+        ]
+    return [
+        field_of(name, _without_init_var(hints.get(name, Any)), parameter.default)
+        for name, parameter in inspect.signature(cls).parameters.items()
+    ]
+
+
+def layout_of(cls: Any) -> dict[str, Any]:
+    """How a Struct class chose to be written as JSON, as options of `Translator.record`."""
+    if not issubclass(cls, Struct):
+        return {}
+    options = ("tag", "tag_field", "array_like", "forbid_unknown_fields")
+    layout = {name: getattr(cls.__struct_config__, name) for name in options}
+    return {"keys": cls.__struct_encode_fields__, **layout}
+
+
+def description_of(cls: type) -> str:
+    """A class's own docstring, unless `dataclass` made it up from the signature."""
+    text = vars(cls).get("__doc__") or ""
+    return "" if text.startswith(f"{cls.__name__}(") else inspect.cleandoc(text)
+
+
+def _or_none(hint: Any) -> Any:
+    """The schema shows the default of `limit: int = None`, so a model may well send it."""
+    inner = _without_notes(hint)
+    return hint if inner is Any or NoneType in get_args(inner) else Optional[hint]  # noqa: UP045
+
+
+def _key(name: str, hint: Any, required: bool) -> Field:
+    # With postponed annotations, `__required_keys__` misses these two marks.
+    mark = get_origin(_without_notes(hint))
+    required = mark is Required or (required and mark is not NotRequired)
+    return Field(name, hint, NODEFAULT if required else UNSET)
+
+
+def _without_notes(hint: Any) -> Any:
+    return get_args(hint)[0] if get_origin(hint) is Annotated else hint
+
+
+def _without_init_var(hint: Any) -> Any:
+    return hint.type if isinstance(hint, dataclasses.InitVar) else hint
