@@ -29,7 +29,7 @@ from thena.graph.as_tool import as_tool
 from thena.graph.context import RunContext, until_answered
 from thena.graph.plugins import Plugin
 from thena.graph.prompts import load_prompt
-from thena.graph.steps import Step, Workflow, branch, each, loop, parallel, seq
+from thena.graph.steps import Step, Workflow, branch, each, loop, parallel, seq, to_mermaid
 from thena.graph.tools import Tool, tool
 from thena.parsing import DEFAULT_PARSERS, Parser
 from thena.providers.base import ChatRequest, Provider, Reply
@@ -53,12 +53,10 @@ _LAZY = {
     "OpenAIResponses": "thena.providers.openai.responses",
     "Report": "thena.recording.report.files",
     "context_window": "thena.context.window",
-    "to_mermaid": "thena.graph.mermaid",
 }
 
 if TYPE_CHECKING:
     from thena.context.window import context_window
-    from thena.graph.mermaid import to_mermaid
     from thena.providers.anthropic.messages import Anthropic
     from thena.providers.local import Local
     from thena.providers.ollama import Ollama

@@ -83,6 +83,13 @@ def test_a_step_used_twice_is_drawn_twice():
     assert to_mermaid(seq(save, save)).count('"save"') == 2
 
 
+def test_a_large_step_used_again_points_to_its_first_drawing():
+    large = Workflow("research", seq(*[agent(f"a{n}") for n in range(20)]))
+
+    assert to_mermaid(seq(large, large)).count('"a0"') == 1
+    assert {"a19 --> the same research", "the same research -.-> a0"} < arrows(seq(large, large))
+
+
 @given(st.text('ab é名_.-"[]<>|*`#;35&%\n\\', min_size=1))
 def test_any_name_stays_text(name):
     chart = to_mermaid(branch(save, {name: save}))

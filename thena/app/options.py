@@ -116,7 +116,7 @@ def as_durability(workflow: Workflow[Any], store: Checkpoints | None) -> "Durabi
         from thena.durable.journal import durability_of
 
         return durability_of(workflow, store)
-    for _, step in walk(workflow):
+    for step in walk(workflow):
         for tool in step.tools if isinstance(step, Agent) else ():
             if tool.approval:
                 raise DefinitionError(

@@ -82,7 +82,7 @@ class Packer:
             )
 
     def _learn_graph(self, workflow: Workflow[Any]) -> None:
-        for _, step in walk(workflow):
+        for step in walk(workflow):
             for annotation in declared_by(step):
                 self._learn(annotation)
             if isinstance(step, Workflow) and step.state and step.state not in self._states:

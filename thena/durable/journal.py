@@ -14,7 +14,7 @@ from thena.durable.deltas import Tracked
 from thena.durable.format import Changes, Progress, encode_entry, ending_of, fold
 from thena.durable.store import Checkpoints
 from thena.errors import CheckpointError, DefinitionError
-from thena.graph.as_tool import outline_digest
+from thena.graph.outline import outline_digest
 from thena.graph.steps import Workflow
 from thena.runner.halts import outlast, uninterrupted
 from thena.values.messages import Message

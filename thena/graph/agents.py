@@ -9,7 +9,8 @@ from typing_extensions import TypeVar
 
 from thena.errors import DefinitionError
 from thena.graph.checks import check_callback, check_choice, check_count, check_list, check_name
-from thena.graph.context import RunContext
+from thena.graph.context import Declared, RunContext
+from thena.graph.outline import Outline, Outlined
 from thena.graph.tools import Tool
 from thena.providers.base import Provider
 from thena.providers.settings import Sampling
@@ -33,17 +34,8 @@ _HOOKS = {
 _ONLY_A_PATH = r"(?i)\s*[!-\u052f]+\.(md|markdown|txt|prompt)\s*"
 
 
-class Drawn:
-    """A step, which a notebook shows as its graph."""
-
-    def _repr_markdown_(self) -> str:
-        from thena.graph.mermaid import to_mermaid
-
-        return f"```mermaid\n{to_mermaid(self)}\n```"  # type: ignore[arg-type]
-
-
 @dataclass(frozen=True)
-class Agent(Drawn, Generic[State]):
+class Agent(Declared, Generic[State]):
     """As a step, one turn: a model call, then every tool call that it asked for.
 
     `loop(agent)` repeats that until it answers. Hooks may be sync or async, and one that returns
@@ -102,10 +94,18 @@ class Agent(Drawn, Generic[State]):
         place = f"agent {self.name!r}"
         _check_options(self, place)
         shape = None if self.output in (None, str) else shape_of(self.output, place=place)
-        object.__setattr__(self, "_tools", _by_name(self.tools, place))
-        object.__setattr__(self, "tools", tuple(self.tools))
-        object.__setattr__(self, "_specs", tuple(tool.spec for tool in self.tools))
-        object.__setattr__(self, "_shape", shape)
+        named = _by_name(self.tools, place)
+        delegates = {
+            name: tool.fn._outline if isinstance(tool.fn, Outlined) else None
+            for name, tool in named.items()
+        }
+        vars(self).update(
+            tools=tuple(self.tools),
+            _tools=named,
+            _specs=tuple(tool.spec for tool in self.tools),
+            _shape=shape,
+            _outline=Outline("agent", self.name, tools=delegates),
+        )
 
 
 def _check_options(agent: Agent[Any], place: str) -> None:

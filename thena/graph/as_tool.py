@@ -1,26 +1,25 @@
 """A step offered to a model as a tool, and the walk of a graph that has such tools."""
 
 from collections.abc import Iterator
-from hashlib import blake2s
 from typing import Any
-
-import msgspec
 
 from thena import wording
 from thena.graph.agents import Agent
 from thena.graph.context import RunContext
-from thena.graph.steps import Branch, Step, as_workflow, children, identify
+from thena.graph.outline import Outlined, outline_of
+from thena.graph.steps import Step, as_workflow, children
 from thena.graph.tools import Tool, tool
 from thena.values.messages import ToolResult
 from thena.values.results import RunResult
 
 
-class Delegation:
+class Delegation(Outlined):
     """The function of an `as_tool`. Unlike a tool's own code, the runner can resume it."""
 
     def __init__(self, step: Step[Any]) -> None:
         self.step = step
         self.workflow = as_workflow("as_tool", step)
+        self._outline = outline_of(step)
 
     async def __call__(self, prompt: str, ctx: RunContext) -> ToolResult:
         result = await ctx.run(self.workflow, prompt)
@@ -47,20 +46,13 @@ def as_tool(step: Step[Any], name: str, description: str) -> Tool[..., Any]:
     return tool(Delegation(step), name=name, description=description)
 
 
-def walk(step: Step[Any], depth: int = 0) -> Iterator[tuple[int, Step[Any]]]:
-    """Every step of a graph with its depth, parents first, those behind `as_tool` included."""
-    yield depth, step
-    tools = step.tools if isinstance(step, Agent) else ()
-    delegates = (tool.fn.step for tool in tools if isinstance(tool.fn, Delegation))
-    for child in (*children(step), *delegates):
-        yield from walk(child, depth + 1)
-
-
-def outline_digest(root: Step[Any]) -> str:
-    """A digest of a graph's nesting, and of the names of its steps, routes and tools."""
-    outline = []
-    for depth, step in walk(root):
-        tools = sorted(step._tools) if isinstance(step, Agent) else []
-        routes = [str(key) for key in step.routes] if isinstance(step, Branch) else []
-        outline.append((depth, *identify(step), routes, tools))
-    return blake2s(msgspec.json.encode(outline)).hexdigest()
+def walk(root: Step[Any]) -> Iterator[Step[Any]]:
+    """Each distinct step of a graph, parents first, those behind `as_tool` included."""
+    pending, seen = [root], set()
+    while pending:
+        if id(step := pending.pop()) not in seen:
+            seen.add(id(step))
+            yield step
+            tools = step.tools if isinstance(step, Agent) else ()
+            delegates = [tool.fn.step for tool in tools if isinstance(tool.fn, Delegation)]
+            pending += reversed((*children(step), *delegates))

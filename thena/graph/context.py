@@ -1,20 +1,29 @@
-"""What hooks, tools and function steps see of the run."""
+"""What hooks, tools and function steps see of the run, and the base class of steps."""
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, Generic, Protocol, overload
+from typing import Any, Generic, Protocol, TypeAlias
 
 from typing_extensions import TypeVar
 
 from thena.graph.conversation import Scope
+from thena.graph.mermaid import flowchart
+from thena.graph.outline import Outlined
 from thena.values.budget import Budget, Usage
 from thena.values.messages import Message, Prompt
 from thena.values.results import LoopOutcome, RunResult, State_co, Turn
 
-if TYPE_CHECKING:
-    from thena.graph.steps import Step, Workflow
-
 Data_co = TypeVar("Data_co", covariant=True, default=Any)
-Nested = TypeVar("Nested")
+Own = TypeVar("Own", default=Any)
+
+
+class Declared(Outlined, Generic[Own]):
+    """Any step but a function. `Own` is the state that it makes for itself, if it makes one."""
+
+    def _repr_markdown_(self) -> str:
+        return f"```mermaid\n{flowchart(self._outline)}\n```"
+
+
+Runnable: TypeAlias = Declared[Own] | Callable[["RunContext[Any]"], object]
 
 
 class Position(Protocol):
@@ -38,7 +47,7 @@ class Position(Protocol):
     def defer(self, cleanup: Callable[[], object]) -> None: ...
     def annotate(self, fields: dict[str, Any]) -> None: ...
     def nest(
-        self, caller: str, step: "Step[Any]", prompt: Prompt, budget: Budget | None
+        self, caller: str, step: Any, prompt: Prompt, budget: Budget | None
     ) -> Awaitable[RunResult[Any]]: ...
 
 
@@ -139,17 +148,9 @@ class RunContext(Generic[State_co, Data_co]):
         """What this run has spent so far, its nested runs included."""
         return self._position.usage
 
-    @overload
     async def run(
-        self, step: "Workflow[Nested]", prompt: Prompt, *, budget: Budget | None = None
-    ) -> RunResult[Nested]: ...
-    @overload
-    async def run(
-        self, step: "Step[Any]", prompt: Prompt, *, budget: Budget | None = None
-    ) -> RunResult[Any]: ...
-    async def run(
-        self, step: "Step[Any]", prompt: Prompt, *, budget: Budget | None = None
-    ) -> RunResult[Any]:
+        self, step: Runnable[Own], prompt: Prompt, *, budget: Budget | None = None
+    ) -> RunResult[Own]:
         """Run `step` with a history, a memory and a state of its own.
 
         It shares this run's data, budget, plugins and recorder. Its own `budget`, or a `stop()`

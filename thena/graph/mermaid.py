@@ -1,24 +1,12 @@
-"""A graph as a Mermaid flowchart."""
+"""An outline as a Mermaid flowchart."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count, pairwise
-from typing import Any, NamedTuple
+from itertools import count, pairwise, repeat
+from typing import NamedTuple
 
-from thena.graph.agents import Agent
-from thena.graph.as_tool import Delegation
-from thena.graph.steps import (
-    Branch,
-    Each,
-    Loop,
-    Parallel,
-    Seq,
-    Step,
-    Workflow,
-    check_step,
-    identify,
-)
+from thena.graph.outline import Outline
 
 _SHAPES = {
     "agent": '(["{}"])',
@@ -28,14 +16,13 @@ _SHAPES = {
     "fork": '[/"{}"\\]',
 }
 # Mermaid reads a label as Markdown and HTML, so only words, and what joins them, go unescaped.
-_NOT_PLAIN = re.compile(r"[^\w ,.-]|(?<![^\W_])[_.-]|[_.-](?![^\W_])|(?<=direction) ")
+_NOT_PLAIN = r"[^\w ,.-]|(?<![^\W_])[_.-]|[_.-](?![^\W_])|(?<=direction) "
+_MOST_LINES_REDRAWN = 20
 
 
-def to_mermaid(step: Step[Any]) -> str:
-    """The source of a Mermaid flowchart of `step`, with its agents' tools."""
-    check_step("to_mermaid", step)
+def flowchart(outline: Outline) -> str:
     chart = _Chart()
-    chart.draw(step)
+    chart.draw(outline)
     return "\n".join(("flowchart TD", *chart.nodes, *chart.arrows))
 
 
@@ -53,60 +40,65 @@ class _Chart:
         self.arrows: list[str] = []
         self._ids = (f"n{number}" for number in count(1))
         self._indent = "  "
+        self._large: dict[Outline, str] = {}  # The entry of each step that is drawn only once.
 
-    def draw(self, step: Step[Any]) -> _Ends:
-        match step:
-            case Agent():
+    def draw(self, step: Outline) -> _Ends:
+        if step in self._large:
+            node = self._node("function", f"the same {step.name}")
+            self._link([node], self._large[step], arrow="-.->")
+            return _Ends(node, [node])
+        before = len(self.nodes)
+        ends = self._in_full(step)
+        if len(self.nodes) - before > _MOST_LINES_REDRAWN:
+            self._large[step] = ends.entry
+        return ends
+
+    def _in_full(self, step: Outline) -> _Ends:
+        match step.kind:
+            case "agent":
                 return self._agent(step)
-            case Seq():
-                return self._in_order(step.steps)
-            case Parallel():
-                return self._fan(self._node("fork", "parallel"), [("", s) for s in step.steps])
-            case Branch():
-                routes = [(str(key), route) for key, route in step.routes.items()]
-                default = [] if step.default is None else [("otherwise", step.default)]
-                return self._fan(
-                    self._node("choice", _name(step.select, "branch")), routes + default
-                )
-            case Loop():
+            case "function":
+                node = self._node("function", _unless_anonymous(step.name, "function"))
+                return _Ends(node, [node])
+            case "parallel":
+                return self._fan(self._node("fork", "parallel"), step.steps, repeat(""))
+            case "branch":
+                choice = self._node("choice", _unless_anonymous(step.decider, "branch"))
+                return self._fan(choice, step.steps, (*step.routes, "otherwise"))
+            case "loop":
                 return self._loop(step)
-            case Each():
-                with self._box(f"each, {step.concurrency} at a time"):
-                    return self.draw(step.step)
-            case Workflow():
-                with self._box(step.name):
-                    return self.draw(step.step)
-        node = self._node("function", _name(step, "function"))
-        return _Ends(node, [node])
+            case "each" | "workflow":
+                with self._box(f"each, {step.limit} at a time" if step.limit else step.name):
+                    return self._in_order(step.steps)
+        return self._in_order(step.steps)
 
-    def _agent(self, agent: Agent[Any]) -> _Ends:
+    def _agent(self, agent: Outline) -> _Ends:
         node = self._node("agent", agent.name)
-        for tool in agent.tools:
-            used = self._node("tool", tool.name)
+        for name, delegate in agent.tools.items():
+            used = self._node("tool", name)
             self._link([node], used, arrow="-.-")
-            if isinstance(tool.fn, Delegation):
-                self._link([used], self.draw(tool.fn.step).entry, arrow="-.->")
+            if delegate:
+                self._link([used], self.draw(delegate).entry, arrow="-.->")
         return _Ends(node, [node])
 
-    def _in_order(self, steps: Sequence[Step[Any]]) -> _Ends:
+    def _in_order(self, steps: Sequence[Outline]) -> _Ends:
         drawn = [self.draw(step) for step in steps]
         for earlier, later in pairwise(drawn):
             self._link(earlier.exits, later.entry)
         return _Ends(drawn[0].entry, drawn[-1].exits)
 
-    def _fan(self, start: str, routes: list[tuple[str, Step[Any]]]) -> _Ends:
+    def _fan(self, start: str, steps: Sequence[Outline], labels: Iterable[str]) -> _Ends:
         exits = []
-        for label, step in routes:
+        for step, label in zip(steps, labels, strict=False):
             drawn = self.draw(step)
             self._link([start], drawn.entry, label)
             exits += drawn.exits
         return _Ends(start, exits)
 
-    def _loop(self, loop: Loop[Any]) -> _Ends:
-        limit = "" if loop.max_iterations is None else f", at most {loop.max_iterations}"
-        with self._box(f"loop{limit}"):
+    def _loop(self, loop: Outline) -> _Ends:
+        with self._box(f"loop, at most {loop.limit}" if loop.limit else "loop"):
             body = self._in_order(loop.steps)
-            check = self._node("choice", _name(loop.until, "until"))
+            check = self._node("choice", _unless_anonymous(loop.decider, "until"))
         self._link(body.exits, check)
         self._link([check], body.entry, "again")
         return _Ends(body.entry, [check])
@@ -129,10 +121,9 @@ class _Chart:
         self._indent = outer
 
 
-def _name(function: Any, if_anonymous: str) -> str:
-    name = identify(function)[1]
-    return if_anonymous if name == "<lambda>" else name
+def _unless_anonymous(name: str, otherwise: str) -> str:
+    return otherwise if name == "<lambda>" else name
 
 
 def _escape(label: str) -> str:
-    return _NOT_PLAIN.sub(lambda found: f"#{ord(found[0])};", label)
+    return re.sub(_NOT_PLAIN, lambda found: f"#{ord(found[0])};", label)

@@ -5,40 +5,38 @@ from dataclasses import KW_ONLY, dataclass, field
 from types import MappingProxyType
 from typing import Any, Generic, TypeAlias
 
-from typing_extensions import TypeVar
-
 from thena.errors import DefinitionError
 from thena.events import NodeKind
-from thena.graph.agents import Agent, Drawn, MaybeAwaitable, State
+from thena.graph.agents import Agent, MaybeAwaitable, State
 from thena.graph.checks import check_callback, check_count, check_name
-from thena.graph.context import RunContext, until_answered
+from thena.graph.context import Declared, Own, RunContext, until_answered
+from thena.graph.mermaid import flowchart
+from thena.graph.outline import Outline, name_of, outline_of
 from thena.graph.tools import Tool
-
-Own = TypeVar("Own", default=Any)
 
 
 @dataclass(frozen=True)
-class Seq(Drawn, Generic[State]):
+class Seq(Declared, Generic[State]):
     """What `seq` builds."""
 
     steps: "tuple[Step[State], ...]"
 
     def __post_init__(self) -> None:
-        _freeze_steps(self, "seq")
+        _declare(self, None, "seq")
 
 
 @dataclass(frozen=True)
-class Parallel(Drawn, Generic[State]):
+class Parallel(Declared, Generic[State]):
     """What `parallel` builds."""
 
     steps: "tuple[Step[State], ...]"
 
     def __post_init__(self) -> None:
-        _freeze_steps(self, "parallel")
+        _declare(self, "parallel", "parallel")
 
 
 @dataclass(frozen=True)
-class Loop(Drawn, Generic[State]):
+class Loop(Declared, Generic[State]):
     """What `loop` builds."""
 
     steps: "tuple[Step[State], ...]"
@@ -49,7 +47,7 @@ class Loop(Drawn, Generic[State]):
     on_fail: Callable[[RunContext[State], int], object] | None
 
     def __post_init__(self) -> None:
-        _freeze_steps(self, "loop")
+        _declare(self, "loop", "loop", decider=name_of(self.until), limit=self.max_iterations)
         check_callback("loop: until", self.until, "ctx")
         for name in ("max_iterations", "max_fails"):
             if (limit := getattr(self, name)) is not None:
@@ -60,7 +58,7 @@ class Loop(Drawn, Generic[State]):
 
 
 @dataclass(frozen=True)
-class Branch(Drawn, Generic[State]):
+class Branch(Declared, Generic[State]):
     """What `branch` builds."""
 
     select: Callable[[RunContext[State]], object]
@@ -72,15 +70,15 @@ class Branch(Drawn, Generic[State]):
         if not isinstance(self.routes, Mapping) or not self.routes:
             raise DefinitionError("branch: routes is a dict with at least one step in it.")
         object.__setattr__(self, "routes", MappingProxyType(dict(self.routes)))
-        for step in children(self):
-            check_step("branch", step)
+        keys = tuple(map(str, self.routes))
+        _declare(self, "branch", "branch", routes=keys, decider=name_of(self.select))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Branch, (self.select, dict(self.routes), self.default)  # The proxy can't be copied.
 
 
 @dataclass(frozen=True)
-class Each(Drawn, Generic[State]):
+class Each(Declared, Generic[State]):
     """What `each` builds."""
 
     items: Callable[[RunContext[State]], MaybeAwaitable[Iterable[Any]]]
@@ -89,12 +87,12 @@ class Each(Drawn, Generic[State]):
 
     def __post_init__(self) -> None:
         check_callback("each: items", self.items, "ctx")
-        check_step("each", self.step)
+        _declare(self, "each", "each", limit=self.concurrency)
         check_count("each: concurrency", self.concurrency)
 
 
 @dataclass(frozen=True)
-class Workflow(Drawn, Generic[Own]):
+class Workflow(Declared[Own]):
     """A named graph. As a step it shares the history, and keeps its own state if it declares one.
 
     Attributes:
@@ -110,7 +108,7 @@ class Workflow(Drawn, Generic[Own]):
 
     def __post_init__(self) -> None:
         check_name("Workflow", self.name)
-        check_step(f"workflow {self.name!r}", self.step)
+        _declare(self, "workflow", self.name)
         if self.state is not None and not isinstance(self.state, type):
             raise DefinitionError(
                 f"workflow {self.name!r}: state is a class, so that each run gets its own. "
@@ -187,20 +185,17 @@ def each(
     return Each(items, step, concurrency)
 
 
-_KINDS: dict[type, NodeKind] = {Parallel: "parallel", Loop: "loop", Branch: "branch", Each: "each"}
+def to_mermaid(step: Step[Any]) -> str:
+    """The source of a Mermaid flowchart of `step`, with its agents' tools."""
+    check_step("to_mermaid", step)
+    return flowchart(outline_of(step))
 
 
 def identify(step: Step[Any]) -> tuple[NodeKind | None, str]:
-    """The kind and the name of a step's record. A `seq` has no record, and so no kind."""
-    if isinstance(step, Agent):
-        return "agent", step.name
-    if isinstance(step, Workflow):
-        return "workflow", step.name
-    if isinstance(step, Seq):
-        return None, "seq"
-    if kind := _KINDS.get(type(step)):
-        return kind, kind
-    return "function", getattr(step, "__name__", type(step).__name__)
+    """The kind and the name of a step's record."""
+    if isinstance(step, Declared):
+        return step._outline.kind, step._outline.name
+    return "function", name_of(step)
 
 
 def children(step: Step[Any]) -> tuple[Step[Any], ...]:
@@ -223,11 +218,11 @@ def as_workflow(place: str, step: Step[Any]) -> Workflow[Any]:
     named: Step[Any] = step
     while isinstance(named, Loop) and len(named.steps) == 1:
         named = named.steps[0]
-    return Workflow(identify(named)[1], step)
+    return Workflow(outline_of(named).name, step)
 
 
 def check_step(place: str, step: object) -> None:
-    if isinstance(step, Drawn):
+    if isinstance(step, Declared):
         return
     if isinstance(step, Tool):
         raise DefinitionError(f"{place}: tool {step.name!r} is no step. Give it to an Agent.")
@@ -237,12 +232,16 @@ def check_step(place: str, step: object) -> None:
             f"{place}: {step!r:.60} is no step. A step is an Agent, a Workflow, a function (ctx), "
             f"or what seq, parallel, loop, branch or each returns.{fix}"
         )
-    check_callback(f"{place}: step {identify(step)[1]!r}", step, "ctx")
+    check_callback(f"{place}: step {name_of(step)!r}", step, "ctx")
 
 
-def _freeze_steps(node: Seq[Any] | Parallel[Any] | Loop[Any], place: str) -> None:
-    object.__setattr__(node, "steps", tuple(node.steps))
-    if not node.steps:
+def _declare(step: Step[Any], kind: NodeKind | None, name: str, **details: Any) -> None:
+    """Check the steps inside a new step, and give it its outline."""
+    place = f"workflow {name!r}" if kind == "workflow" else name
+    if isinstance(step, Seq | Parallel | Loop):
+        vars(step)["steps"] = tuple(step.steps)
+    if not (steps := children(step)):
         raise DefinitionError(f"{place}() is empty. Give it at least one step.")
-    for step in node.steps:
-        check_step(place, step)
+    for inner in steps:
+        check_step(place, inner)
+    vars(step)["_outline"] = Outline(kind, name, tuple(map(outline_of, steps)), **details)

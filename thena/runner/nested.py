@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 from thena.errors import BudgetExceededError, DefinitionError, NestingError
-from thena.graph.as_tool import outline_digest
 from thena.graph.conversation import Scope
+from thena.graph.outline import outline_digest
 from thena.graph.steps import Step, Workflow, as_workflow
 from thena.layers.budget import Meter
 from thena.recording.display.log import warn
