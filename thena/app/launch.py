@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -80,7 +81,13 @@ async def execute(launch: Launch, resources: Resources, run: Run[Any]) -> RunRes
             result = await run_to_end(launch.workflow, node, launch.budget)
     finally:
         report_path = await uninterrupted(recorder.close()) if recorder else None
-    return replace(result, report_path=report_path) if report_path else result
+    return replace(result, report_path=report_path, _mask=partial(_masked, launch.redact))
+
+
+def _masked(redact: Redact | None, value: object) -> object:
+    from thena.recording.masking.values import Snapshots
+
+    return Snapshots(redact).value(value)
 
 
 def _recorder(launch: Launch, run: Run[Any]) -> "Recorder | None":

@@ -1,7 +1,6 @@
 """One run from its first step to its result, whether it is the app's or nested in another."""
 
 import asyncio
-from functools import partial
 from typing import Any
 
 from thena.errors import BudgetExceededError, DefinitionError, NestingError
@@ -10,7 +9,6 @@ from thena.graph.outline import outline_digest
 from thena.graph.steps import Step, Workflow, as_workflow
 from thena.layers.budget import Meter
 from thena.recording.display.log import warn
-from thena.recording.masking.secrets import Redact
 from thena.runner.frames import RunFrame, Spent
 from thena.runner.halts import (
     Halt,
@@ -107,7 +105,6 @@ async def run_to_end(workflow: Workflow[Any], node: Node, budget: Budget | None)
         run_id=node.run_id,
         pending=halt.calls if isinstance(halt, Pause) else [],
         _last_status=scope.status,
-        _html=partial(_as_html, node.shared.redact),
     )
 
 
@@ -173,12 +170,6 @@ async def _settle(node: Node, halt: Halt | None, budget: Budget | None) -> Statu
     if budget.mode == "raise":
         raise BudgetExceededError(halt.limit, node.usage)
     return "over_budget"
-
-
-def _as_html(redact: Redact | None, result: RunResult[Any]) -> str:
-    from thena.recording.display.notebook import result_html
-
-    return result_html(result, redact=redact)
 
 
 async def _clean_up(node: Node) -> None:

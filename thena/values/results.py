@@ -13,6 +13,7 @@ from thena.errors import OutputError
 from thena.schema.shape import Mismatch, shape_of
 from thena.text import readable
 from thena.values.budget import Usage
+from thena.values.card import Card
 from thena.values.messages import Message, ToolCall, ToolResult
 
 Status: TypeAlias = Literal[
@@ -91,8 +92,8 @@ class RunResult(Generic[State_co]):
     pending: list[ToolCall] = field(default_factory=list)
     # How its last step ended, which `status` does not tell after a stop.
     _last_status: Status = field(default="done", repr=False, compare=False)
-    # Rendering belongs to a layer above this one, so the runner hands it in.
-    _html: Callable[["RunResult[Any]"], str] | None = field(default=None, repr=False, compare=False)
+    # The app's masking, without which a notebook is not shown the conversation.
+    _mask: Callable[[object], object] | None = field(default=None, repr=False, compare=False)
 
     @property
     def text(self) -> str:
@@ -126,4 +127,5 @@ class RunResult(Generic[State_co]):
         return self.text
 
     def _repr_html_(self) -> str | None:
-        return self._html(self) if self._html else None
+        shown = self.status, self.usage, self.history, self.pending, self.output
+        return Card(self._mask).of(*shown) if self._mask else None

@@ -32,7 +32,7 @@ def render_report(report_json: bytes) -> bytes:
 def shell(page: Literal["run", "index"], *, live: bool = False) -> bytes:
     """A page up to its data. A `live` one reads the stream at `events`, beside its own address."""
     style, script = (
-        "".join(page_source(name) for name in _SOURCES[page] if name.endswith(suffix))
+        "".join(_source(name) for name in _SOURCES[page] if name.endswith(suffix))
         for suffix in (".css", ".js")
     )
     policy = (
@@ -41,12 +41,12 @@ def shell(page: Literal["run", "index"], *, live: bool = False) -> bytes:
     )
     if live:
         policy += "; connect-src 'self'"
-    template = Template(page_source("shell.html"))
+    template = Template(_source("shell.html"))
     stream = "events" if live else ""
     return template.substitute(policy=policy, style=style, script=script, stream=stream).encode()
 
 
-def page_source(name: str) -> str:
+def _source(name: str) -> str:
     """The text of a file in `page/`."""
     return (files("thena.recording.display") / "page" / name).read_text(encoding="utf-8")
 
