@@ -1,11 +1,13 @@
-"""Connections to PostgreSQL, for any event loop and across a restart of the server."""
+"""Connections to PostgreSQL, for any event loop, across a fork and a restart of the server."""
 
 import asyncio
+import os
+import socket
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
+from weakref import WeakSet
 
 from thena.errors import DefinitionError, ThenaError, missing_extra
 
@@ -14,16 +16,13 @@ if TYPE_CHECKING:
 
 _MAX_CONNECTIONS = 8
 _PING_SECONDS = 2
+_TIMEOUT_SECONDS = 30
 _RECONNECT_DELAYS = (0.1, 0.5, 1, 2, 4)
 
+# A connection works only on the event loop that opened it, so each loop has a share of the pool.
+_Share: TypeAlias = tuple[list["Connection"], asyncio.Semaphore]
 
-@dataclass(frozen=True)
-class _OnLoop:
-    """A connection works only on the event loop that opened it."""
-
-    lifetime: AsyncGenerator[None, None]
-    idle: list["Connection"] = field(default_factory=list)
-    slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_MAX_CONNECTIONS))
+_opened: WeakSet["Connection"] = WeakSet()
 
 
 class Pool:
@@ -34,7 +33,6 @@ class Pool:
         name: The class that errors name.
         error: What a failure of the database is raised as.
         on_open: Prepares each new connection.
-        timeout: Seconds to wait for a connection, and for each statement.
     """
 
     def __init__(
@@ -44,7 +42,6 @@ class Pool:
         name: str,
         error: type[ThenaError],
         on_open: Callable[["Connection"], Awaitable[object]] | None = None,
-        timeout: float = 30,
     ) -> None:
         try:
             import asyncpg
@@ -56,7 +53,7 @@ class Pool:
             )
         self._name, self._error, self._on_open = name, error, on_open
         self._connect: Callable[[], Awaitable[Connection]] = partial(
-            asyncpg.connect, dsn, timeout=timeout, command_timeout=timeout
+            asyncpg.connect, dsn, timeout=_TIMEOUT_SECONDS, command_timeout=_TIMEOUT_SECONDS
         )
         self._failures = (
             OSError,
@@ -64,19 +61,19 @@ class Pool:
             asyncpg.InterfaceError,
             asyncpg.InternalClientError,
         )
-        self._loops: dict[asyncio.AbstractEventLoop, _OnLoop] = {}
+        self._shares: dict[asyncio.AbstractEventLoop, tuple[_Share, object]] = {}
         self._has_connected = False
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator["Connection"]:
         """A connection that has just answered, for the length of the block."""
-        here = await self._on_this_loop()
+        idle, slots = await self._share()
         try:
-            async with here.slots:
-                connection = await self._live_one_of(here.idle) or await self._open()
+            async with slots:
+                connection = await self._live_one_of(idle) or await self._open()
                 async with _dropped_on_failure(connection):
                     yield connection
-                here.idle.append(connection)
+                idle.append(connection)
         except self._failures as cause:
             raise self._error(
                 f"{self._name} failed: {type(cause).__name__}: {cause}. "
@@ -85,25 +82,25 @@ class Pool:
 
     async def aclose(self) -> None:
         """Close the idle connections of this event loop. The pool stays usable."""
-        here = self._loops.get(asyncio.get_running_loop())
-        while here and here.idle:
+        idle, _ = await self._share()
+        while idle:
             with suppress(*self._failures):
-                await here.idle.pop().close()
+                await idle.pop().close()
 
-    async def _on_this_loop(self) -> _OnLoop:
+    async def _share(self) -> _Share:
         loop = asyncio.get_running_loop()
-        if loop not in self._loops:
-            self._loops[loop] = _OnLoop(self._lifetime(loop))
-            await anext(self._loops[loop].lifetime)
-        return self._loops[loop]
+        if loop not in self._shares:
+            lifetime = self._lifetime(loop)
+            self._shares[loop] = await anext(lifetime), lifetime
+        return self._shares[loop][0]
 
-    async def _lifetime(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None, None]:
+    async def _lifetime(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[_Share, None]:
         """`asyncio.run` closes a loop's generators as it ends, and with this one, its share."""
         try:
-            yield
+            yield [], asyncio.Semaphore(_MAX_CONNECTIONS)
         finally:
             await self.aclose()
-            del self._loops[loop]
+            del self._shares[loop]
 
     async def _live_one_of(self, idle: list["Connection"]) -> "Connection | None":
         """Test before use: a write that fails may have been stored, so it can't be tried again."""
@@ -133,6 +130,7 @@ class Pool:
                 f"{self._name} can't read its DSN. Check its port and options, and "
                 "percent-encode any of @ : / ? # [ ] in the password."
             ) from None
+        _opened.add(connection)
         if self._on_open:
             async with _dropped_on_failure(connection):
                 await self._on_open(connection)
@@ -147,3 +145,16 @@ async def _dropped_on_failure(connection: "Connection") -> AsyncIterator["Connec
     except BaseException:
         connection.terminate()
         raise
+
+
+def _disown_sockets() -> None:
+    """Whatever a child does with its parent's connections, even closing them, must go nowhere."""
+    for connection in _opened:
+        if not connection.is_closed():
+            with socket.socket() as unconnected, suppress(OSError):
+                inherited = connection._transport.get_extra_info("socket")  # type: ignore[attr-defined]
+                os.dup2(unconnected.fileno(), inherited.fileno(), inheritable=False)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_sockets)

@@ -95,6 +95,24 @@ async def test_a_store_opens_at_most_eight_connections(postgres, administrator, 
 
 
 @pytest.mark.real
+@pytest.mark.parametrize(("setting", "used"), [("off", "on"), ("remote_apply", "remote_apply")])
+async def test_a_save_is_flushed_even_if_the_database_would_not(postgres, setting, used):
+    import asyncpg
+
+    async with aclosing(PostgresCheckpoints(f"{postgres}?synchronous_commit={setting}")) as store:
+        await store.runs()
+        observer = await asyncpg.connect(postgres)
+        await observer.execute(
+            "ALTER TABLE thena_runs ADD seen text DEFAULT current_setting('synchronous_commit')"
+        )
+        await store.create("run", "ann", b"1")
+        seen = await observer.fetchval("SELECT seen FROM thena_runs")
+        await observer.close()
+
+    assert seen == used
+
+
+@pytest.mark.real
 def test_the_end_of_a_loop_closes_its_connections(postgres, recwarn):
     asyncio.run(PostgresCheckpoints(postgres).create("run", "ann", b"1"))
     gc.collect()

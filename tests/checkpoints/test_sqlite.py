@@ -115,8 +115,8 @@ def test_a_process_that_never_closes_its_store_exits_quietly(tmp_path):
     assert (process.returncode, process.stderr) == (0, "")
 
 
-@pytest.mark.parametrize(("fsync", "level"), [(True, FULL), (False, NORMAL)])
-async def test_a_commit_is_flushed_when_asked_and_only_then(tmp_path, monkeypatch, fsync, level):
+@pytest.mark.parametrize(("options", "level"), [({}, FULL), ({"fsync": False}, NORMAL)])
+async def test_every_commit_is_flushed_by_default(tmp_path, monkeypatch, options, level):
     levels, connect = [], sqlite3.connect
 
     class Watched(sqlite3.Connection):
@@ -125,9 +125,21 @@ async def test_a_commit_is_flushed_when_asked_and_only_then(tmp_path, monkeypatc
             return super().__exit__(*exception)
 
     monkeypatch.setattr(sqlite3, "connect", partial(connect, factory=Watched))
-    async with aclosing(SqliteCheckpoints(tmp_path / "runs.db", fsync=fsync)) as store:
+    async with aclosing(SqliteCheckpoints(tmp_path / "runs.db", **options)) as store:
         await store.create("run", "ann", b"1")
-        for flush in (True, False, True):
+        for flush in (True, False):
             await store.append("run", "ann", b"2", flush=flush)
+        await store.release("run", "ann", "paused")
 
-    assert levels[1:] == [level, NORMAL, level]
+    assert levels == [level] * 4
+
+
+async def test_writes_keep_their_order_across_a_close(tmp_path):
+    async with aclosing(SqliteCheckpoints(tmp_path / "runs.db")) as store:
+        entries = [b"%d" % n for n in range(10)]
+        calls = [store.create("run", "ann", b"first")]
+        for entry in entries:
+            calls += store.aclose(), store.append("run", "ann", entry)
+        await asyncio.gather(*calls)
+
+        assert await store.read("run") == [b"first", *entries]

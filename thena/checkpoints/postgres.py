@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 _HAS_TABLES = "SELECT to_regclass('thena_tables') IS NOT NULL"
 # IF NOT EXISTS alone fails when two sessions create a table at once.
 _ONE_CREATOR = "SELECT pg_advisory_xact_lock(hashtext('thena_tables'));"
+_FLUSH_COMMITS = """
+    SELECT set_config('synchronous_commit', 'on', false)
+    WHERE current_setting('synchronous_commit') = 'off'
+"""
 # One statement and no open transaction, so an owner that freezes holds no lock on its run.
 _WITH_ENTRY = """
     WITH run AS ({statement} RETURNING run_id, entry_count)
@@ -42,14 +46,8 @@ class PostgresCheckpoints(SqlCheckpoints):
         await self._pool.aclose()
 
     async def _change(
-        self,
-        statement: str,
-        run_id: str,
-        *arguments: object,
-        entry: bytes | None = None,
-        flush: bool = False,
+        self, statement: str, run_id: str, *arguments: object, entry: bytes | None = None
     ) -> bool:
-        """The server flushes every commit, whatever `flush` is."""
         statement, arguments = _in_dialect(statement), (run_id, *arguments)
         if entry is not None:
             arguments = (*arguments, entry)
@@ -63,6 +61,7 @@ class PostgresCheckpoints(SqlCheckpoints):
             return await connection.fetch(_in_dialect(query), argument)
 
     async def _prepare(self, connection: "Connection") -> None:
+        await connection.execute(_FLUSH_COMMITS)
         if not await connection.fetchval(_HAS_TABLES):
             await connection.execute(_ONE_CREATOR + _in_dialect(CREATE_TABLES))
         self._check_version(await connection.fetchval(READ_VERSION))

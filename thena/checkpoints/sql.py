@@ -90,12 +90,7 @@ class SqlCheckpoints(ABC):
             raise DefinitionError(
                 f"{type(self).__name__}: lease_seconds is a number above 0, not {lease_seconds!r}."
             )
-        self._lease_seconds = lease_seconds
-
-    @property
-    def lease_seconds(self) -> float:
-        """How long a run stays claimed after the last sign of life from its owner."""
-        return self._lease_seconds
+        self.lease_seconds = lease_seconds
 
     async def create(self, run_id: str, owner: str, entry: bytes) -> None:
         """Add a `running` run with its first entry, held by `owner`. The id must be new."""
@@ -118,10 +113,9 @@ class SqlCheckpoints(ABC):
     async def append(self, run_id: str, owner: str, entry: bytes, *, flush: bool = True) -> None:
         """Store the next entry, mark the run `running` and renew the lease.
 
-        `flush` asks that it and every write before it survive a power cut, and not only a crash.
+        Every write is flushed to the disk, whatever `flush` is.
         """
-        lease = self.lease_seconds
-        if not await self._change(_APPEND, run_id, owner, lease, entry=entry, flush=flush):
+        if not await self._change(_APPEND, run_id, owner, self.lease_seconds, entry=entry):
             raise await self._refusal(run_id, _LOST)
 
     async def renew(self, run_id: str, owner: str) -> None:
@@ -149,11 +143,19 @@ class SqlCheckpoints(ABC):
 
     async def runs(self, *, status: str | None = None) -> list[StoredRun]:
         """The stored runs, or those of one status, the most recently written first."""
-        return [_stored_run(*row) for row in await self._select(_LIST, status)]
+        return [
+            StoredRun(
+                run_id=id,
+                status=status,
+                claimed=bool(held),
+                updated_at=datetime.fromtimestamp(at, UTC),
+            )
+            for id, status, held, at in await self._select(_LIST, status)
+        ]
 
     async def delete(self, run_id: str) -> None:
         """Remove a run. One with a live lease raises `RunClaimedError`."""
-        if not await self._change(_DELETE, run_id, flush=True):
+        if not await self._change(_DELETE, run_id):
             raise await self._refusal(run_id, _HELD)
 
     @abstractmethod
@@ -162,12 +164,7 @@ class SqlCheckpoints(ABC):
 
     @abstractmethod
     async def _change(
-        self,
-        statement: str,
-        run_id: str,
-        *arguments: object,
-        entry: bytes | None = None,
-        flush: bool = False,
+        self, statement: str, run_id: str, *arguments: object, entry: bytes | None = None
     ) -> bool:
         """Whether `statement` changed the run's row. If so, `entry` is stored with it, as one."""
 
@@ -189,12 +186,3 @@ class SqlCheckpoints(ABC):
 
     def _unknown(self, run_id: str) -> UnknownRunError:
         return UnknownRunError(f"There is no run {run_id!r} in {self!r}. Its runs() lists them.")
-
-
-def _stored_run(run_id: str, status: str, claimed: int, updated_at: float) -> StoredRun:
-    return StoredRun(
-        run_id=run_id,
-        status=status,
-        claimed=bool(claimed),
-        updated_at=datetime.fromtimestamp(updated_at, UTC),
-    )

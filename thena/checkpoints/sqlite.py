@@ -1,20 +1,19 @@
 """Checkpoints in a SQLite file."""
 
+import asyncio
 import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from thena.checkpoints.sql import CREATE_TABLES, READ_VERSION, SqlCheckpoints
-from thena.checkpoints.sqlite_thread import SqliteThread
+from thena.checkpoints.sqlite_thread import SqliteThread, Work
 from thena.errors import DefinitionError, StoreUnavailableError
-
-T = TypeVar("T")
 
 _BUSY_SECONDS = 30
 _HAS_TABLES = "SELECT 1 FROM sqlite_master WHERE name = 'thena_tables'"
@@ -22,7 +21,7 @@ _ADD_ENTRY = """
     INSERT INTO thena_entries SELECT run_id, entry_count, ?2 FROM thena_runs WHERE run_id = ?1
 """
 # Without fullfsync, a flush on macOS stops at the disk's cache.
-_SETTINGS = "PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON"
+_SETTINGS = "PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON; PRAGMA synchronous = {}"
 
 # Closing a file drops every POSIX lock that the process has on it, so no thread may connect while
 # another is creating the file.
@@ -35,12 +34,12 @@ class SqliteCheckpoints(SqlCheckpoints):
     Args:
         path: The file. It is created on first use, with its folder, for its owner's eyes only.
         lease_seconds: How long after its owner dies a run can be resumed.
-        fsync: Whether to flush the disk before each tool that must not be repeated. Without it, a
-            save survives any crash of the process, but the latest may not survive a power cut.
+        fsync: Whether each save waits for the disk. Without it, a save survives any crash of the
+            process, but a power cut can lose the latest, and a tool may then run twice.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], *, lease_seconds: float = 30, fsync: bool = False
+        self, path: str | os.PathLike[str], *, lease_seconds: float = 30, fsync: bool = True
     ) -> None:
         super().__init__(lease_seconds)
         if (
@@ -53,7 +52,7 @@ class SqliteCheckpoints(SqlCheckpoints):
                 "since a run must outlive its process. For a DSN, use PostgresCheckpoints."
             )
         self._path = Path(path).expanduser().absolute()
-        self._fsync = fsync
+        self._settings = _SETTINGS.format("FULL" if fsync else "NORMAL")
         self._thread = SqliteThread(self._connect)
 
     def __repr__(self) -> str:
@@ -61,15 +60,11 @@ class SqliteCheckpoints(SqlCheckpoints):
 
     async def aclose(self) -> None:
         """Close the file. The store stays usable, since several apps may share it."""
-        await self._thread.aclose()
+        if thread := self._thread.stop():
+            await asyncio.to_thread(thread.join)
 
     async def _change(
-        self,
-        statement: str,
-        run_id: str,
-        *arguments: object,
-        entry: bytes | None = None,
-        flush: bool = False,
+        self, statement: str, run_id: str, *arguments: object, entry: bytes | None = None
     ) -> bool:
         def change(connection: sqlite3.Connection) -> bool:
             changed = connection.execute(_in_dialect(statement), (run_id, *arguments)).rowcount > 0
@@ -77,16 +72,15 @@ class SqliteCheckpoints(SqlCheckpoints):
                 connection.execute(_ADD_ENTRY, (run_id, entry))
             return changed
 
-        return await self._run(change, flush=flush and self._fsync)
+        return bool(await self._run(change))
 
     async def _select(self, query: str, argument: object) -> Sequence[Any]:
-        return await self._run(
-            lambda connection: connection.execute(_in_dialect(query), (argument,)).fetchall()
-        )
+        query = _in_dialect(query)
+        return list(await self._run(lambda connection: [*connection.execute(query, [argument])]))
 
-    async def _run(self, work: Callable[[sqlite3.Connection], T], *, flush: bool = False) -> T:
+    async def _run(self, work: Work) -> Any:
         try:
-            return await self._thread.run(work, flush=flush)
+            return await self._thread.run(work)
         except (sqlite3.Error, OSError, ValueError) as error:
             raise StoreUnavailableError(
                 f"{self!r} failed: {error}. "
@@ -100,7 +94,7 @@ class SqliteCheckpoints(SqlCheckpoints):
         connection = sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level="IMMEDIATE")
         try:
             connection.create_function("unix_time", 0, time.time)
-            connection.executescript(_SETTINGS)
+            connection.executescript(self._settings)
             if not connection.execute(_HAS_TABLES).fetchall():
                 _turn_on_wal(connection)
                 connection.executescript(f"BEGIN IMMEDIATE; {_in_dialect(CREATE_TABLES)} COMMIT")

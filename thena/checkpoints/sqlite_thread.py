@@ -1,23 +1,22 @@
 """The thread that does a SQLite store's work, so that the event loop never waits for the disk."""
 
 import asyncio
+import os
 import sqlite3
-import threading
 from collections.abc import Callable
-from contextlib import suppress
+from concurrent.futures import Future
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple, TypeVar
+from threading import RLock, Thread
+from typing import Any, TypeAlias
+from weakref import WeakSet
 
-T = TypeVar("T")
+Work: TypeAlias = Callable[[sqlite3.Connection], Any]
+_Job: TypeAlias = tuple[Work, Future[Any]]
 
 _IDLE_SECONDS = 10
-_FLUSHED, _NOT_FLUSHED = "PRAGMA synchronous = FULL", "PRAGMA synchronous = NORMAL"
 
-
-class _Job(NamedTuple):
-    work: Callable[[sqlite3.Connection], Any] | None  # With none, it asks the thread to end.
-    flush: bool
-    future: asyncio.Future[Any]
+_queueing = RLock()
+_started: WeakSet["SqliteThread"] = WeakSet()
 
 
 class SqliteThread:
@@ -30,85 +29,78 @@ class SqliteThread:
     def __init__(self, connect: Callable[[], sqlite3.Connection]) -> None:
         self._connect = connect
         self._connection: sqlite3.Connection | None = None
-        self._jobs: SimpleQueue[_Job] = SimpleQueue()
-        self._thread: threading.Thread | None = None
-        self._starting_or_ending = threading.Lock()
+        self._jobs: SimpleQueue[_Job | None] | None = None  # A `None` in it is its last item.
+        self._thread: Thread | None = None
 
-    def run(self, work: Callable[[sqlite3.Connection], T], *, flush: bool) -> asyncio.Future[T]:
+    def run(self, work: Work) -> asyncio.Future[Any]:
         """The result of `work`, once it is committed. If it fails, it changes nothing."""
-        return self._submit(_Job(work, flush, asyncio.Future()))
+        outcome: Future[Any] = Future()
+        outcome.set_running_or_notify_cancel()  # It is done even if nobody waits for it any more.
+        with _queueing:
+            if not (jobs := self._jobs):
+                jobs = SimpleQueue()
+                thread = Thread(None, self._serve, "thena-checkpoints", (jobs, self._thread))
+                thread.daemon = True
+                thread.start()
+                self._jobs, self._thread = jobs, thread
+                _started.add(self)
+            jobs.put((work, outcome))
+        return asyncio.wrap_future(outcome)
 
-    async def aclose(self) -> None:
-        """Close the connection and end the thread, unless more work has come."""
-        if self._thread and (ending := await self._submit(_Job(None, False, asyncio.Future()))):
-            ending.join()
+    def stop(self) -> Thread | None:
+        """Have the thread close its connection after the work so far. Later work starts another."""
+        with _queueing:
+            if self._jobs:
+                self._jobs.put(None)
+            self._jobs = None
+            return self._thread
 
-    def _submit(self, job: _Job) -> asyncio.Future[Any]:
-        with self._starting_or_ending:
-            self._jobs.put(job)
-            if self._thread is None or not self._thread.is_alive():  # As after a fork.
-                self._thread = threading.Thread(
-                    target=self._serve, name="thena-checkpoints", daemon=True
-                )
-                self._thread.start()
-        return job.future
-
-    def _serve(self) -> None:
-        ended = False
-        while not ended:
-            jobs = self._next_jobs()
-            if with_work := [job for job in jobs if job.work]:
-                self._commit(with_work)
-            closers = [job for job in jobs if not job.work]
-            if closers or not jobs:
-                ended = self._end_if_idle()
-            for job in closers:
-                _settle(job.future, threading.current_thread() if ended else None)
-
-    def _next_jobs(self) -> list[_Job]:
-        try:
-            first = self._jobs.get(timeout=_IDLE_SECONDS)
-        except Empty:
-            return []
-        return [first, *(self._jobs.get() for _ in range(self._jobs.qsize()))]
-
-    def _commit(self, jobs: list[_Job]) -> None:
-        outcomes: list[Any]
-        try:
-            connection = self._connection = self._connection or self._connect()
-            connection.execute(_FLUSHED if any(job.flush for job in jobs) else _NOT_FLUSHED)
-            with connection:
-                outcomes = [job.work(connection) for job in jobs if job.work]
-        except Exception as error:
-            # A locked or full database fails every job. Any other error is the fault of one.
-            if len(jobs) > 1 and not isinstance(error, sqlite3.OperationalError):
-                for job in jobs:
-                    self._commit([job])
-                return
-            outcomes = [error] * len(jobs)
-        for job, outcome in zip(jobs, outcomes, strict=True):
-            _settle(job.future, outcome)
-
-    def _end_if_idle(self) -> bool:
+    def _serve(self, jobs: SimpleQueue[_Job | None], previous: Thread | None) -> None:
+        if previous:
+            previous.join()
+        batch: list[_Job | None] = []
+        while None not in batch:
+            try:
+                batch = [jobs.get(timeout=_IDLE_SECONDS)]
+            except Empty:
+                if _queueing.acquire(blocking=False):  # A fork holds it, and waits for this thread.
+                    self.stop()
+                    _queueing.release()
+                continue
+            batch += [jobs.get() for _ in range(jobs.qsize())]
+            if batch[0]:
+                self._commit([job for job in batch if job])
         if self._connection:
             self._connection.close()
             self._connection = None
-        with self._starting_or_ending:
-            if idle := self._jobs.empty():
-                self._thread = None
-        return idle
 
-
-def _settle(future: asyncio.Future[Any], outcome: object) -> None:
-    """Hand a result or an error to the future's loop, unless nobody waits for it any more."""
-
-    def settle() -> None:
-        if future.cancelled():
-            return
-        if isinstance(outcome, Exception):
-            future.set_exception(outcome)
+    def _commit(self, batch: list[_Job]) -> None:
+        try:
+            connection = self._connection = self._connection or self._connect()
+            with connection:
+                results = [work(connection) for work, _ in batch]
+        except Exception as error:
+            # A locked or full database fails every job. Any other error is the fault of one.
+            for work, outcome in batch:
+                if len(batch) == 1 or isinstance(error, sqlite3.OperationalError):
+                    outcome.set_exception(error)
+                else:
+                    self._commit([(work, outcome)])
         else:
-            future.set_result(outcome)
+            for (_, outcome), result in zip(batch, results, strict=True):
+                outcome.set_result(result)
 
-    with suppress(RuntimeError):  # The loop has closed.
-        future.get_loop().call_soon_threadsafe(settle)
+
+def _close_before_fork() -> None:
+    """A child inherits SQLite's record of its locks but not the locks, and so would lose saves."""
+    _queueing.acquire()
+    for thread in filter(None, [started.stop() for started in _started]):
+        thread.join()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_close_before_fork,
+        after_in_parent=_queueing.release,
+        after_in_child=_queueing.release,
+    )
