@@ -1,6 +1,7 @@
 """Any value as text that a model can be sent."""
 
 import json
+from collections.abc import Callable
 from functools import partial
 from os import PathLike, fspath
 from typing import Any
@@ -53,4 +54,25 @@ def readable(value: Any) -> str:
     try:
         return as_text(value)
     except (TypeError, ValueError):
+        return text_of(value)
+
+
+def text_of(value: object) -> str:
+    """`str(value)`, or the name of its class if even that fails."""
+    try:
         return str(value)
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def masked(value: object, redact: Callable[[str], str] | None) -> str:
+    """An exception's text as a model may read it. If `redact` fails on it, none of it is shown."""
+    try:
+        return str.__str__(redact(text_of(value))) if redact else text_of(value)
+    except Exception:
+        return "[REDACTED]"
+
+
+def shortened(text: str, limit: int) -> str:
+    """`text`, without its middle if it is longer than `limit`."""
+    return text if len(text) <= limit else f"{text[: limit // 2]}...{text[3 - limit // 2 :]}"

@@ -1,9 +1,12 @@
 import asyncio
 import contextvars
 import threading
+from dataclasses import dataclass
+from typing import Annotated
 
 import msgspec
 import numpy
+import pydantic
 import pytest
 
 from tests.models import add, forever
@@ -15,6 +18,7 @@ from thena import (
     RunContext,
     ToolCall,
     ToolResult,
+    as_tool,
     loop,
     run,
     tool,
@@ -304,3 +308,89 @@ async def test_a_fatal_error_wins_over_the_failure_that_came_first():
 async def test_arrays_subclasses_and_odd_keys_are_sent_as_json(value, expected):
     message = await observed(call("give"), returning(value))
     assert msgspec.json.decode(message.content) == expected
+
+
+SECRET = "postgres://ada:hunter2hunter2@db/shop"
+
+
+def leak(given=None):
+    raise ValueError(f"can't reach {SECRET}")
+
+
+class Leaky:
+    model_dump = staticmethod(lambda **options: leak())
+
+
+@tool
+async def raises():
+    leak()
+
+
+@tool
+async def returns():
+    return Leaky()
+
+
+@tool
+async def validates(order: Annotated[int, pydantic.AfterValidator(leak)] = 0): ...
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [call("raises"), call("returns"), call("validates", order=1), call("helper", prompt="Go.")],
+)
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, "ada:[REDACTED]@db"),
+        ({"redact": lambda text: text.replace(SECRET, "the database")}, "reach the database"),
+        ({"redact": lambda text: 1 / 0}, "[REDACTED]"),
+        ({"redact": None}, SECRET),
+    ],
+)
+async def test_an_exception_is_masked_before_the_model_reads_it(reply, options, expected):
+    model = Scripted(reply, "ok")
+    tools = [raises, returns, validates, as_tool(leak, "helper", "Help.")]
+    await run(loop(Agent("a", model, tools=tools)), "go", **options)
+
+    told = model.requests[1].messages[-1].content
+    assert expected in told
+    assert ("hunter2" in told) == (expected == SECRET)
+
+
+async def test_a_long_problem_is_masked_before_it_is_shortened():
+    def refuse(value):
+        raise ValueError(f"{'a ' * 130}{SECRET} {'b ' * 500}")
+
+    @tool
+    async def check(order: Annotated[int, pydantic.AfterValidator(refuse)]): ...
+
+    told = await observed(call("check", order=1), check)
+    assert "hunter" not in told.content and "..." in told.content
+
+
+class UnprintableError(Exception):
+    def __str__(self):
+        raise UnprintableError
+
+    __repr__ = __str__
+
+
+@dataclass
+class Picky:
+    def __post_init__(self):
+        raise UnprintableError
+
+
+async def test_what_cannot_be_printed_does_not_end_the_run():
+    @tool
+    async def fail():
+        raise UnprintableError
+
+    @tool
+    async def check(value: Picky): ...
+
+    tools = fail, check, returning(UnprintableError())
+    for reply in (call("fail"), call("check", value={}), call("give")):
+        told = await observed(reply, *tools)
+        assert told.is_error and "UnprintableError" in told.content

@@ -3,7 +3,7 @@
 import inspect
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import partial
 from inspect import Parameter
 from types import UnionType
@@ -11,8 +11,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 from thena.errors import DefinitionError
 from thena.graph.context import RunContext
-from thena.schema.annotations import aliased, enclosing_names, resolve
-from thena.schema.fields import Field, description_of, field_of
+from thena.schema.fields import Field, aliased, description_of, enclosing_names, field_of, resolve
 from thena.schema.shape import Shape, shape_of_parameters
 from thena.schema.translate import UnusableField, type_name
 
@@ -68,6 +67,11 @@ class Signature:
             return self._resolve(self._function.__annotations__["return"])
         except Exception:  # An annotation is any expression.
             return None
+
+    def defaults(self, names: Container[str]) -> dict[str, Any]:
+        """The default of each of these parameters that has one."""
+        chosen = (p for p in self.parameters.values() if p.name in names)
+        return {p.name: p.default for p in chosen if p.default is not Parameter.empty}
 
     def takes(self, keyword: str) -> bool:
         """Whether a caller may pass `keyword`. It may not override what a partial has fixed."""

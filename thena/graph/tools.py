@@ -16,8 +16,9 @@ from thena import wording
 from thena.errors import DefinitionError
 from thena.graph.context import RunContext
 from thena.graph.introspect import Signature, is_async, is_generator, split_docstring
+from thena.schema.arguments import Binder, Vetted
 from thena.schema.shape import Mismatch, Shape, shape_of
-from thena.values.messages import ToolCall, ToolSpec
+from thena.values.messages import ToolCall, ToolResult, ToolSpec
 
 Parameters = ParamSpec("Parameters", default=...)
 Result_co = TypeVar("Result_co", covariant=True, default=Any)
@@ -33,6 +34,15 @@ _OPENING_KEYWORDS = {
     *("additionalProperties", "patternProperties", "unevaluatedProperties"),
     *("allOf", "anyOf", "oneOf", "if", "dependentSchemas", "dependencies", "$ref"),
 }
+
+
+class RelayedError(ToolResult, frozen=True, gc=False):
+    """An error result in the words of another program's exception, which a run masks."""
+
+    __hash__ = ToolResult.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return ToolResult(self.content, self.is_error) == other
 
 
 class _TypedSchema(dict[str, Any]):
@@ -68,10 +78,10 @@ class Tool(Generic[Parameters, Result_co]):
     idempotent: bool = False
 
     if TYPE_CHECKING:
-        # Derived once, for the runner. `bind` gives a call's arguments as keywords for `fn`,
-        # checked, converted and copied, or raises `Mismatch`.
+        # Derived once, for the runner. `bind` and `vet` are those of a `Binder`.
         spec: ToolSpec = field(init=False)
         bind: Callable[[dict[str, Any]], dict[str, Any]] = field(init=False)
+        vet: Callable[[dict[str, Any]], Vetted] = field(init=False)
         context_parameter: str | None = field(init=False)
         is_async: bool = field(init=False)
 
@@ -98,9 +108,12 @@ class Tool(Generic[Parameters, Result_co]):
                 context = self.schema.context_parameter
         else:
             shape = _declared_shape(self.schema, signature, context, place)
+        defaults = signature.defaults(shape.schema.get("properties", ()))
+        binder = Binder(shape, defaults, fills=not isinstance(self.schema, _TypedSchema))
         vars(self).update(
             spec=ToolSpec(self.name, self.description, shape.schema),
-            bind=shape.convert,
+            bind=binder.bind,
+            vet=binder.vet,
             context_parameter=context,
             is_async=is_async(self.fn),
             __name__=signature.name,

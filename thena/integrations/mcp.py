@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from thena import wording
 from thena.errors import DefinitionError, McpError, missing_extra
-from thena.graph.tools import Tool
+from thena.graph.tools import RelayedError, Tool
 from thena.text import as_text
 from thena.values.messages import ToolResult
 
@@ -116,8 +116,9 @@ class _Connection:
                 f"{self._name} has stopped or can't be reached. The call's outcome is unknown."
             ) from error
         except MCPError as error:
-            return ToolResult(error.message, is_error=True)
-        return ToolResult(_result_text(result), is_error=bool(result.is_error))
+            return RelayedError(error.message, is_error=True)
+        text = _result_text(result)
+        return RelayedError(text, is_error=True) if result.is_error else ToolResult(text)
 
     async def close(self) -> None:
         self._leave.set()

@@ -9,11 +9,11 @@ from thena import wording
 from thena.graph.agents import Agent
 from thena.graph.as_tool import Delegation
 from thena.graph.context import RunContext
-from thena.graph.tools import Tool
+from thena.graph.tools import RelayedError, Tool
 from thena.runner.frames import CallFrame
 from thena.runner.halts import is_being_cancelled, raise_if_fatal, resolve
 from thena.runner.place import Node
-from thena.text import as_text
+from thena.text import as_text, masked
 from thena.values.messages import ToolResult
 
 AS_TOOL = "as_tool"
@@ -42,13 +42,14 @@ async def invoke(
     if tool.timeout is not None:
         deadline, node = asyncio.timeout(tool.timeout), node.attempt()
     if tool.context_parameter:
-        keywords[tool.context_parameter] = RunContext(node, AS_TOOL if delegates else "tool")
+        context = RunContext(node, AS_TOOL if delegates else "tool")
+        keywords = {**keywords, tool.context_parameter: context}
     try:
         work = tool.fn(**keywords) if tool.is_async else _on_thread(tool.fn, keywords, node)
         if deadline is None:
-            return _as_result(tool, await work)
+            return _as_result(tool, await work, node)
         async with deadline:
-            return _as_result(tool, await work)
+            return _as_result(tool, await work, node)
     # A tool may wrap argparse, which exits, or await a task of its own that was cancelled.
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         if isinstance(error, asyncio.CancelledError) and (node.cancelled or is_being_cancelled()):
@@ -62,7 +63,8 @@ async def invoke(
             if isinstance(error, Exception):
                 raise
             raise RuntimeError(f"tool {tool.name!r} raised {kind}") from error
-        words = wording.TOOL_RAISED.format(name=tool.name, kind=kind, message=error)
+        message = masked(error, node.shared.redact)
+        words = wording.TOOL_RAISED.format(name=tool.name, kind=kind, message=message)
         return failure(words.removesuffix(": "))
 
 
@@ -79,11 +81,14 @@ async def _on_thread(function: Callable[..., Any], keywords: dict[str, Any], nod
     )
 
 
-def _as_result(tool: Tool[..., Any], value: Any) -> ToolResult:
+def _as_result(tool: Tool[..., Any], value: Any, node: Node) -> ToolResult:
+    if isinstance(value, RelayedError):
+        return failure(masked(value.content, node.shared.redact))
     if isinstance(value, ToolResult):
         return value
     try:
         return ToolResult(value.decode() if isinstance(value, bytes) else as_text(value))
-    except (TypeError, ValueError) as error:
-        problem = wording.BINARY_RESULT if isinstance(value, bytes) else error
+    except Exception as error:  # The value's own methods may raise anything.
+        is_binary = isinstance(value, bytes)
+        problem = wording.BINARY_RESULT if is_binary else masked(error, node.shared.redact)
         return failure(wording.UNSENDABLE_RESULT.format(name=tool.name, problem=problem))

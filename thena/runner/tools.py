@@ -3,9 +3,11 @@
 Whatever goes wrong with the call itself is an observation: a result that tells the model.
 """
 
+from collections.abc import Callable
 from copy import deepcopy
-from typing import Any
+from typing import Any, TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from thena import wording
@@ -19,22 +21,30 @@ from thena.runner.halts import Pause
 from thena.runner.invocation import failure, invoke
 from thena.runner.place import Node
 from thena.runner.transcript import NOT_RUN
+from thena.schema.arguments import Vetted
 from thena.schema.shape import Mismatch
 from thena.text import as_text
 from thena.values.messages import ToolCall, ToolResult
 
 OUTCOME_UNKNOWN = failure(wording.OUTCOME_UNKNOWN)
 
+Valid = TypeVar("Valid")
+
+
+class ShownFrame(Struct, gc=False):
+    shown: ToolCall | None = None  # As approval saw it, which is how the tool must get it.
+
 
 class Call:
     """One of a turn's calls. Hooks and plugins get copies, so `asked` stays as the model said."""
 
-    __slots__ = ("agent", "asked", "frame", "node")
+    __slots__ = ("agent", "asked", "frame", "guards", "node")
 
     def __init__(self, agent: Agent[Any], turn: Node, index: int, asked: ToolCall) -> None:
         self.agent, self.asked = agent, asked
         self.node = turn.child(f"tool{index}", "tool", asked.name)
         self.frame = self.node.keep(CallFrame())
+        self.guards = self.node.keep(ShownFrame())
 
     @property
     def result(self) -> ToolResult:
@@ -70,45 +80,71 @@ class Call:
             return _not_callable(agent, self.asked)
         if self.frame.started and not (tool.idempotent or isinstance(tool.fn, Delegation)):
             return OUTCOME_UNKNOWN
-        if isinstance(keywords := _validated(tool, self.asked), ToolResult):
-            return keywords
         # A call that has met a guard stays guarded, even if the graph has since dropped it.
         has_hook = agent.before_tool or agent.after_tool
         if self.frame.call or has_hook or tool.approval or self.node.shared.tool_plugins:
-            return await self._guarded(tool, _as_validated(self.asked, keywords))
+            return await self._guarded(tool)
+        if isinstance(keywords := self._checked(tool, tool.bind, self.asked), ToolResult):
+            return keywords
         return await invoke(agent, tool, keywords, self.node, self.frame)
 
-    async def _guarded(self, tool: Tool[..., Any], valid: ToolCall) -> ToolResult:
-        """The way to the tool when a hook, a person or a plugin has a say."""
-        node, frame = self.node, self.frame
+    def _checked(
+        self, tool: Tool[..., Any], check: Callable[[dict[str, Any]], Valid], call: ToolCall
+    ) -> Valid | ToolResult:
+        """What `check` makes of the call's arguments, or what to tell the model about them."""
+        try:
+            return check(call.arguments)
+        except Mismatch as mismatch:
+            details = {"problem": mismatch.told(self.node.shared.redact), "name": tool.name}
+            return failure(wording.INVALID_ARGUMENTS.format(**details, schema=as_text(tool.schema)))
+
+    def _as_seen(self, vetted: Vetted) -> ToolCall:
+        return replace(self.asked, arguments=deepcopy(vetted.seen))
+
+    async def _settled(self, tool: Tool[..., Any]) -> Vetted | ToolResult:
+        """The arguments after `before_tool`, which are the same again after a resume."""
+        frame = self.frame
+        if isinstance(first := self._checked(tool, tool.vet, self.asked), ToolResult):
+            return first
         if frame.call is None:
-            if isinstance(chosen := await self._before_tool(deepcopy(valid)), ToolResult):
+            if isinstance(chosen := await self._before_tool(self._as_seen(first)), ToolResult):
                 return chosen
             _refuse_renaming("before_tool", tool, chosen)
-            frame.call = replace(valid, arguments=chosen.arguments)
-        if isinstance(keywords := _validated(tool, frame.call), ToolResult):
-            return keywords
-        call = _as_validated(frame.call, keywords)
-        if call.arguments != valid.arguments:
-            node.record["arguments"] = call.arguments
+            frame.call = replace(self.asked, arguments=chosen.arguments)
+        vetted = self._checked(tool, first.revised, frame.call)
+        if (shown := self.guards.shown) and isinstance(vetted, Vetted):
+            vetted = self._checked(tool, vetted.revised, shown)
+        if isinstance(vetted, ToolResult):
+            return vetted
+        if shown and shown.arguments != vetted.seen:
+            return failure(wording.CHANGED_AFTER_APPROVAL)
+        self.guards.shown = self._as_seen(vetted)
+        if vetted.seen != first.seen:
+            self.node.record["arguments"] = vetted.seen
+        return vetted
+
+    async def _guarded(self, tool: Tool[..., Any]) -> ToolResult:
+        """The way to the tool when a hook, a person or a plugin has a say."""
+        node, frame = self.node, self.frame
+        if isinstance(vetted := await self._settled(tool), ToolResult):
+            return vetted
         if frame.needs_approval is None:
-            frame.needs_approval = await self._needs_approval(tool, call)
-        if frame.needs_approval and (denial := self._denial(call)):
+            frame.needs_approval = await self._needs_approval(tool, vetted)
+        if frame.needs_approval and (denial := self._denial(self._as_seen(vetted))):
             return denial
 
-        async def innermost(passed: ToolCall) -> ToolResult:
-            _refuse_renaming("A plugin", tool, passed)
-            if isinstance(keywords := _validated(tool, passed), ToolResult):
-                return keywords
-            passed = _as_validated(passed, keywords)
-            changed = passed.arguments != call.arguments
-            if changed and (frame.needs_approval or await self._needs_approval(tool, passed)):
-                return failure(wording.CHANGED_AFTER_APPROVAL)
-            if changed:
-                node.record["arguments"] = passed.arguments
-            return await invoke(self.agent, tool, keywords, node, frame)
+        async def innermost(call: ToolCall) -> ToolResult:
+            _refuse_renaming("A plugin", tool, call)
+            if isinstance(passed := self._checked(tool, vetted.revised, call), ToolResult):
+                return passed
+            if passed.seen != vetted.seen:
+                if frame.needs_approval or await self._needs_approval(tool, passed):
+                    return failure(wording.CHANGED_AFTER_APPROVAL)
+                node.record["arguments"] = passed.seen
+            return await invoke(self.agent, tool, passed.keywords, node, frame)
 
-        return await through(node.shared.tool_plugins, node, deepcopy(call), innermost, ToolResult)
+        plugins = node.shared.tool_plugins
+        return await through(plugins, node, self._as_seen(vetted), innermost, ToolResult)
 
     async def _before_tool(self, call: ToolCall) -> ToolCall | ToolResult:
         hook = self.agent.before_tool
@@ -120,9 +156,9 @@ class Call:
             )
         return chosen or call
 
-    async def _needs_approval(self, tool: Tool[..., Any], call: ToolCall) -> bool:
+    async def _needs_approval(self, tool: Tool[..., Any], vetted: Vetted) -> bool:
         if callable(tool.approval):
-            return bool(await self.node.call("approval", tool.approval, deepcopy(call)))
+            return bool(await self.node.call("approval", tool.approval, self._as_seen(vetted)))
         return tool.approval
 
     def _denial(self, call: ToolCall) -> ToolResult | None:
@@ -141,7 +177,7 @@ class Call:
         return failure(wording.DENIED.format(reason=decision or "").strip())
 
     async def _after_tool(self, result: ToolResult) -> ToolResult:
-        call = deepcopy(self.frame.call or self.asked)
+        call = deepcopy(self.guards.shown or self.frame.call or self.asked)
         match await self.node.call("after_tool", self.agent.after_tool, call, result):
             case None:
                 return result
@@ -169,22 +205,3 @@ def _refuse_renaming(who: str, tool: Tool[..., Any], call: ToolCall) -> None:
             f"{who} renamed a call of {tool.name!r} to {call.name!r}, but only its arguments "
             "can be replaced. To keep the tool from running, return a ToolResult."
         )
-
-
-def _validated(tool: Tool[..., Any], call: ToolCall) -> dict[str, Any] | ToolResult:
-    """The tool's keyword arguments, or what to tell the model about them."""
-    try:
-        return tool.bind(call.arguments)
-    except Mismatch as problem:
-        details = {"name": tool.name, "problem": problem, "schema": as_text(tool.schema)}
-        return failure(wording.INVALID_ARGUMENTS.format_map(details))
-
-
-def _as_validated(call: ToolCall, keywords: dict[str, Any]) -> ToolCall:
-    """The call with its numbers and booleans as the tool gets them, so a guard sees 3, not "3"."""
-    exact = {
-        name: value
-        for name, value in keywords.items()
-        if name in call.arguments and type(value) in (int, float, bool)
-    }
-    return replace(call, arguments=call.arguments | exact)

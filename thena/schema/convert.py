@@ -7,9 +7,11 @@ import msgspec
 
 from thena import wording
 from thena.schema.refs import Schema
-from thena.text import plain
+from thena.text import plain, shortened, text_of
 
-MAX_PROBLEM_LENGTH = 600
+JSON_TYPES: dict[type, str] = {str: "string", int: "integer", float: "number", bool: "boolean"}
+# The problem of a union lists those of its options, which would double it with each level.
+MAX_PROBLEM_LENGTH = 20_000
 
 _MISFITS = (ValueError, TypeError, msgspec.ValidationError)
 
@@ -51,7 +53,7 @@ class Conversion:
         Only the options nearest to its outline are tried, so that a mistake in one field never
         makes it pass for an option that lacks the field. An exact fit beats a lenient one.
         """
-        distances = {hint: _distance(value, schema) for hint, schema in options.items()}
+        distances = {hint: distance(value, schema) for hint, schema in options.items()}
         least = min(distances.values())
         nearest = [hint for hint in options if distances[hint] == least]
         problems = {}
@@ -93,15 +95,13 @@ def located(problem: str, path: Iterable[str | int]) -> str:
 
 
 def problem_of(error: Exception) -> str:
-    """An error as a short problem with one place, of which each nested check added a part."""
-    problem, *places = (str(error) or type(error).__name__).split(" - at `$")
+    """An error as a problem with one place, of which each nested check added a part."""
+    problem, *places = (text_of(error) or type(error).__name__).split(" - at `$")
     place = "".join(part.removesuffix("`") for part in reversed(places))
-    text = f"{problem} - at `${place}`" if place else problem
-    half = MAX_PROBLEM_LENGTH // 2
-    return text if len(text) <= MAX_PROBLEM_LENGTH else f"{text[:half]}...{text[3 - half :]}"
+    return shortened(f"{problem} - at `${place}`" if place else problem, MAX_PROBLEM_LENGTH)
 
 
-def _distance(value: Any, schema: Schema) -> tuple[int, int, int]:
+def distance(value: Any, schema: Schema) -> tuple[int, int, int]:
     """How far an object's outline is from an option: by kind, by tags, then by unknown keys."""
     if not isinstance(value, dict):
         return 0, 0, 0
@@ -112,6 +112,8 @@ def _distance(value: Any, schema: Schema) -> tuple[int, int, int]:
     return 0, wrong_tags, len(value.keys() - known)
 
 
-def _contradicts(value: Any, schema: Schema) -> bool:
+def _contradicts(value: Any, schema: Schema | bool) -> bool:
+    if isinstance(schema, bool):
+        return False
     choices = schema.get("enum", [schema.get("const", value)])
     return len(choices) == 1 and value not in choices

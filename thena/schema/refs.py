@@ -45,6 +45,18 @@ def unused_name(name: str, taken: Container[str]) -> str:
     return name
 
 
+def target_of(reference: str, root: Schema) -> Schema:
+    """What a path from the root leads to. Any other reference is a `LookupError`."""
+    start, *parts = unquote(reference).split("/")
+    found: Any = {"#": root}[start]
+    for part in parts:
+        key = part.replace("~1", "/").replace("~0", "~")
+        found = found[int(key) if isinstance(found, list) else key]
+    if isinstance(found, bool):
+        return {} if found else {"not": {}}
+    return dict(found)
+
+
 def inline_references(root: Schema) -> Schema:
     """`root` with each reference replaced by its target, unless that is recursive or large.
 
@@ -85,7 +97,7 @@ class _Inliner:
         if reference not in self.started:
             self.started.add(reference)
             before = self.written
-            self.bodies[reference] = self.expand(self.target(reference))
+            self.bodies[reference] = self.expand(target_of(reference, self.root))
             self.sizes[reference] = self.written - before
         elif reference in self.bodies and self.sizes[reference] <= MAX_REPEATED:
             self.written += self.sizes[reference]
@@ -93,14 +105,3 @@ class _Inliner:
             name = unused_name(reference.rpartition("/")[2], self.kept.values())
             return {"$ref": f"#/$defs/{self.kept.setdefault(reference, name)}"}
         return self.bodies[reference]
-
-    def target(self, reference: str) -> Schema:
-        if not reference.startswith("#/"):
-            raise LookupError
-        found: Any = self.root
-        for part in unquote(reference).split("/")[1:]:
-            key = part.replace("~1", "/").replace("~0", "~")
-            found = found[int(key) if isinstance(found, list) else key]
-        if isinstance(found, bool):
-            return {} if found else {"not": {}}
-        return dict(found)

@@ -9,20 +9,28 @@ from msgspec import Struct
 
 from thena import wording
 from thena.errors import DefinitionError, ThenaError
-from thena.schema.convert import Conversion, Converter, as_json, located, problem_of
+from thena.schema.convert import JSON_TYPES, Conversion, Converter, as_json, located, problem_of
 from thena.schema.fields import Field
 from thena.schema.refs import Schema, inline_references, map_subschemas
 from thena.schema.translate import Translator, type_name
+from thena.text import masked, shortened
 
 MAX_DEPTH = 64
+MAX_TOLD_LENGTH = 600
 
-_JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
-_SCALARS = {*_JSON_TYPES, type(None)}
+_SCALARS = {*JSON_TYPES, type(None)}
 _FENCE_LABEL = re.compile(r"\A[A-Za-z]\w*(?=[\s{\[\"])")
 
 
 class Mismatch(ValueError):
     """A value does not fit its shape. The message says where and why, for a model to read."""
+
+    def __str__(self) -> str:
+        return self.told(None)
+
+    def told(self, redact: Callable[[str], str] | None) -> str:
+        """The message, masked before it is shortened, since half a secret is not recognised."""
+        return shortened(masked(super().__str__(), redact), MAX_TOLD_LENGTH)
 
 
 class Shape(Struct, frozen=True):
@@ -64,22 +72,7 @@ def shape_of(declared: Any, *, place: str) -> Shape:
 def shape_of_parameters(parameters: Sequence[Field]) -> Shape:
     """The shape of a function's keyword arguments, or an `UnusableField`."""
     translator = Translator(closed=True)
-    shape = _typed_shape(translator, *translator.record(parameters))
-    exact = {field.name: field.hint for field in parameters if field.hint in (*_JSON_TYPES,)}
-    if len(exact) < len(parameters):
-        return shape
-
-    def convert(arguments: Any) -> Any:
-        """Most calls give every plain parameter as its very type, and need only be copied."""
-        if type(arguments) is dict and len(arguments) == len(exact):
-            for name, value in arguments.items():
-                if type(value) is not exact.get(name):
-                    break
-            else:
-                return arguments.copy()
-        return shape.convert(arguments)
-
-    return Shape(shape.schema, convert)
+    return _typed_shape(translator, *translator.record(parameters))
 
 
 def _typed_shape(translator: Translator, schema: Schema, converter: Converter) -> Shape:
@@ -87,8 +80,8 @@ def _typed_shape(translator: Translator, schema: Schema, converter: Converter) -
 
     def convert(value: Any) -> Any:
         try:
-            return converter(_copied(value, MAX_DEPTH), Conversion(stand_ins, {}, False))
-        except ThenaError:
+            return converter(copied(value), Conversion(stand_ins, {}, False))
+        except (ThenaError, Mismatch):
             raise
         except Exception as error:  # A type's own checks may raise anything.
             raise Mismatch(problem_of(error)) from error
@@ -109,7 +102,7 @@ def _portable(schema: Schema) -> Schema:
             schema["description"] = value.pop("description")
     if "const" in schema:
         schema["enum"] = [schema.pop("const")]
-    kinds = {_JSON_TYPES.get(type(choice)) for choice in schema.get("enum", ())}
+    kinds = {JSON_TYPES.get(type(choice)) for choice in schema.get("enum", ())}
     return {"type": kinds.pop(), **schema} if len(kinds) == 1 and None not in kinds else schema
 
 
@@ -138,13 +131,13 @@ def _schema_shape(declared: Schema, place: str) -> Shape:
     validator = dialect(schema, registry=Registry())
 
     def convert(value: Any) -> Any:
+        value = copied(value)
         try:
-            value = _copied(value, MAX_DEPTH)
             error = jsonschema.exceptions.best_match(validator.iter_errors(value))
-            if error:
-                raise Mismatch(located(error.message, error.absolute_path))
         except Exception as failure:  # Such as an overflow, for a huge number and `multipleOf`.
             raise Mismatch(problem_of(failure)) from failure
+        if error:
+            raise Mismatch(located(error.message, error.absolute_path))
         return value
 
     return Shape(inlined, convert)
@@ -178,13 +171,17 @@ def _decoded(text: str) -> Any:
         raise Mismatch(wording.NOT_JSON_ANSWER.format(problem=error)) from error
 
 
-def _copied(value: Any, levels: int) -> Any:
+def copied(value: Any, levels: int = MAX_DEPTH) -> Any:
+    """A copy of `value` made of JSON's own types, or `Mismatch`."""
     if type(value) in _SCALARS:
         return value
     if not levels:
         raise Mismatch(wording.TOO_DEEP.format(limit=MAX_DEPTH))
     if isinstance(value, dict):
-        return {key: _copied(item, levels - 1) for key, item in value.items()}
+        return {key: copied(item, levels - 1) for key, item in value.items()}
     if isinstance(value, list):
-        return [_copied(item, levels - 1) for item in value]
-    return as_json(value)  # A hook or a test may pass a date or a dataclass.
+        return [copied(item, levels - 1) for item in value]
+    try:
+        return as_json(value)  # A hook or a test may pass a date or a dataclass.
+    except Exception as error:
+        raise Mismatch(problem_of(error)) from error

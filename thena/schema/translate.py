@@ -31,10 +31,16 @@ from msgspec.structs import astuple
 from typing_extensions import ReadOnly
 
 from thena import wording
-from thena.schema import fields as records
-from thena.schema.annotations import aliased
 from thena.schema.convert import Conversion, Converter, StandIn, as_json, located, stand_in
-from thena.schema.fields import Field
+from thena.schema.fields import (
+    Field,
+    aliased,
+    description_of,
+    fields_of,
+    is_pydantic_field,
+    is_record,
+    layout_of,
+)
 from thena.schema.refs import Schema, unused_name
 
 
@@ -140,13 +146,13 @@ class Translator:
             return self._named(cls, cls.__name__, lambda: _path(cls))
         if hasattr(cls, "__get_pydantic_core_schema__") or hasattr(cls, "__pydantic_validator__"):
             return self._named(cls, cls.__name__, lambda: self._pydantic(cls))
-        if records.is_record(cls):
+        if is_record(cls):
             return self._named(cls, cls.__name__, lambda: self._record_class(cls))
         return cls
 
     def _record_class(self, cls: Any) -> tuple[Schema, Converter]:
-        schema, convert = self.record(records.fields_of(cls), cls, **records.layout_of(cls))
-        description = records.description_of(cls)
+        schema, convert = self.record(fields_of(cls), cls, **layout_of(cls))
+        description = description_of(cls)
         return {"description": description, **schema} if description else schema, convert
 
     def _named(self, key: Any, name: str, make: Callable[[], tuple[Schema, Converter]]) -> Any:
@@ -163,7 +169,7 @@ class Translator:
         for note in notes:
             if isinstance(note, str | Meta):
                 metas.append(Meta(description=note) if isinstance(note, str) else note)
-            elif records.is_pydantic_field(note):
+            elif is_pydantic_field(note):
                 metas.append(Meta(description=note.description, examples=note.examples))
                 rules += note.metadata
             elif type(note).__module__.startswith(("pydantic", "annotated_types")):
