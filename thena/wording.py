@@ -8,6 +8,10 @@ MEMORY = "What you should know:\n{entries}"
 MEMORY_ENTRY = "{agent}: {answer}"
 CUT_MESSAGES = "[{count} earlier messages were cut to fit the context.]"
 CUT_TEXT = "\n[{count} more characters were cut.]"
+CONFIRM_CALL = (
+    "Your reply shows a call of {tools}, which has not run. If you meant to make it now, write "
+    'the same call again and nothing else. If you only showed or quoted it, reply "No."'
+)
 
 # In place of a tool's result
 

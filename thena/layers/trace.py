@@ -1,6 +1,7 @@
 """What a model call's record holds. It is gathered only when someone observes."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
@@ -47,6 +48,8 @@ def record_request(node: Node, request: ChatRequest, sent: ChatRequest) -> None:
     """The request as the plugins left it, and as its provider got it if that differs."""
     node.record["request"] = _parts(request)
     node.record.pop("sent", None)
+    if node.record.pop("confirmation", None):
+        node.record.pop("received", None)
     if sent is not request and _parts(sent) != node.record["request"]:
         node.record["sent"] = _parts(sent)
     if node.shared.chat_plugins:
@@ -60,11 +63,28 @@ def record_reply(node: Node, raw: Reply, reply: Reply, model: str, cost: float |
     for name, amount in (*counts.items(), ("cost_usd", cost)):
         earlier = node.record.get(name)  # A plugin may call the model more than once.
         node.record[name] = earlier + (amount or 0) if earlier else amount
+    _TRY.get({}).update(counts, cost_usd=cost, model=model, finish=reply.finish)
+    record_said(node, raw, reply)
+
+
+def record_said(node: Node, raw: Reply, reply: Reply) -> None:
+    """The reply as it was read from `raw`, which a replay needs as it was before the plugins."""
     if raw.content != reply.content:
         node.record["raw"] = raw.content
-    if node.shared.chat_plugins:  # A replay needs the reply as it was before them.
-        said = node.record["received"] = _said(reply)
-        _TRY.get({}).update(counts, cost_usd=cost, model=model, reply=said, finish=reply.finish)
+    if node.shared.chat_plugins or "confirmation" in node.record:
+        _TRY.get({})["reply"] = node.record["received"] = as_message(reply)
+
+
+@contextmanager
+def confirming(node: Node, number: int, doubted: Reply) -> Iterator[None]:
+    """Note that the chat's reply is put back to the model, which is not one of the tries."""
+    _TRY.get({})["confirmation"] = node.record["confirmation"] = number
+    record_said(node, doubted, doubted)
+    token = _TRY.set({})
+    try:
+        yield
+    finally:
+        _TRY.reset(token)
 
 
 def record_outcome(node: Node, request: ChatRequest, reply: Reply, message: Message) -> None:
@@ -72,7 +92,7 @@ def record_outcome(node: Node, request: ChatRequest, reply: Reply, message: Mess
     record = node.record
     if "request" not in record:
         record.update(request=_parts(request), from_plugin=True)
-    if "received" in record and record["received"] == _said(reply):
+    if "received" in record and record["received"] == as_message(reply):
         del record["received"]
     source = message.tool_calls[0].source if message.tool_calls else None
     record.update(
@@ -89,7 +109,7 @@ def _parts(request: ChatRequest) -> dict[str, Any]:
     }
 
 
-def _said(reply: Reply) -> Message:
+def as_message(reply: Reply) -> Message:
     return Message(
         "assistant", reply.content, tool_calls=reply.tool_calls, reasoning=reply.reasoning
     )

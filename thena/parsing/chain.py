@@ -35,7 +35,7 @@ class Chain(Struct, frozen=True):
 def chain_of(parsers: tuple[Parser, ...], names: tuple[str, ...]) -> Chain:
     """The chain for these tools. With no tools or no parsers, it has passages alone."""
     rows: list[tuple[Sequence[str], Reader]] = [
-        (_spelled_out(parser, names), parser) for parser in _checked(parsers) if names
+        (spelled_out(parser, names), parser) for parser in _checked(parsers) if names
     ]
     rows += PASSAGES if rows else (*PASSAGES, JSON_ANSWER)
     readers: dict[str, list[tuple[Markers, Reader]]] = {}
@@ -70,9 +70,10 @@ def _openers(openers: tuple[str, ...]) -> Markers:
     return Markers(openers, opening=True)
 
 
-def _spelled_out(parser: Parser, names: tuple[str, ...]) -> list[str]:
+def spelled_out(parser: Parser, names: tuple[str, ...]) -> tuple[str, ...]:
+    """A parser's openers, with each tool's name in place of `{tool}`."""
     spelled = {opener.replace(ANY_TOOL, name) for opener in parser.openers for name in names}
-    return sorted(filter(None, spelled))
+    return tuple(sorted(filter(None, spelled)))
 
 
 def _checked(parsers: tuple[Parser, ...]) -> tuple[Parser, ...]:

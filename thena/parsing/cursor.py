@@ -78,6 +78,7 @@ class Place:
         starved: Whether a step met the end of the reply where a marker might have been.
             It tells a call that is cut off from one that is malformed, and stays set until a
             reader clears it.
+        hides_prose: Whether a reader has passed over prose that follows its calls.
         after_calls: Whether the reply has had a call before this place.
         steps: What the reply has cost so far.
     """
@@ -86,11 +87,12 @@ class Place:
         self.text, self.tools, self.final = text, tools, final
         self.start = self.at = at
         self.opener, self.tool, self.starved, self.steps = "", "", False, 0
-        self.after_calls = False
+        self.after_calls = self.hides_prose = False
 
-    def open(self, opener: re.Match[str]) -> None:
-        """Start to read after an opener."""
-        self.opener, self.at, self.tool, self.starved = opener[0], opener.end(), "", False
+    def open(self, opener: str) -> None:
+        """Start to read after the opener that is at `start`."""
+        self.opener, self.at, self.tool = opener, self.start + len(opener), ""
+        self.starved = self.hides_prose = False
 
     def sees(self, *markers: str) -> bool:
         return self._next(markers) is not None

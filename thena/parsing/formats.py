@@ -29,10 +29,18 @@ DEFAULT_PARSERS: tuple[Parser, ...] = (
     _format("tools_tag", ("<tools>",), unmarked.read_introduced_json),
     _format("functools", ("functools [ {",), marked.read_functools),
     _format("inline_code", ("`{", "`[ {"), unmarked.read_inline_code),
+    _format("tool_code", ("```tool_code", "```tool_call"), unmarked.read_fence),
     _format("fenced", ("```",), unmarked.read_fence),
     _format("pythonic", ("[ {tool}(",), unmarked.read_bare_python),
     _format("name_json", _NAME_AND_JSON, unmarked.read_name_and_json),
     _format("react", ("Action:",), unmarked.read_action),
+)
+
+# No reply makes a call in these ways, but a tool's result may hold one so for a model to quote.
+QUOTED_PARSERS = (
+    _format("mention", ("{tool}(",), unmarked.read_mention),
+    _format("among_other_keys", ('{ "', "{ '"), unmarked.read_call_among_other_keys),
+    _format("name_as_key", ('{ "{tool}" : {',), unmarked.read_name_as_key),
 )
 
 # These are tried after the parsers, and even where there are none.

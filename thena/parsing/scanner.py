@@ -47,6 +47,18 @@ class Rescued(Struct, frozen=True):
     failed: tuple[ToolCall, ...] = ()
 
 
+class Markup(str):
+    """Calls as a reply wrote them.
+
+    Attributes:
+        marked: Whether a marker announces them, and not only brackets or a tool's name.
+        hides_prose: Whether prose that follows them is dropped with them.
+    """
+
+    calls: Sequence[ToolCall] = ()
+    marked = hides_prose = False
+
+
 def rescue(
     text: str, tools: Iterable[Declared], parsers: Sequence[Parser] = DEFAULT_PARSERS
 ) -> Rescued:
@@ -54,15 +66,23 @@ def rescue(
 
     With no tools or no parsers, only reasoning is split off.
     """
-    if text and (sign_of_markup(tuple(parsers))(text) or text.startswith(STRIPPED_ANALYSIS)):
-        return Scanner(tools, parsers).close(text)
-    return Rescued(text)
+    return Rescued(text) if is_plain(text, parsers) else Scanner(tools, parsers).close(text)
+
+
+def is_plain(text: str, parsers: Sequence[Parser]) -> bool:
+    """Whether a glance shows that a text has no markup."""
+    return not (sign_of_markup(tuple(parsers))(text) or text.startswith(STRIPPED_ANALYSIS))
 
 
 class Scanner:
     """`rescue` for a reply that arrives in chunks. However it is cut, the result is the same.
 
     Content goes to `on_text` and reasoning to `on_reasoning` as soon as each is known.
+
+    Attributes:
+        parts: The reply without its reasoning: pieces of content, and the `Markup` between them.
+        calls: Its calls so far, failed or not.
+        lone_closer: The last tag that made reasoning of what came before it.
     """
 
     def __init__(
@@ -78,9 +98,10 @@ class Scanner:
         self._on_text, self._on_reasoning = on_text or len, on_reasoning or len
         self._settled: list[str] = []  # The reply as written, markup included, up to what is held.
         self._held: list[str] = []  # The rest of it, which may yet be markup.
-        self._content: list[str] = []
+        self.parts: list[str] = []
+        self.lone_closer = ""
         self._thoughts: list[list[str]] = []
-        self._calls: list[ToolCall] = []
+        self.calls: list[ToolCall] = []
         self._has_markup = False
         self._answered = False  # Whether content other than whitespace came before a passage.
         self._answer_start = 0  # The first settled piece that a lone closer would take back.
@@ -106,16 +127,16 @@ class Scanner:
         if self._held or last:
             self._held.append(last)
             self._scan(final=True)
-        content = "".join(self._content)
-        if not self._has_markup and not self._calls:
+        content = "".join(part for part in self.parts if not isinstance(part, Markup))
+        if not self._has_markup and not self.calls:
             return Rescued(content)
         thoughts = ("".join(thought).strip() for thought in self._thoughts)
-        runnable = [call.error is None and call.name in self._tools for call in self._calls]
+        runnable = [call.error is None and call.name in self._tools for call in self.calls]
         return Rescued(
             content.strip() if self._has_markup else content,
             "\n\n".join(filter(None, thoughts)),
-            tuple(call for call, runs in zip(self._calls, runnable, strict=True) if runs),
-            tuple(call for call, runs in zip(self._calls, runnable, strict=True) if not runs),
+            tuple(call for call, runs in zip(self.calls, runnable, strict=True) if runs),
+            tuple(call for call, runs in zip(self.calls, runnable, strict=True) if not runs),
         )
 
     def _scan(self, *, final: bool) -> None:
@@ -138,7 +159,7 @@ class Scanner:
 
     def _visit(self, place: Place) -> None:
         """Settle what starts at this place. Nothing changes unless all of it could be read."""
-        place.start, place.steps, place.after_calls = place.at, self._steps, bool(self._calls)
+        place.start, place.steps, place.after_calls = place.at, self._steps, bool(self.calls)
         try:
             if self._passage:
                 self._leave(place, self._passage)
@@ -156,17 +177,24 @@ class Scanner:
             opener = place.match(openers, place.start)
             if opener is None:
                 continue
-            place.open(opener)
+            place.open(opener[0])
             if isinstance(reader, Parser):
                 if calls := read_calls(reader, place):
-                    self._drop(place, with_space=place.starts_a_line)
-                    self._calls += calls
+                    self._keep_calls(place, calls)
                     return
             elif passage := reader(place):
                 self._open(place, passage)
                 return
             furthest = max(furthest, place.at)
         place.at = furthest
+
+    def _keep_calls(self, place: Place, calls: list[ToolCall]) -> None:
+        self._drop(place, with_space=place.starts_a_line)
+        markup, sign = Markup(self._settled[-1]), "".join(place.opener.split()).strip("{[(\"'`")
+        markup.calls, markup.hides_prose = calls, place.hides_prose
+        markup.marked = bool(sign) and sign not in self._tools
+        self.parts.append(markup)
+        self.calls += calls
 
     def _open(self, place: Place, passage: Passage) -> None:
         if passage.kind != "quoted":
@@ -186,10 +214,10 @@ class Scanner:
             return
         if passage.kind != "quoted":
             self._pass_on(place, place.start)
-            self._answered = self._answered or any(map(str.strip, self._content))
+            self._answered = self._answered or any(map(str.strip, self.parts))
             self._drop(place, with_space=not self._answered)
             if not self._answered:
-                self._content.clear()
+                self.parts.clear()
                 self._answer_start = len(self._settled)
         self._enter(None)
 
@@ -198,7 +226,7 @@ class Scanner:
         self._passage = passage
         self._stops = markers_of(passage.closers) if passage else self._chain.heads
         self._may_stop = self._stops.possible.search
-        self._kept, self._show = self._content, self._on_text
+        self._kept, self._show = self.parts, self._on_text
         if passage and passage.kind == "reasoning":
             self._kept, self._show = [], self._on_reasoning
             self._thoughts.append(self._kept)
@@ -206,24 +234,25 @@ class Scanner:
     def _take_back(self) -> None:
         """Make reasoning of all that came before the closer just dropped. Its calls were drafts."""
         thought = "".join(self._settled[self._answer_start : -1])
-        self._answer_start = len(self._settled)
+        self._answer_start, self.lone_closer = len(self._settled), self._settled[-1].strip()
         self._thoughts.append([thought])
-        self._content.clear()
-        self._calls.clear()
+        self.parts.clear()
+        self.calls.clear()
         self._answered = False
         if thought:
             self._on_reasoning(thought)
 
     def _give_up(self, place: Place) -> None:
         """Leave the rest unread. It is content, unless it may be calls or reasoning."""
-        may_be_markup = self._calls or place.tool or self._kept is not self._content
+        may_be_markup = self.calls or place.tool or self._kept is not self.parts
         place.at = place.start
         self._pass_on(place, place.start)
         self._enter(Passage("quoted"))
         if may_be_markup:
             self._kept, self._show = [], len
         if self._searching:
-            self._calls = [failed_call("", wording.TOO_LARGE)]
+            self.parts[:] = [part for part in self.parts if not isinstance(part, Markup)]
+            self.calls = [failed_call("", wording.TOO_LARGE)]
 
     def _pass_on(self, place: Place, end: int) -> None:
         """Keep and show the text from the last that was settled up to `end`."""

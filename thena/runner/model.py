@@ -15,9 +15,18 @@ from thena.errors import DefinitionError, ProviderError
 from thena.events import ReasoningDelta, TextDelta
 from thena.graph.agents import Agent
 from thena.layers.plugins import through
-from thena.layers.trace import keeping_tries, record_outcome, record_reply, record_request
+from thena.layers.trace import (
+    as_message,
+    confirming,
+    keeping_tries,
+    record_outcome,
+    record_reply,
+    record_request,
+    record_said,
+)
 from thena.providers.base import NO_SAMPLING, ChatRequest, Finish, Provider, Reply
 from thena.providers.fallback import Fallback
+from thena.providers.text_tools.doubt import Question
 from thena.providers.text_tools.exchange import Exchange
 from thena.runner.place import Node
 from thena.runner.transcript import Transcript
@@ -76,6 +85,7 @@ class _ModelCall(Struct):
     provider: Provider
     origin: str | None = None  # Of the provider that answered.
     streamed: bool = False
+    confirmations: int = 0
 
     def send(self, request: ChatRequest) -> Awaitable[Reply]:
         if type(self.provider) is Fallback:
@@ -96,12 +106,45 @@ class _ModelCall(Struct):
 
     async def _send_to(self, provider: Provider, request: ChatRequest) -> Reply:
         agent, node, origin = self.agent, self.node, provider.origin
-        node.run.meter.reserve_chat(provider)
         if (transcript := node.memo.get((origin, agent.cue))) is None:
             transcript = node.memo[origin, agent.cue] = Transcript(origin, agent.cue)
         request = replace(request, messages=transcript.prepare(tuple(request.messages)))
-        is_answer = partial(_fits, agent._shape) if agent._shape else None
-        exchange = None if provider.verbatim else Exchange(provider, request, is_answer)
+        reply, exchange = await self._exchange(provider, request, node)
+        self.origin = origin
+        if exchange and exchange.question:
+            self.confirmations += 1
+            question = Question(self.confirmations, exchange.question)
+            answer = await self._confirm(provider, request, question, reply)
+            reply = exchange.settle(reply, answer)
+            record_said(node, exchange.raw, reply)
+        elif type(reply.opaque) is Question:  # A replayed reply is settled, but its cost recurs.
+            question, reply = reply.opaque, replace(reply, opaque=None)
+            await self._confirm(provider, request, question, reply)
+        return reply
+
+    async def _confirm(
+        self, provider: Provider, request: ChatRequest, question: Question, doubted: Reply
+    ) -> Reply:
+        """Put a doubtful call back to the model that wrote it, in a chat of its own."""
+        node = self.node.child(f"confirm{question.number}", "chat", self.node.name)
+        node.record["provider"] = type(provider).__name__
+        messages = request.messages + question.messages
+        request = replace(
+            request, messages=messages, path=node.path, on_text=None, on_reasoning=None
+        )
+        with confirming(self.node, question.number, doubted), node:
+            answer, _ = await self._exchange(provider, request, node)
+            record_outcome(node, request, answer, as_message(answer))
+        return answer
+
+    async def _exchange(
+        self, provider: Provider, request: ChatRequest, node: Node
+    ) -> tuple[Reply, Exchange | None]:
+        node.run.meter.reserve_chat(provider)
+        is_answer = partial(_fits, self.agent._shape) if self.agent._shape else None
+        exchange = None
+        if not provider.verbatim:
+            exchange = Exchange(provider, request, is_answer, confirming=node is not self.node)
         sent = exchange.sent if exchange else request
         if node.shared.emit:
             record_request(node, request, sent)
@@ -114,10 +157,9 @@ class _ModelCall(Struct):
             raise DefinitionError(f"{type(provider).__name__}.chat must return a Reply.")
         cost = node.run.meter.charge(provider, raw.usage)
         reply = exchange.read(raw) if exchange else raw
-        self.origin = origin
         if node.shared.emit:
             record_reply(node, raw, reply, raw.model or provider.model, cost)
-        return reply
+        return reply, exchange
 
     def finish(self, request: ChatRequest, reply: Reply) -> Message:
         """The reply as a message of the history, its calls with ids that are unique in the run."""

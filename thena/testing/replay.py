@@ -13,12 +13,13 @@ import msgspec
 from thena.errors import ContextOverflowError, ProviderError, ReplayError
 from thena.prefixes import shared_prefix
 from thena.providers.base import ChatRequest, Provider, Reply
+from thena.providers.text_tools.doubt import Question
 from thena.recording.display.terminal import printable
 from thena.recording.masking.nodes import REPLIES, TRIES, Json, Masker, with_tries
 from thena.recording.masking.secrets import Redact, redact_secrets
 from thena.recording.reading import nodes, read_report, unpack_chat
 from thena.values.budget import Usage
-from thena.values.messages import ToolCall
+from thena.values.messages import Message, ToolCall
 
 _NESTED_RUN = re.compile(r"(/[^/:\d][^/:]*)\.(\d+)'*:")
 _MAX_LINES = 60
@@ -67,7 +68,8 @@ class Replay(Provider):
         chat = unpack_chat(self._report, self._next_try(request, node))
         self._compare(request.path, _comparable(chat["request"]), asked)
         message = chat.get("received") or chat.get("reply")
-        if message and "masked" in chat:
+        is_confirmation = node["path"].rpartition("/")[0] in self._chats  # Its answer is not used.
+        if message and "masked" in chat and not is_confirmation:
             self._refuse_masked(request, message, chat["masked"])
         if TRIES in node["data"]:
             request.memo[self, request.path] += 1
@@ -82,7 +84,16 @@ class Replay(Provider):
             finish=chat.get("finish") or "stop",
             reasoning=message.get("reasoning", ""),
             model=chat.get("model"),
+            opaque=self._question(node["path"], chat.get("confirmation")),
         )
+
+    def _question(self, path: str, number: int | None) -> Question | None:
+        """What the model was asked about its reply. A budget may have kept that from being sent."""
+        if (node := self._chats.get(f"{path}/confirm{number}")) is None or number is None:
+            return None
+        sent = unpack_chat(self._report, node["data"]).get("request") or {"messages": []}
+        asked = (Message(one["role"], one["content"]) for one in sent["messages"][-2:])
+        return Question(number, tuple(asked))
 
     def _recorded(self, path: str, asked: Json) -> Json:
         """The call at `path`, or the same in a nested run that was started in another order."""

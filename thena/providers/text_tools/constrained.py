@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from msgspec import Struct
 
 from thena import wording
-from thena.parsing import rescue
+from thena.parsing.scanner import Markup, Scanner
 from thena.schema.refs import Schema, map_subschemas, unused_name
 from thena.text import encodable
 from thena.values.messages import ToolCall, ToolSpec
@@ -35,11 +35,15 @@ BROKEN = (ToolCall("", "", {}, "rescued", wording.BROKEN_REPLY),)
 
 
 class Opened(Struct, frozen=True):
-    """What an envelope held: calls, or else an answer, which is `cut` if it never ended."""
+    """What an envelope held: calls, or else an answer, which is `cut` if it never ended.
+
+    `parts` are the calls as they were written, and any prose that follows them.
+    """
 
     answer: str = ""
     calls: tuple[ToolCall, ...] = ()
     cut: bool = False
+    parts: Sequence[str] = ()
 
 
 def answer_key(tools: Sequence[ToolSpec]) -> str:
@@ -93,16 +97,22 @@ def open_envelope(text: str, tools: Sequence[ToolSpec], *, typed: bool) -> Opene
         return _json_answer(value) if typed else _text_answer(value)
     if value.startswith("{") and any(tool.name == key for tool in tools):
         # As explicit markup, a call that is cut off, malformed or too large comes back as failed.
-        found = rescue(f'<tool_call>{{"name": "{key}", "arguments": {_unfenced(value)}', tools)
+        scanner, marker = Scanner(tools), f'<tool_call>{{"name": "{key}", "arguments": '
+        found = scanner.close(marker + _unfenced(value))
         calls = (*found.calls, *found.failed)
-        return Opened(calls=calls + BROKEN if not calls or "{" in found.content else calls)
+        first, *rest = scanner.parts or [""]
+        if not isinstance(first, Markup) or found.content.startswith("{"):
+            return Opened(calls=calls + BROKEN)
+        envelope = Markup(opening[0] + first.removeprefix(marker))
+        envelope.calls = first.calls
+        return Opened(calls=calls, parts=(envelope, *rest))
     return None
 
 
-def holds_envelope(text: str, tools: Sequence[ToolSpec]) -> bool:
-    """Whether a line of some prose starts the envelope of a call."""
+def enveloped_in(text: str, tools: Sequence[ToolSpec]) -> list[str]:
+    """The tools whose envelope starts a line of some prose."""
     keys = set(re.findall(r'(?m)^\{\s*+"([\w-]++)"\s*+:\s*+\{', text))
-    return any(tool.name in keys for tool in tools)
+    return [tool.name for tool in tools if tool.name in keys]
 
 
 def _json_answer(value: str) -> Opened:

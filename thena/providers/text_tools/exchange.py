@@ -1,24 +1,27 @@
 """One call to one provider: the request in its tool mode, and the reply read back out of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from msgspec.structs import replace
 
 from thena import wording
 from thena.parsing import Rescued, rescue
-from thena.parsing.scanner import Scanner
+from thena.parsing.parser import failed_call
+from thena.parsing.scanner import Markup, Scanner, is_plain
 from thena.providers.base import ChatRequest, Provider, Reply
 from thena.providers.settings import overlay
 from thena.providers.text_tools.constrained import (
     BROKEN,
-    AnswerStream,
     Opened,
-    holds_envelope,
+    enveloped_in,
     open_envelope,
 )
+from thena.providers.text_tools.doubt import Doubt
+from thena.providers.text_tools.echoes import Echo, echo_of, is_in_a_result
+from thena.providers.text_tools.preview import Preview
 from thena.providers.text_tools.render import with_output_schema, with_tools_as_text
-from thena.values.messages import ToolCall
+from thena.values.messages import Message, ToolCall
 
 # A reply that is truly empty still counts its end-of-text tokens.
 _MAX_EMPTY_TOKENS = 3
@@ -30,17 +33,26 @@ class Exchange:
     """Pure: the runner awaits `provider.chat(exchange.sent)`, and passes that to `read`.
 
     `is_answer` says whether a text fits the agent's output type, and so is never a call.
+
+    If `read` leaves a `question`, the runner sends the request again with those messages added,
+    in an exchange that is `confirming` and is not streamed, and passes its reply to `settle`.
     """
 
-    __slots__ = ("_enveloped", "_is_answer", "_provider", "_request", "_scanner", "_shown", "sent")
+    question: tuple[Message, ...] = ()
+    _enveloped = False
+    _preview: Preview | None = None
+    _doubt: Doubt | None = None
 
     def __init__(
-        self, provider: Provider, request: ChatRequest, is_answer: Callable[[str], bool] | None
+        self,
+        provider: Provider,
+        request: ChatRequest,
+        is_answer: Callable[[str], bool] | None,
+        *,
+        confirming: bool = False,
     ) -> None:
         self._provider, self._request, self._is_answer = provider, request, is_answer
-        self._enveloped = False
-        self._scanner: Scanner | None = None
-        self._shown: list[str] = []
+        self._confirming = confirming
         sent, mode = request, provider.tool_mode
         if provider.sampling is not None:
             sent = replace(sent, sampling=_overlay(provider.sampling, sent.sampling))
@@ -50,11 +62,13 @@ class Exchange:
         elif sent.output_schema is not None:
             sent = with_output_schema(sent)
         if request.on_text is not None:
-            sent = replace(sent, on_text=self._preview(request.on_text))
+            self._preview = Preview(request, provider.parsers, enveloped=self._enveloped)
+            sent = replace(sent, on_text=self._preview.feed)
         self.sent = sent
 
     def read(self, reply: Reply) -> Reply:
         """The reply with its reasoning split off, and its calls found or marked as broken."""
+        self.raw = reply
         if reply.tool_calls or reply.finish == "refusal":
             reply = self._read_native(reply)
         elif not reply.content:
@@ -63,10 +77,32 @@ class Exchange:
             reply = self._read_envelope(reply)
         else:
             reply = self._read_text(reply)
-        if self._scanner is not None:
-            self._scanner.close()
-            self._show_rest(reply)
+        self.question = self._doubt.question() if self._doubt else ()
+        return self._settled(reply, ()) if self.question else self.settle(reply, None)
+
+    def settle(self, reply: Reply, answer: Reply | None) -> Reply:
+        """What `read` gave, with the calls that the `answer` to its question confirms."""
+        reply = self._settled(reply, answer.tool_calls if answer else None)
+        if self._preview:
+            self._preview.finish(None if self.raw.tool_calls else reply.content)
         return reply
+
+    def _settled(self, reply: Reply, confirmed: Sequence[ToolCall] | None) -> Reply:
+        if self._doubt is None:
+            return reply
+        text, calls = self._doubt.settle(confirmed)
+        text = text.strip() if calls or reply.reasoning else text
+        return replace(reply, content=text, tool_calls=tuple(calls))
+
+    def _weigh(self, parts: Sequence[str]) -> None:
+        """Doubt the calls among `parts`, if there is prose too."""
+        markup = [part for part in parts if isinstance(part, Markup)]
+        prose = (part.hides_prose if isinstance(part, Markup) else part.strip() for part in parts)
+        if markup and any(prose) and not self._confirming:
+            self._doubt = Doubt(parts, {tool.name for tool in self._request.tools}, self._echo_of)
+
+    def _echo_of(self, call: ToolCall) -> Echo:
+        return echo_of(call, self._request, self._provider.parsers)
 
     def _read_native(self, reply: Reply) -> Reply:
         if reply.content:
@@ -92,7 +128,22 @@ class Exchange:
             thought = rescue(reply.content, ())
             if self._is_answer(thought.content):
                 return _with_text(reply, thought)
-        return _with_text(reply, rescue(reply.content, self._request.tools, self._provider.parsers))
+        if is_plain(reply.content, self._provider.parsers):
+            return reply
+        scanner = Scanner(self._request.tools, self._provider.parsers)
+        found = scanner.close(reply.content)
+        if self._quotes_a_closer(scanner):
+            return reply
+        self._weigh(scanner.parts)
+        return _with_text(reply, found)
+
+    def _quotes_a_closer(self, scanner: Scanner) -> bool:
+        """Whether a `</think>` that is quoted with a call would pass the prose off as reasoning."""
+        return (
+            bool(scanner.lone_closer)
+            and any(map(self._echo_of, scanner.calls))
+            and is_in_a_result(scanner.lone_closer, self._request)
+        )
 
     def _read_envelope(self, reply: Reply) -> Reply:
         opened = self._open(reply.content)
@@ -104,13 +155,16 @@ class Exchange:
             reply = _with_text(reply, thought)
         finish = "length" if opened.cut else reply.finish
         reply = replace(reply, content=opened.answer, tool_calls=opened.calls, finish=finish)
+        self._weigh(opened.parts)
         return reply if opened.calls else self._read_text(reply)
 
     def _read_unenveloped(self, reply: Reply) -> Reply:
         """A server may ignore the schema. Prose then stands, and so does JSON that is asked for."""
         reply = self._read_text(reply)
-        text, tools = reply.content, self._request.tools
-        is_attempt = text.lstrip().startswith("{") or holds_envelope(text, tools)
+        names = enveloped_in(reply.content, self._request.tools)
+        is_attempt = reply.content.lstrip().startswith("{") or not all(
+            self._echo_of(failed_call(name, wording.MALFORMED)) for name in names
+        )
         if is_attempt and not (reply.tool_calls or self._is_answer):
             return replace(reply, content="", tool_calls=BROKEN)
         return reply
@@ -118,29 +172,6 @@ class Exchange:
     def _open(self, text: str) -> Opened | None:
         typed = self._request.output_schema is not None
         return open_envelope(text, self._request.tools, typed=typed)
-
-    def _preview(self, on_text: Callable[[str], None]) -> Callable[[str], None]:
-        """What the provider streams to, so that `on_text` sees only the answer."""
-        request, typed = self._request, self._request.output_schema is not None
-
-        def show(text: str) -> None:
-            self._shown.append(text)
-            on_text(text)
-
-        inner = show if typed else on_text
-        if self._enveloped:
-            # An envelope is opened before the scanner, which would take tags in its strings for
-            # markup, and again after it, in case reasoning came first.
-            inner = AnswerStream(request.tools, show, typed=typed).feed
-        self._scanner = Scanner(request.tools, self._provider.parsers, inner, request.on_reasoning)
-        feed = self._scanner.feed
-        return AnswerStream(request.tools, feed, typed=typed).feed if self._enveloped else feed
-
-    def _show_rest(self, reply: Reply) -> None:
-        """Finish a preview that held part of the answer back, since it looked like a call."""
-        shown, on_text = "".join(self._shown), self._request.on_text
-        if shown and on_text and reply.content.startswith(shown) and reply.content != shown:
-            on_text(reply.content[len(shown) :])
 
 
 def _with_text(reply: Reply, found: Rescued) -> Reply:
