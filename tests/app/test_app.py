@@ -89,10 +89,27 @@ async def test_a_wrong_option_is_refused(options, words):
 
 
 async def test_a_misspelt_option_or_a_wrong_prompt_is_refused():
-    with pytest.raises(TypeError, match="no option 'histroy'"):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'histroy'"):
         await run(echo(), "go", histroy=[])
     with pytest.raises(DefinitionError, match="A prompt is a string"):
         await run(echo(), {"text": "go"})
+
+
+@pytest.mark.parametrize(
+    ("method", "option"),
+    [("run", "provider"), ("start", "task"), ("map", "run_id"), ("resume", "history")],
+)
+async def test_a_method_refuses_an_option_that_is_not_its_own(method, option):
+    with pytest.raises(TypeError, match=f"unexpected keyword argument '{option}'"):
+        await getattr(App(echo()), method)(["go"], **{option: None})
+
+
+async def test_a_run_records_as_its_app_does_unless_it_says_otherwise(tmp_path):
+    async with App(echo(), report=tmp_path / "app") as app:
+        assert (await app.run("go")).report_path.is_relative_to(tmp_path / "app")
+        own = await app.run("go", report=tmp_path / "own")
+        assert own.report_path.is_relative_to(tmp_path / "own")
+        assert (await app.run("go", report=None)).report_path is None
 
 
 async def test_the_app_owns_one_pool_with_no_cap_and_no_cookies():

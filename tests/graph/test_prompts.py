@@ -33,7 +33,6 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         (b"\xef\xbb\xbf \r\n", "is empty"),
         ("Résumé".encode("cp1252"), "is not UTF-8"),
         ("Hello".encode("utf-16"), "is not UTF-8"),
-        ("Hello".encode("utf-16-le"), "is not UTF-8"),
     ],
 )
 def test_an_unusable_file_is_named_with_the_cause(tmp_path, content, cause):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from functools import partial
 from os import urandom
-from typing import Any, Generic, Self, Unpack, overload
+from typing import Any, Generic, Self, Unpack
 
 from aiohttp import ClientSession
 from msgspec.structs import replace
@@ -13,34 +13,32 @@ from msgspec.structs import replace
 from thena.app.handle import Run, current_run
 from thena.app.launch import Launch, execute
 from thena.app.options import (
-    AppOptions,
     Decisions,
-    MapOptions,
     ReportOption,
     ResumeOptions,
     RunOptions,
-    State,
     as_durability,
     as_report,
     check_decisions,
-    check_options,
     check_run_id,
 )
 from thena.app.resources import Resources
 from thena.durable.store import Checkpoints
 from thena.errors import DefinitionError, missing_extra
 from thena.graph.checks import check_callback, check_count, check_list
+from thena.graph.context import Own, Runnable
 from thena.graph.plugins import Plugin
-from thena.graph.steps import Step, Workflow, as_workflow
+from thena.graph.steps import as_workflow
 from thena.providers.base import Provider
 from thena.recording.display.log import Log, check_log
 from thena.recording.masking.secrets import Redact, redact_secrets
 from thena.runner.halts import outlast, together, uninterrupted
-from thena.values.messages import Prompt, user_message
+from thena.values.budget import Budget
+from thena.values.messages import Message, Prompt, user_message
 from thena.values.results import RunResult
 
 
-class App(Generic[State]):
+class App(Generic[Own]):
     """Runs one graph, any number of times at once. Making one does no I/O.
 
     It serves one event loop at a time. Close it with `async with` or `aclose`.
@@ -57,27 +55,9 @@ class App(Generic[State]):
         checkpoints: A store, which lets runs pause and resume.
     """
 
-    @overload
     def __init__(
         self,
-        step: Workflow[State],
-        *,
-        log: Log = False,
-        report: ReportOption = None,
-        **options: Unpack[AppOptions],
-    ) -> None: ...
-    @overload
-    def __init__(
-        self: "App[Any]",
-        step: Step[Any],
-        *,
-        log: Log = False,
-        report: ReportOption = None,
-        **options: Unpack[AppOptions],
-    ) -> None: ...
-    def __init__(
-        self,
-        step: Step[Any],
+        step: Runnable[Own],
         *,
         log: Log = False,
         report: ReportOption = None,
@@ -94,7 +74,7 @@ class App(Generic[State]):
             check_callback("App: redact", redact, "text")
         if not isinstance(provider, Provider | None):
             raise DefinitionError("App: provider= takes a Provider. Give a function to the Agent.")
-        self._defaults = Launch(
+        defaults = Launch(
             workflow=workflow,
             chat_plugins=[plugin for plugin in plugins if plugin.chat],
             tool_plugins=[plugin for plugin in plugins if plugin.tool],
@@ -105,20 +85,24 @@ class App(Generic[State]):
             report=as_report(report),
             redact=redact,
         )
-        self._session, self._plugins = session, tuple(plugins)
+        self._with_options = partial(_with_options, defaults, log=log, report=defaults.report)
+        self._checkpoints, self._session, self._plugins = checkpoints, session, tuple(plugins)
         self._resources: Resources | None = None
         self._closing: Resources | None = None  # So that a second `aclose` waits too.
 
     @property
     def checkpoints(self) -> Checkpoints | None:
         """The store that this app's runs are saved in."""
-        return self._defaults.durability.store if self._defaults.durability else None
+        return self._checkpoints
 
-    async def run(self, prompt: Prompt, **options: Unpack[RunOptions[State]]) -> RunResult[State]:
+    async def run(
+        self, prompt: Prompt, *, run_id: str | None = None, **options: Unpack[RunOptions[Own]]
+    ) -> RunResult[Own]:
         """Run the graph on a prompt. A failure is raised as itself.
 
         Args:
             prompt: Text, or a list of text and `Image`s.
+            run_id: Matches `[A-Za-z0-9_-]{1,64}`. The default is random.
 
         Keyword Args:
             data (Any): Becomes `ctx.data`, and is never sent, recorded or saved.
@@ -126,21 +110,21 @@ class App(Generic[State]):
             memory (list[str]): Seeds `ctx.memory`.
             history (list[Message]): Earlier messages, such as another result's `history`.
             budget (Budget): What the run may spend.
-            run_id (str): Matches `[A-Za-z0-9_-]{1,64}`. The default is random.
             log (bool | str | Logger): Overrides the app's.
             report (str | Report | None): Overrides the app's.
         """
-        check_options("App.run", options, RunOptions)
-        return await self._launch(task=user_message(prompt), **options)
+        return await self._launch(self._seeded(**options), run_id, task=user_message(prompt))
 
-    def start(self, prompt: Prompt, **options: Unpack[RunOptions[State]]) -> Run[State]:
+    def start(
+        self, prompt: Prompt, *, run_id: str | None = None, **options: Unpack[RunOptions[Own]]
+    ) -> Run[Own]:
         """Like `run`, but return at once, and have the models stream."""
-        check_options("App.start", options, RunOptions)
-        return self._launch(task=user_message(prompt), streams=True, **options)
+        launch = self._seeded(**options)
+        return self._launch(launch, run_id, task=user_message(prompt), streams=True)
 
     async def resume(
         self, run_id: str, decisions: Decisions | None = None, **options: Unpack[ResumeOptions]
-    ) -> RunResult[State]:
+    ) -> RunResult[Own]:
         """Continue a run that paused, crashed, failed or ran out of budget, in any process.
 
         Args:
@@ -153,7 +137,7 @@ class App(Generic[State]):
 
     def start_resume(
         self, run_id: str, decisions: Decisions | None = None, **options: Unpack[ResumeOptions]
-    ) -> Run[State]:
+    ) -> Run[Own]:
         """Like `resume`, but return at once, and have the models stream."""
         return self._resume(run_id, decisions or {}, options, streams=True)
 
@@ -163,8 +147,8 @@ class App(Generic[State]):
         *,
         concurrency: int = 8,
         progress: bool = False,
-        **options: Unpack[MapOptions[State]],
-    ) -> list[RunResult[State] | Exception]:
+        **options: Unpack[RunOptions[Own]],
+    ) -> list[RunResult[Own] | Exception]:
         """One run for each prompt. Returns each one's result or exception, in order.
 
         Args:
@@ -173,18 +157,18 @@ class App(Generic[State]):
             progress: Show a bar. It needs the `notebook` extra.
             **options: As for `run`. Each run gets its own budget and its own copy of `state`.
         """
-        check_options("App.map", options, MapOptions)
+        launch = self._seeded(**options)
         check_count("App.map: concurrency", concurrency)
         if isinstance(prompts, str):
             raise DefinitionError("App.map takes a list of prompts. For one, use App.run.")
         listed = list(prompts)
-        outcomes: dict[int, RunResult[State] | Exception] = {}
+        outcomes: dict[int, RunResult[Own] | Exception] = {}
         bar = _progress_bar(len(listed)) if progress else None
 
         async def run_one(index: int) -> None:
             try:
-                own: Any = {**options, "state": deepcopy(options.get("state"))}
-                outcomes[index] = await self.run(listed[index], **own)
+                task, state = user_message(listed[index]), deepcopy(launch.state)
+                outcomes[index] = await self._launch(launch, None, task=task, state=state)
             except Exception as error:
                 outcomes[index] = error
             if bar is not None:
@@ -227,23 +211,32 @@ class App(Generic[State]):
 
     def _resume(
         self, run_id: str, decisions: Decisions, options: ResumeOptions, *, streams: bool
-    ) -> Run[State]:
-        check_options("App.resume", options, ResumeOptions)
+    ) -> Run[Own]:
+        launch = self._with_options(**options)
         check_run_id(run_id)
         check_decisions(decisions)
         if self.checkpoints is None:
             raise DefinitionError("To resume a run, give the App the checkpoints= that saved it.")
-        return self._launch(run_id=run_id, decisions=dict(decisions), streams=streams, **options)
+        return self._launch(launch, run_id, decisions=dict(decisions), streams=streams)
 
-    def _launch(self, *, run_id: str | None = None, **given: Any) -> Run[State]:
-        for option in ("log", "report"):
-            if given.get(option) is ...:
-                del given[option]
-        for option in given.keys() & {"memory", "history"}:  # The caller may go on to edit them.
-            given[option] = tuple(given[option])
-        if "report" in given:
-            given["report"] = as_report(given["report"])
-        launch = replace(self._defaults, **given)
+    def _seeded(
+        self,
+        *,
+        state: Any = None,
+        memory: Sequence[str] = (),
+        history: Sequence[Message] = (),
+        **options: Any,
+    ) -> Launch:
+        """What a new run starts from. The lists are copied, since the caller may edit them."""
+        check_list("memory=", memory, str)
+        check_list("history=", history, Message, " Use Message(role, content).")
+        launch = self._with_options(**options)
+        return replace(launch, state=state, memory=tuple(memory), history=tuple(history))
+
+    def _launch(self, launch: Launch, run_id: str | None, **own: Any) -> Run[Own]:
+        if run_id is not None:
+            check_run_id(run_id)
+        launch = replace(launch, **own)
         if launch.durability and launch.state is not None:
             launch.durability.packer.check_seed(launch.state)
         resources = self._current_resources()
@@ -275,6 +268,19 @@ class App(Generic[State]):
         finally:
             if self.checkpoints is not None:
                 await self.checkpoints.aclose()
+
+
+def _with_options(
+    launch: Launch,
+    /,
+    *,
+    log: Log,
+    report: ReportOption,
+    data: Any = None,
+    budget: Budget | None = None,
+) -> Launch:
+    check_log(log)
+    return replace(launch, log=log, report=as_report(report), data=data, budget=budget)
 
 
 def _progress_bar(total: int) -> Any:

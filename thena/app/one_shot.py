@@ -4,40 +4,28 @@ import asyncio
 from concurrent import futures
 from contextlib import suppress
 from contextvars import copy_context
-from typing import Any, Unpack, overload
+from typing import Any, Unpack
 
 from thena.app.app import App
-from thena.app.options import AppOptions, OneShotOptions, State, check_options
-from thena.graph.steps import Step, Workflow
+from thena.app.options import AppOptions, OneShotOptions
+from thena.graph.context import Own, Runnable
 from thena.values.messages import Prompt
 from thena.values.results import RunResult
 
 
-@overload
 async def run(
-    step: Workflow[State], prompt: Prompt, **options: Unpack[OneShotOptions[State]]
-) -> RunResult[State]: ...
-@overload
-async def run(
-    step: Step[Any], prompt: Prompt, **options: Unpack[OneShotOptions[Any]]
-) -> RunResult[Any]: ...
-async def run(step: Step[Any], prompt: Prompt, **options: Any) -> RunResult[Any]:
+    step: Runnable[Own], prompt: Prompt, **options: Unpack[OneShotOptions[Own]]
+) -> RunResult[Own]:
     """Run a step once. It takes the options of both `App` and `App.run`."""
-    check_options("run", options, OneShotOptions)
-    for_app = {name: options.pop(name) for name in AppOptions.__optional_keys__ & options.keys()}
+    for_run: dict[str, Any] = dict(options)
+    for_app = {name: for_run.pop(name) for name in AppOptions.__optional_keys__ & options.keys()}
     async with App(step, **for_app) as app:
-        return await app.run(prompt, **options)
+        return await app.run(prompt, **for_run)
 
 
-@overload
 def run_sync(
-    step: Workflow[State], prompt: Prompt, **options: Unpack[OneShotOptions[State]]
-) -> RunResult[State]: ...
-@overload
-def run_sync(
-    step: Step[Any], prompt: Prompt, **options: Unpack[OneShotOptions[Any]]
-) -> RunResult[Any]: ...
-def run_sync(step: Step[Any], prompt: Prompt, **options: Any) -> RunResult[Any]:
+    step: Runnable[Own], prompt: Prompt, **options: Unpack[OneShotOptions[Own]]
+) -> RunResult[Own]:
     """`run`, for scripts.
 
     Under a running loop, as in a notebook, it blocks that loop and runs on another, so objects

@@ -3,21 +3,20 @@
 import re
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, Union
 
 from aiohttp import ClientSession
-from typing_extensions import TypedDict, TypeVar
+from typing_extensions import TypedDict
 
 from thena.durable.store import Checkpoints
 from thena.errors import DefinitionError
 from thena.graph.agents import Agent
 from thena.graph.as_tool import walk
-from thena.graph.checks import check_list
+from thena.graph.context import Own
 from thena.graph.plugins import Plugin
 from thena.graph.steps import Workflow
 from thena.providers.base import Provider
-from thena.recording.display.log import Log, check_log
+from thena.recording.display.log import Log
 from thena.recording.masking.secrets import Redact
 from thena.values.budget import Budget
 from thena.values.messages import Message
@@ -25,9 +24,6 @@ from thena.values.messages import Message
 if TYPE_CHECKING:  # An app that neither reports nor saves never imports these.
     from thena.durable.journal import Durability
     from thena.recording.report.files import Report
-
-State = TypeVar("State", default=Any)
-
 
 ReportOption: TypeAlias = Union[str, PathLike[str], "Report", None]
 Decisions: TypeAlias = Mapping[str, bool | str]
@@ -38,22 +34,16 @@ class ResumeOptions(TypedDict, total=False):
 
     data: Any
     budget: Budget | None
-    log: Log | EllipsisType
-    report: ReportOption | EllipsisType
+    log: Log
+    report: ReportOption
 
 
-class MapOptions(ResumeOptions, Generic[State], total=False):
-    """The options of `App.map`, as `App.run` describes them."""
+class RunOptions(ResumeOptions, Generic[Own], total=False):
+    """The options of `App.run`, `App.start` and `App.map`."""
 
-    state: State | None
+    state: Own | None
     memory: list[str] | tuple[str, ...]
     history: Sequence[Message]
-
-
-class RunOptions(MapOptions[State], total=False):
-    """The options of `App.run`."""
-
-    run_id: str | None
 
 
 class AppOptions(TypedDict, total=False):
@@ -66,24 +56,10 @@ class AppOptions(TypedDict, total=False):
     checkpoints: Checkpoints | None
 
 
-class OneShotOptions(RunOptions[State], AppOptions, total=False):
+class OneShotOptions(RunOptions[Own], AppOptions, total=False):
     """The options of `run` and `run_sync`: those of `App` and of `App.run`."""
 
-
-def check_options(place: str, options: Mapping[str, Any], allowed: Any) -> None:
-    """Refuse an option that the TypedDict `allowed` lacks, or a value that is wrong for it."""
-    for name, value in options.items():
-        if name not in allowed.__optional_keys__:
-            known = ", ".join(sorted(allowed.__optional_keys__))
-            raise TypeError(f"{place} has no option {name!r}. Its options are: {known}.")
-        if name == "memory":
-            check_list("memory=", value, str)
-        elif name == "history":
-            check_list("history=", value, Message, " Use Message(role, content).")
-        elif name == "log" and value is not ...:
-            check_log(value)
-        elif name == "run_id" and value is not None:
-            check_run_id(value)
+    run_id: str | None
 
 
 def check_run_id(run_id: object) -> None:

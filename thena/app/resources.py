@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from concurrent import futures
 from contextlib import AsyncExitStack
-from typing import Any
 
 from aiohttp import ClientSession, DummyCookieJar, TCPConnector
 
@@ -13,20 +12,10 @@ from thena.graph.plugins import Plugin
 from thena.runner.halts import outlast
 
 MAX_THREADS = 256
-_READ_BYTES = 64 * 1024
 
-
-class _Pool(TCPConnector):
-    """asyncio reads into a new 256 KiB buffer, which malloc may map and unmap for every read.
-
-    A smaller one comes from the heap.
-    """
-
-    async def _create_connection(self, *arguments: Any, **options: Any) -> Any:
-        protocol = await super()._create_connection(*arguments, **options)
-        if protocol.transport and hasattr(protocol.transport, "max_size"):  # Not uvloop's, or TLS.
-            protocol.transport.max_size = _READ_BYTES
-        return protocol
+# asyncio reads into a new 256 KiB buffer, and glibc maps and unmaps each one, at a tenth of a
+# turn's cost, until it has seen a larger block freed. See M_MMAP_THRESHOLD in mallopt(3).
+bytes(1024 * 1024)
 
 
 class Resources:
@@ -44,7 +33,8 @@ class Resources:
     async def open(self) -> ClientSession:
         """The pool, once every lifespan has been entered. One that fails is tried again later."""
         if self._session is None:
-            self._session = ClientSession(connector=_Pool(limit=0), cookie_jar=DummyCookieJar())
+            pool = TCPConnector(limit=0)
+            self._session = ClientSession(connector=pool, cookie_jar=DummyCookieJar())
         if self._closer is None:
             self._closer = self._until_closed()
             await anext(self._closer)

@@ -26,8 +26,6 @@ def load_prompt(path: str | PathLike[str]) -> str:
         raise DefinitionError(f"load_prompt: {file} is not UTF-8. Save it as UTF-8.") from error
     except (OSError, ValueError) as error:
         raise DefinitionError(f"load_prompt: {file} can't be read ({error}).") from error
-    if "\0" in text:  # UTF-16 without a byte order mark decodes as UTF-8, with these in it.
-        raise DefinitionError(f"load_prompt: {file} is not UTF-8. Save it as UTF-8.")
     if not text.strip():
         raise DefinitionError(f"load_prompt: {file} is empty. Write the prompt in it.")
     return text

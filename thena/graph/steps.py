@@ -210,12 +210,12 @@ def children(step: Step[Any]) -> tuple[Step[Any], ...]:
     return ()
 
 
-def as_workflow(place: str, step: Step[Any]) -> Workflow[Any]:
+def as_workflow(place: str, step: Any) -> Workflow[Any]:
     """The step if it is a workflow, or else wrapped in one, so that every run starts alike."""
     if isinstance(step, Workflow):
         return step
     check_step(place, step)
-    named: Step[Any] = step
+    named = step
     while isinstance(named, Loop) and len(named.steps) == 1:
         named = named.steps[0]
     return Workflow(outline_of(named).name, step)
