@@ -67,7 +67,7 @@ def view(ctx):
 
 
 class Model(Provider):
-    """Replies with `respond(request, label)`: a text, or a list of (tool, arguments)."""
+    """Replies with `respond(request, label)`: a text, a list of (tool, arguments), or a Reply."""
 
     model = "witnessed"
     pricing = Pricing(3, 15)
@@ -85,6 +85,8 @@ class Model(Provider):
             raise
         await self.witness.work(f"chat {label}")
         usage = Usage(input_tokens=len(request.messages), output_tokens=2, cached_tokens=1)
+        if isinstance(said, Reply):
+            return said
         if isinstance(said, str):
             return Reply(said, usage=usage if self.metered else None)
         # As some servers do, it gives the same ids in every reply.

@@ -100,7 +100,7 @@ async def test_a_run_that_was_given_up_tells_why_and_what_it_waits_for(witness):
     del endings["running", None]
     assert endings == {
         ("paused", None): 4,
-        ("over_budget", None): 13,
+        ("over_budget", None): 15,
         ("failed", "ProviderError"): 4,
     }
     assert amounts == {10, 20, 30, 50}

@@ -17,6 +17,8 @@ from thena import (
     Budget,
     Message,
     ProviderError,
+    Reply,
+    ToolCall,
     ToolResult,
     Workflow,
     branch,
@@ -51,6 +53,7 @@ def graph(witness):
         loops(cast),
         odd_turns(cast),
         cast.summary("summary"),
+        cast.worker("early", "look"),
         nested_runs(cast),
         typed_values(cast),
     )
@@ -93,7 +96,9 @@ def loops(cast):
                     "select", "route", lambda ctx: "first" if ctx.iteration == 1 else "other"
                 ),
                 routes,
-                default=loop(blank, max_fails=2, **hooks("blank", "on_fail", "on_exhausted")),
+                default=loop(
+                    blank, max_fails=2, **hooks("blank", "on_fail", "until", "on_exhausted")
+                ),
             ),
             cast.step("round", lambda ctx: f"round {ctx.iteration}"),
             until=cast.hook("until", "rounds", lambda ctx: ctx.iteration == 2),
@@ -122,9 +127,17 @@ def odd_turns(cast):
     def down(request, label):
         raise ProviderError("The model is down.")
 
+    def cut(request, label):
+        calls = [ToolCall("", name, {"label": label}) for name in ("look", "send")]
+        return Reply(tool_calls=calls, finish="length")
+
+    hasty = cast.agent("hasty", cut, tools=cast.tools)
+    was_cut = cast.step("was cut", lambda ctx: ctx.turn.truncated)
     guard = cast.hook("before_tool", "clumsy", refuse)
     made = Model(witness, "made", lambda request, label: label)
     return seq(
+        loop(hasty, was_cut, until=lambda ctx: True),
+        cast.step("after hasty"),
         cast.worker("poster", "post", tools=[post]),
         cast.worker("clumsy", "send", "jam", "no_such_tool", tools=[jam], before_tool=guard),
         cast.agent("down", down, on_error=cast.hook("on_error", "down", lambda *_: "Sorry.")),
@@ -136,16 +149,17 @@ def odd_turns(cast):
 def nested_runs(cast):
     stopper = seq(cast.step("stop", lambda ctx: ctx.stop() or "stopped"), cast.step("unreached"))
     spender = seq(cast.worker("thrifty"), cast.worker("wasteful"))
-    return cast.caller(
+    graded = seq(cast.worker("inner", "send"), cast.grader("judge"))
+    [looker] = cast.worker("looker", "look").steps
+    caller = cast.caller(
         "caller",
-        (
-            Workflow("graded", seq(cast.worker("inner", "send"), cast.grader("judge")), state=Desk),
-            None,
-        ),
+        (Workflow("graded", graded, state=Desk), None),
         (Workflow("stopper", stopper, state=Desk), None),
         (Workflow("spender", spender, state=Desk), Budget(max_chat_calls=1)),
+        (Workflow("unanswered", loop(looker, until=lambda ctx: True), state=Desk), None),
         (cast.own("last", cast.step("inside")), None),
     )
+    return seq(caller, cast.step("after caller"))
 
 
 def typed_values(cast):
@@ -162,6 +176,7 @@ def typed_values(cast):
     return seq(
         cast.over_rows("rows", seq(pays, cast.grader("grader"), cast.step("raise", raise_score))),
         cast.step("keep", keep),
+        cast.worker("late", "look"),
         cast.grader("strict", repairs=2, before_prompt=prompt),
         cast.step("last", lambda ctx: (ctx.output, {"all": ctx.outputs}, {True}, ctx.memory[:])),
     )

@@ -20,7 +20,15 @@ RUN_ID = "r"
 AT_MOST_ONCE = ("send ", "pay ")  # How the work of a tool that is not idempotent is named.
 UNKNOWN = "tool error: outcome is unknown"
 # A checkpoint keeps thena's sentences as they were worded, so each is known by a phrase.
-PHRASES = ("outcome is unknown", "Too much.", "denied", "Jammed.", "invalid", "no_such_tool")
+PHRASES = (
+    "outcome is unknown",
+    "Too much.",
+    "denied",
+    "Jammed.",
+    "invalid",
+    "no_such_tool",
+    "cut off",
+)
 
 
 class Save(msgspec.Struct):

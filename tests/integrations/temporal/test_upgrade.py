@@ -1,8 +1,8 @@
 """Runs that began on an earlier release's fleet finish on this one.
 
 `runs_v1.json` holds the Temporal history and the checkpoint of a run that waits for approval, and
-of one whose worker was killed in a tool. Commit 67f92ea wrote it, and it must never be made by later
-code:
+of one whose worker was killed in a tool. Commit 67f92ea wrote it, and it must never be made by
+later code:
 
     mkdir old && git archive 67f92ea thena | tar -x -C old
     PYTHONPATH=old:. python -P -m tests.integrations.temporal.version_1
