@@ -2,6 +2,9 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from functools import partial
 from os import PathLike, fspath
 from typing import Any
@@ -20,18 +23,44 @@ def plain(value: Any) -> Any:
     """The `enc_hook` for what msgspec does not know: pydantic, paths, subclasses and arrays."""
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", by_alias=True)
-    if isinstance(value, PathLike):
-        return fspath(value)
-    if isinstance(value, str):
-        return encodable(value)
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        return int(value) if isinstance(value, int) else float(value)
+    match value:
+        case PathLike():
+            return fspath(value)
+        case str():
+            return encodable(value)
+        case int() if not isinstance(value, bool):
+            return int(value)
+        case float():
+            return float(value)
+        case Decimal():
+            return Decimal(value)
+        case _ if type(value).__name__ in ("NAType", "NaTType"):  # A missing value of pandas.
+            return None
+        case datetime():
+            return datetime.combine(datetime.date(value), datetime.timetz(value))
+        case date():
+            return date(value.year, value.month, value.day)
+        case time():
+            return datetime.combine(date.min, value).timetz()
+        case timedelta():
+            return timedelta.__pos__(value)
+    if hasattr(value, "ndim") and hasattr(value, "items"):  # A series, or a table of them.
+        return _labelled(list(value.items()))
     if hasattr(value, "tolist"):  # NumPy's numbers have it too.
         return value.tolist()
     raise TypeError(f"a {type(value).__name__} can't be written as JSON")
 
 
+def _labelled(pairs: list[tuple[Any, Any]]) -> Any:
+    """Values by their labels. Mere positions are left out, and labels that repeat stay in pairs."""
+    values = {as_text(_builtins(label)): item for label, item in pairs}
+    if len(values) < len(pairs):
+        return pairs
+    return list(values.values()) if list(values) == [*map(str, range(len(pairs)))] else values
+
+
 _encode = msgspec.json.Encoder(enc_hook=plain).encode
+_builtins = partial(msgspec.to_builtins, enc_hook=plain)
 
 
 def as_text(value: Any) -> str:
@@ -39,10 +68,11 @@ def as_text(value: Any) -> str:
     if isinstance(value, str):
         return encodable(value)
     try:
-        return _encode(value).decode()
-    except (UnicodeEncodeError, TypeError):
-        # The standard library also takes a lone surrogate, and None or a boolean as a key.
-        return json.dumps(value, default=partial(msgspec.to_builtins, enc_hook=plain))
+        with suppress(UnicodeEncodeError, TypeError):
+            return _encode(value).decode()
+        # The standard library also takes a lone surrogate, and None or a boolean as a key. It
+        # writes NaN, which is no JSON, so that is read back as null.
+        return json.dumps(json.loads(json.dumps(_builtins(value)), parse_constant=lambda _: None))
     except RecursionError:
         raise TypeError("it contains itself, or is nested too deeply") from None
 

@@ -115,6 +115,24 @@ def test_prose_that_looks_like_a_section_is_kept(docstring):
     assert tool(add).description == docstring
 
 
+@pytest.mark.parametrize(
+    "docstring",
+    [
+        "\n    Args:\n        a: The first.\n    ",
+        "Args:\n        a: The first.\n    ",
+        "Args:\n        a: The first.\n\n    Returns:\n        The sum.\n    ",
+        "\n    Parameters\n    ----------\n    a : int\n        The first.\n    ",
+        ":param a: The first.\n    :returns: The sum.",
+    ],
+)
+def test_a_docstring_without_a_summary_describes_parameters(docstring):
+    def add(a: int): ...
+
+    add.__doc__ = docstring
+
+    assert (tool(add).description, descriptions(tool(add))) == ("", {"a": "The first."})
+
+
 def test_a_warning_after_the_parameters_reaches_the_model():
     @tool
     def wipe(table: str):
@@ -217,6 +235,62 @@ def test_none_passes_where_it_is_the_default():
     nothing = {"size": None, "cursor": None, "extra": None}
 
     assert page.bind(nothing) == nothing
+
+
+class Page(pydantic.BaseModel):
+    size: int = 20
+    tags: list[str] = []
+    inner: "Page | None" = None
+
+
+@pytest.mark.parametrize(
+    ("hint", "written", "expected"),
+    [
+        (list[int], "[4, 5]", [4, 5]),
+        (set[int] | None, " [4] ", {4}),
+        (tuple[str, list[int]], '["[1]", "[2]"]', ("[1]", [2])),
+        (dict[str, list[int]], {"a": "[1]"}, {"a": [1]}),
+        (list[Filter], ['{"status": null}'], [Filter()]),
+        (Filter | Page, {"size": None, "tags": []}, Page()),
+        (Page, {"inner": '{"tags": "[\\"a\\"]", "size": null}'}, Page(inner=Page(tags=["a"]))),
+        (str | list[int], "[4]", "[4]"),
+        (Any, "[4]", "[4]"),
+        (int | None, None, None),
+    ],
+)
+def test_json_in_a_string_and_null_for_a_default_are_understood(hint, written, expected):
+    @tool
+    def take(value: hint = 1, limit: int = 5):
+        return value, limit
+
+    assert take(**take.bind({"value": written, "limit": None})) == (expected, 5)
+
+
+@pytest.mark.parametrize("written", ["[4, 5", "4", '{"a": 4}', '["a"]', "[" * 10_000, None, [None]])
+def test_nothing_else_is_guessed(written):
+    @tool
+    def total(weights: list[int]): ...
+
+    with pytest.raises(Mismatch, match=r"\$.weights"):
+        total.bind({"weights": written})
+
+
+def test_dropping_a_null_never_makes_a_value_pass_for_another_option():
+    @tool
+    def show(what: Filter | Page): ...
+
+    with pytest.raises(Mismatch, match=r"\$.what.size"):
+        show.bind({"what": {"size": None}})
+
+
+def test_a_schema_tool_understands_the_same_slips():
+    row = {"type": "object", "properties": {"size": {"type": "integer"}, "note": True}}
+    rows = {"type": "array", "items": {"allOf": [row, {"required": ["note"]}]}}
+    made = Tool("add", "", {"properties": {"rows": rows, "kind": {"enum": ["a"]}}}, dict)
+
+    written = {"rows": '[{"size": null, "note": null}]', "kind": None}
+
+    assert made.bind(written) == {"rows": [{"note": None}]}
 
 
 @pytest.mark.parametrize("declare", [tool, lambda fn: Tool("keep", "", {}, fn)])

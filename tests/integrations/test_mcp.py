@@ -256,3 +256,37 @@ async def test_a_tool_fails_at_once_on_another_loop_or_after_the_block():
     assert "on the same event loop" in result.history[-1].content
     with pytest.raises(McpError, match="not connected"):
         await tool()
+
+
+async def test_a_pattern_that_python_cannot_check_is_left_to_the_server():
+    properties = {"word": {"pattern": r"^\p{L}+$"}, "name": {"pattern": r"^\p{Script=Han}+$"}}
+    schema = {"type": "object", "properties": properties, "patternProperties": {r"\p{Han}": {}}}
+    calls = call("spell", word="crème", name="猫", 犬=1), call("spell", word="1")
+    async with mcp_tools(offering("spell", schema=schema)) as tools:
+        good, bad = await observed(tools, *calls)
+    assert good == ("spell", False)
+    assert "does not match" in bad[0]
+
+
+@pytest.mark.parametrize("blank", ["", " \n"])
+async def test_structured_content_is_sent_when_the_text_is_blank(blank):
+    async def answer():
+        content = [types.TextContent(text=blank)]
+        return types.CallToolResult(content=content, structured_content={"trees": 2})
+
+    async with mcp_tools(offering("count", answer=answer)) as tools:
+        assert await observed(tools, call("count")) == [('{"trees":2}', False)]
+
+
+@pytest.mark.parametrize("refuses", [True, False])
+async def test_a_servers_error_is_masked_before_the_model_reads_it(refuses):
+    words = "can't reach postgres://ada:hunter2@db"
+
+    async def answer():
+        if refuses:
+            raise MCPError(types.INTERNAL_ERROR, words)
+        return types.CallToolResult(content=[types.TextContent(text=words)], is_error=True)
+
+    async with mcp_tools(offering("query", answer=answer)) as tools:
+        told = await observed(tools, call("query"))
+    assert told == [(words.replace("hunter2", "[REDACTED]"), True)]

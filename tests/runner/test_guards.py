@@ -19,6 +19,7 @@ from thena.testing import Scripted, call
 
 serials = itertools.count()
 Cents = Annotated[int, pydantic.AfterValidator(lambda euros: euros * 100)]
+Fickle = Annotated[int, pydantic.AfterValidator(lambda n: n + next(serials))]
 
 
 @dataclass
@@ -196,6 +197,15 @@ async def test_validators_and_factories_do_not_change_what_an_edit_left_alone(ed
     assert {line["serial"] for line in got["lines"]} <= {n["serial"] for n in seen[0]["lines"]}
 
 
+async def test_a_parameter_that_an_edit_left_alone_is_not_validated_again():
+    async def pay(amount: Fickle, to: str = ""):
+        return amount
+
+    seen, told = await guarded(pay, {"amount": 1}, before_tool=lambda given: given.update(to="Ada"))
+
+    assert told.content == str(seen[0]["amount"])
+
+
 async def test_a_tool_that_middleware_runs_again_gets_the_same_arguments_again():
     async def drain(items: list[int], line: Line):
         return [items.pop(), line.price, line.serial]
@@ -256,7 +266,7 @@ async def test_a_resumed_tool_gets_what_the_person_approved(hook, price):
 
 
 async def test_a_call_that_cannot_be_made_again_as_it_was_approved_does_not_run():
-    async def pay(amount: Annotated[int, pydantic.AfterValidator(lambda n: n + next(serials))]):
+    async def pay(amount: Fickle):
         return "Paid."
 
     _, told = await approved(pay, {"amount": 1})

@@ -2,6 +2,8 @@ import asyncio
 import contextvars
 import threading
 from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
 from typing import Annotated
 
 import msgspec
@@ -32,6 +34,16 @@ async def observed(reply, *tools, **options):
     result = await run(loop(Agent("a", model, tools=tools, **options)), "go")
     assert result.status == "done"
     return model.requests[1].messages[-1]
+
+
+class Series:
+    """As pandas has it: values with a label each."""
+
+    ndim = 1
+
+    def __init__(self, *pairs):
+        self.items = lambda: iter(pairs)
+        self.tolist = lambda: [value for _, value in pairs]
 
 
 def returning(value):
@@ -303,11 +315,33 @@ async def test_a_fatal_error_wins_over_the_failure_that_came_first():
         (numpy.array(["a", "b"]), ["a", "b"]),
         ([numpy.str_("a")], ["a"]),
         ({True: 3, None: {4}}, {"true": 3, "null": [4]}),
+        ([{True: [float("nan")], date.min: -float("inf")}], [{"true": [None], "0001-01-01": None}]),
+        (["\\", {None: numpy.float32("nan")}], ["\\", {"null": None}]),
+        ({"fruit": Series(("pears", 14), ("plums", 3))}, {"fruit": {"pears": 14, "plums": 3}}),
+        (Series((("a", 1), 2), (date.min, 3)), {'["a",1]': 2, "0001-01-01": 3}),
+        (Series(("pears", 14), ("pears", 3)), [["pears", 14], ["pears", 3]]),
+        (Series(("count", Series((0, 14), (1, 3)))), {"count": [14, 3]}),
     ],
 )
 async def test_arrays_subclasses_and_odd_keys_are_sent_as_json(value, expected):
     message = await observed(call("give"), returning(value))
     assert msgspec.json.decode(message.content) == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "parts"),
+    [
+        (datetime, (2027, 2, 3, 4, 5, 6, 7, UTC)),
+        (date, (2027, 2, 3)),
+        (time, (4, 5, 6)),
+        (timedelta, (1, 2)),
+        (Decimal, ("0.10",)),
+    ],
+)
+async def test_a_subclass_is_sent_as_its_base_is(kind, parts):
+    values = kind(*parts), type("Derived", (kind,), {})(*parts)
+    base, derived = [await observed(call("give"), returning([{each: each}])) for each in values]
+    assert (derived.content, derived.is_error) == (base.content, False)
 
 
 SECRET = "postgres://ada:hunter2hunter2@db/shop"

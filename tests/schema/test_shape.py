@@ -350,3 +350,30 @@ def test_an_answer_is_json_alone_or_in_one_fence(text):
 def test_nothing_is_guessed_from_an_answer(text):
     with pytest.raises(Mismatch, match="not one JSON value"):
         shape(dict).read(text)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "good", "bad"),
+    [
+        (r"^\p{L}+$", "crème猫", "a1"),
+        (r"^[\p{Lu}\d_]\P{Lu}$", "Éa", "éa"),
+        (r"^[^\P{Nd}]$", "٣", "x"),
+        (r"^(?<word>a)(?<!b)\\p{2}[(?<]$", "a\\pp<", "a\\ppP"),
+    ],
+)
+def test_a_pattern_may_have_unicode_categories_and_named_groups(pattern, good, bad):
+    parts = {pattern: {"items": {"pattern": pattern}}}
+    made = shape({"patternProperties": parts, "additionalProperties": False})
+
+    assert made.schema["patternProperties"] == parts
+    assert made.convert({good: [good]}) == {good: [good]}
+    for value in ({good: [bad]}, {bad: []}):
+        with pytest.raises(Mismatch) as caught:
+            made.convert(value)
+        assert repr(pattern) in str(caught.value)
+
+
+@pytest.mark.parametrize("pattern", [r"\p{Han}", r"\P{Q}", "("])
+def test_a_pattern_that_cannot_be_checked_is_refused_when_declared(pattern):
+    with pytest.raises(DefinitionError, match="regex"):
+        shape({"pattern": pattern})

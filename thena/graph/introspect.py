@@ -146,7 +146,10 @@ def split_docstring(docstring: str) -> tuple[str, dict[str, str]]:
         return docstring, {}
     import docstring_parser
 
-    parsed = docstring_parser.parse(docstring)
+    # Python and the parser both dedent all lines but the first, which may be a section's heading.
+    if re.match(r"(Args|Arguments|Parameters|Params): *\n\S", docstring):
+        docstring = docstring.replace("\n", "\n    ")
+    parsed = docstring_parser.parse(f"\n{docstring}")
     if not parsed.meta:
         return docstring, {}
     described = {p.arg_name: p.description for p in parsed.params if p.description}

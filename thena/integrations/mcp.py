@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from thena import wording
 from thena.errors import DefinitionError, McpError, missing_extra
 from thena.graph.tools import RelayedError, Tool
+from thena.schema.patterns import without_foreign_patterns
 from thena.text import as_text
 from thena.values.messages import ToolResult
 
@@ -228,8 +229,9 @@ def _as_tool(remote: types.Tool, name: str, connection: _Connection, timeout: fl
         return await connection.call(remote.name, arguments)
 
     description = remote.description or remote.title or ""
+    schema = without_foreign_patterns(remote.input_schema)
     try:
-        return Tool(name, description, remote.input_schema, call, timeout=timeout)
+        return Tool(name, description, schema, call, timeout=timeout)
     except DefinitionError as error:
         error.add_note(f"The MCP server calls it {remote.name!r}. include= can leave it out.")
         raise
@@ -237,9 +239,9 @@ def _as_tool(remote: types.Tool, name: str, connection: _Connection, timeout: fl
 
 def _result_text(result: types.CallToolResult) -> str:
     parts = [_block_text(block) for block in result.content]
-    has_text = any(isinstance(block, types.TextContent) for block in result.content)
+    has_text = any(isinstance(b, types.TextContent) and b.text.strip() for b in result.content)
     if result.structured_content is not None and not has_text:
-        parts.append(as_text(result.structured_content))
+        parts = [*filter(str.strip, parts), as_text(result.structured_content)]
     return "\n".join(parts)
 
 

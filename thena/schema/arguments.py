@@ -77,11 +77,18 @@ class Vetted(Struct, frozen=True):
         What it changed is validated as a model's words are, and the rest stays as it saw it. A
         resumed run vets the model's call, and revises it by each saved form in turn.
         """
-        arguments = copied(arguments)
-        # A tool that middleware runs again may have changed its keywords in place.
-        with suppress(Mismatch):
-            if arguments == self.seen == shown(self.keywords, self.written):
-                return self
+        arguments, intact = copied(arguments), {}
+        with suppress(Mismatch):  # A tool that middleware runs again may have changed them.
+            intact = shown(self.keywords, self.written)
+        if arguments == self.seen == intact:
+            return self
+        new = self._vetted_anew(arguments)
+        for name in arguments.keys() & self.seen.keys() & intact.keys():
+            if arguments[name] == self.seen[name] == intact[name]:
+                new.seen[name], new.keywords[name] = self.seen[name], self.keywords[name]
+        return new
+
+    def _vetted_anew(self, arguments: dict[str, Any]) -> "Vetted":
         if self._is_stable():
             return self.binder.vet(arguments)
         first = self.binder.vet(_rewritten(self.written, self.seen, arguments))
@@ -108,9 +115,9 @@ def _rewritten(written: Any, seen: Any, edited: Any) -> Any:
         }
     are_lists = all(isinstance(each, list) for each in (written, seen, edited))
     # Plain values may be a set's, whose order is not the written one.
-    if are_lists and len(written) == len(seen) and all(isinstance(each, dict) for each in seen):
+    if are_lists and len(written) == len(seen) and any(isinstance(each, dict) for each in seen):
         places = {as_text(item): n for n, item in enumerate(seen)}
         found = (places.get(as_text(item), min(n, len(seen) - 1)) for n, item in enumerate(edited))
         pairs = zip(found, edited, strict=True)
-        return [_rewritten(written[n], seen[n], item) for n, item in pairs] if seen else edited
+        return [_rewritten(written[n], seen[n], item) for n, item in pairs]
     return edited

@@ -76,13 +76,9 @@ def fields_of(cls: Any) -> list[Field]:
     if is_typeddict(cls):
         return [_key(name, hint, name in cls.__required_keys__) for name, hint in hints.items()]
     if issubclass(cls, Struct):
-        defaults = dict(
-            zip(cls.__struct_fields__[::-1], cls.__struct_defaults__[::-1], strict=False)
-        )
-        return [
-            Field(name, hints[name], defaults.get(name, NODEFAULT))
-            for name in cls.__struct_fields__
-        ]
+        names, defaults = cls.__struct_fields__, cls.__struct_defaults__
+        defaults = (NODEFAULT,) * (len(names) - len(defaults)) + defaults
+        return [Field(name, hints[name], each) for name, each in zip(names, defaults, strict=True)]
     return [
         field_of(name, _without_init_var(hints.get(name, Any)), parameter.default)
         for name, parameter in inspect.signature(cls).parameters.items()

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -28,7 +29,7 @@ def mended(value: Any, schema: Any, root: Schema, *, fill: bool = False) -> Any:
                 value = decoded if _fitting(decoded, options) else value
     if not isinstance(value, list | dict) or not (fitting := _fitting(value, options)):
         return value
-    option = min(fitting, key=lambda option: distance(value, option))
+    option = min(fitting, key=partial(distance, value))
     if isinstance(value, list):
         return [mended(item, _item(option, n), root, fill=fill) for n, item in enumerate(value)]
     listed, parts = option.get("properties", {}), {}
@@ -37,6 +38,8 @@ def mended(value: Any, schema: Any, root: Schema, *, fill: bool = False) -> Any:
         is_optional = key in listed and key not in option.get("required", ())
         if item is not None or not is_optional or _fitting(None, _options(part, root)):
             parts[key] = mended(item, part, root, fill=fill)
+    if min(fitting, key=partial(distance, parts)) is not option:
+        return value  # Its nulls are all that tells it from another option.
     for key in (key for key in listed if fill and key not in parts):
         for each in _options(listed[key], root):
             if "default" in each and _fitting(each["default"], [each]):

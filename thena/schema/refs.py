@@ -32,7 +32,7 @@ def map_subschemas(schema: Schema, change: Callable[[Schema], Schema]) -> Schema
     for keyword, held in schema.items():
         if keyword in _HOLD_DIRECTLY:
             changed[keyword] = visit(held)
-        elif keyword in _HOLD_BY_NAME or keyword in _HOLD_DEFINITIONS:
+        elif keyword in _HOLD_BY_NAME | _HOLD_DEFINITIONS and isinstance(held, dict):
             changed[keyword] = {name: visit(item) for name, item in held.items()}
     return changed
 

@@ -11,6 +11,7 @@ from thena import wording
 from thena.errors import DefinitionError, ThenaError
 from thena.schema.convert import JSON_TYPES, Conversion, Converter, as_json, located, problem_of
 from thena.schema.fields import Field
+from thena.schema.patterns import with_python_patterns
 from thena.schema.refs import Schema, inline_references, map_subschemas
 from thena.schema.translate import Translator, type_name
 from thena.text import masked, shortened
@@ -114,7 +115,7 @@ def _schema_shape(declared: Schema, place: str) -> Shape:
     try:
         schema = as_json(declared)
         dialect = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
-        dialect.check_schema(schema)
+        dialect.check_schema(checkable := with_python_patterns(schema))
         _look_up_references(schema, dialect.META_SCHEMA["$schema"])
         inlined = inline_references(schema)
     except jsonschema.SchemaError as error:
@@ -128,7 +129,7 @@ def _schema_shape(declared: Schema, place: str) -> Shape:
     except (TypeError, ValueError, AttributeError, RecursionError) as error:
         raise DefinitionError(f"{place}: the JSON Schema is not valid: {error}.") from error
     # The default registry would fetch a reference that it lacks.
-    validator = dialect(schema, registry=Registry())
+    validator = dialect(checkable, registry=Registry())
 
     def convert(value: Any) -> Any:
         value = copied(value)
