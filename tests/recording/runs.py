@@ -1,6 +1,7 @@
 """The runs that the recording tests share."""
 
 import json
+import re
 from pathlib import Path
 
 from thena import Agent, Plugin, Pricing, Reply, Usage, Workflow, as_tool, loop, parallel, seq, tool
@@ -9,6 +10,7 @@ from thena.testing import Scripted, call
 
 KEY = "sk-" + "a1B2c3D4e5F6g7H8i9J0k1L2"
 VERSION_1 = Path(__file__).with_name("report_version_1.json")
+RECORD_1 = Path(__file__).with_name("record-version_1.jsonl")
 TOKENS = Usage(input_tokens=1200, output_tokens=30)
 
 
@@ -74,6 +76,16 @@ def of_kind(node, kind):
 def sent(report, chat, form="request"):
     ranges = chat["data"][form]["messages"]
     return [message for start, end in ranges for message in report["messages"][start:end]]
+
+
+def entries(folder):
+    page = (folder / "index.html").read_text(encoding="utf-8")
+    return [json.loads(entry) for entry in re.findall(r"(?m)^<a href=\S+ data-run='(.*)'>", page)]
+
+
+def listed(folder):
+    """Each run's status, as the index shows it."""
+    return {entry["run_id"]: entry["status"] for entry in entries(folder)}
 
 
 def everything_in(folder):

@@ -2,9 +2,10 @@ import json
 
 import pytest
 
-from tests.recording.runs import VERSION_1, of_kind, review, saved, without_times
-from thena import ReportError, run
+from tests.recording.runs import RECORD_1, VERSION_1, of_kind, review, saved, without_times
+from thena import ReplayError, ReportError, run
 from thena.recording.reading import read_report
+from thena.testing import Replay
 
 
 async def test_a_run_is_still_written_as_version_1(tmp_path):
@@ -65,3 +66,62 @@ def test_a_wrong_shape_or_a_reference_to_nothing_is_refused(damage, tmp_path):
 
     with pytest.raises(ReportError, match="damaged"):
         read_report(tmp_path)
+
+
+def test_a_report_in_another_encoding_is_refused_with_the_cause(tmp_path):
+    (tmp_path / "report.json").write_text(VERSION_1.read_text("utf-8"), "utf-16")
+
+    with pytest.raises(ReportError, match="not UTF-8"):
+        read_report(tmp_path)
+
+
+def folder_with(record, folder):
+    (folder / RECORD_1.name).write_bytes(record)
+    return folder
+
+
+async def test_a_record_of_version_1_opens_and_replays(tmp_path):
+    report = read_report(folder_with(RECORD_1.read_bytes(), tmp_path))
+
+    assert without_times(report) == without_times(read_report(VERSION_1))
+    assert (await run(review(), "Review it", provider=Replay(tmp_path))).output == "Approved."
+
+
+@pytest.mark.parametrize("rest", [b"", b"\n", "é".encode()[:1], b"\0" * 40])
+def test_a_record_whose_last_line_is_torn_opens_with_the_rest(rest, tmp_path):
+    lines = RECORD_1.read_bytes().splitlines(keepends=True)
+    for count in range(2, len(lines)):
+        whole = b"".join(lines[:count])
+        expected = read_report(folder_with(whole, tmp_path))
+
+        assert read_report(folder_with(whole + lines[count][:40] + rest, tmp_path)) == expected
+        assert expected["status"] == expected["root"]["status"] == "unfinished"
+
+
+async def test_a_replay_stops_where_the_record_does(tmp_path):
+    lines = RECORD_1.read_bytes().splitlines(keepends=True)
+    replay = Replay(folder_with(b"".join(lines[:-3]), tmp_path))
+
+    with pytest.raises(ReplayError, match="judge"):
+        await run(review(), "Review it", provider=replay)
+
+
+def test_a_record_that_was_killed_in_its_first_line_hides_no_report(tmp_path):
+    (tmp_path / "report.json").write_bytes(VERSION_1.read_bytes())
+
+    assert read_report(folder_with(RECORD_1.read_bytes()[:40], tmp_path)) == read_report(VERSION_1)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        (b'{"version":1', b'{"version":2', "version 2.*Upgrade"),
+        (b'"started":{', b'"started":', "line 2"),
+        (b"Review it", b"Review \xe9", "line 2"),
+        (b'"adds":[', b'"adds":[99,', "damaged"),
+        (b'"earlier":null', b'"earlier":{"root":3}', "damaged"),
+    ],
+)
+def test_a_record_that_is_newer_or_damaged_elsewhere_is_refused(old, new, cause, tmp_path):
+    with pytest.raises(ReportError, match=cause):
+        read_report(folder_with(RECORD_1.read_bytes().replace(old, new, 1), tmp_path))

@@ -112,7 +112,7 @@ async def test_what_is_sent_grows_in_step_with_parallel_conversations():
         assert await size(100) < 10.5 * await size(10)
 
 
-async def test_the_chains_spell_out_every_request():
+async def test_the_edits_spell_out_every_request():
     def forget_some(ctx):
         if ctx.iteration % 3 == 0:
             del ctx.history[1]
@@ -127,18 +127,16 @@ async def test_the_chains_spell_out_every_request():
         await run(step, "Go.", plugins=[plugin], run_id="one")
         ends = [record for record in await records(client, "one") if "finished" in record]
 
-    messages, links = (
-        [row for end in ends for row in end["added"].get(table, [])]
-        for table in ("messages", "links")
-    )
+    messages, threads, histories = [], {0: []}, []
+    for added in (end["added"] for end in ends if "added" in end):
+        messages += added.get("messages", [])
+        for edit in added["histories"]:
+            threads[edit["thread"]] = threads[edit["base"]][: edit["keeps"]] + edit["adds"]
+            histories.append(edit["system"] + threads[edit["thread"]])
 
-    def spelled(link):
-        return [] if link is None else [*spelled(links[link][0]), links[link][1]]
-
-    chains = {end["finished"]["path"]: end["finished"]["data"].get("request") for end in ends}
+    sent = {end["finished"]["path"]: end["finished"]["data"].get("request") for end in ends}
     for request in (*models[0].requests, *models[1].requests):
-        chain = chains[request.path]["messages"]
-        shown = [messages[index]["content"] for index in chain["first"] + spelled(chain["last"])]
+        shown = [messages[index]["content"] for index in histories[sent[request.path]["messages"]]]
         assert shown == [message.content for message in request.messages]
 
 

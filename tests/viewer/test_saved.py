@@ -5,6 +5,7 @@ import aiohttp
 import pytest
 from yarl import URL
 
+from tests.recording.runs import RECORD_1
 from thena import run
 from thena.viewer.loopback import listen, serving, url_of
 from thena.viewer.saved import SavedReports
@@ -59,6 +60,18 @@ async def test_the_folder_of_one_run_shows_that_run(tmp_path):
         assert 'id="report">{' in (await get(""))[1]
 
 
+async def test_an_unfinished_run_is_listed_and_shown_as_its_record_grows(tmp_path):
+    lines = RECORD_1.read_bytes().splitlines(keepends=True)
+    (tmp_path / "one").mkdir()
+    async with viewing(tmp_path) as get:
+        for count, chats in ((3, 0), (len(lines) - 1, 6)):
+            (tmp_path / "one" / RECORD_1.name).write_bytes(b"".join(lines[:count]))
+
+            _, index = await get("")
+            assert '"status":"unfinished"' in index and f'"chat_calls":{chats}' in index
+        assert "Approved." in (await get("one/report.html"))[1]
+
+
 @pytest.mark.parametrize(
     ("content", "cause"), [('{"version": 1, "ro', "damaged"), (json.dumps({"version": 99}), "99")]
 )
@@ -82,7 +95,10 @@ async def test_nothing_but_the_reports_inside_the_folder_is_served(tmp_path):
     await record(folder, "one")
     (folder / "notes.txt").write_text("Private.")
     (folder / "link").symlink_to(outside.parent)
+    (folder / "linked").mkdir()
+    (folder / "linked" / RECORD_1.name).symlink_to(RECORD_1)
     paths = ["notes.txt", "link/report.html", "..%2Foutside/report.html", "%00/report.html"]
+    paths.append("linked/report.html")
 
     async with viewing(folder) as get:
         assert [(await get(path))[0] for path in paths] == [404] * len(paths)

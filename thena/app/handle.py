@@ -8,6 +8,7 @@ from typing import Any, Generic, Self
 from weakref import ref
 
 from thena.events import Event, TextDelta
+from thena.recording.entries import Copies, Entry
 from thena.runner.halts import outlast
 from thena.values.results import RunResult, State_co
 
@@ -39,7 +40,7 @@ class Run(Generic[State_co]):
     ) -> None:
         self.id = run_id
         self._cancelled = False
-        self._events: list[Event] = []
+        self._events: list[Event | Entry] = []
         self._following: list[asyncio.Future[None]] = []  # Woken by each event, and at the end.
         self._awaiting: list[asyncio.Future[None]] = []  # Woken only at the end.
         self._unfinished = unfinished
@@ -64,9 +65,10 @@ class Run(Generic[State_co]):
 
     async def events(self) -> AsyncIterator[Event]:
         """Every event of the run. If the run fails, that is raised after the last one."""
-        seen = 0
+        copies, seen = Copies(), 0
         while seen < len(self._events) or await self._has_more(seen):
-            yield self._events[seen]
+            event = self._events[seen]
+            yield copies.event(event) if isinstance(event, Entry) else event
             seen += 1
 
     async def text(self, agent: str | None = None) -> AsyncIterator[str]:
@@ -107,7 +109,7 @@ class Run(Generic[State_co]):
         self._task.result()
         return False
 
-    def _receive(self, event: Event) -> None:
+    def _receive(self, event: Event | Entry) -> None:
         self._events.append(event)
         if self._following:
             _wake(self._following)

@@ -6,11 +6,12 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from thena.app.handle import Run
 from thena.app.options import Decisions
 from thena.app.resources import Resources
+from thena.durable.store import Checkpoints
 from thena.errors import CheckpointError
 from thena.events import Event
 from thena.graph.plugins import Plugin
@@ -55,7 +56,9 @@ class Launch(Struct, frozen=True, kw_only=True):
 
 
 async def execute(launch: Launch, resources: Resources, run: Run[Any]) -> RunResult[Any]:
-    recorder = _recorder(launch, run)
+    recorder, durability = _recorder(launch, run), launch.durability
+    if recorder and durability and launch.report:
+        durability = structs.replace(durability, store=_RecordFirst(durability.store, recorder))
     shared = Shared(
         handle=run,
         data=launch.data,
@@ -66,7 +69,7 @@ async def execute(launch: Launch, resources: Resources, run: Run[Any]) -> RunRes
         tool_plugins=launch.tool_plugins,
         emit=recorder.emit if recorder else None,
         emit_delta=None,
-        journal=launch.durability.journal(run.id) if launch.durability else None,
+        journal=durability.journal(run.id) if durability else None,
         redact=launch.redact,
         nest=run_nested,
     )
@@ -76,7 +79,7 @@ async def execute(launch: Launch, resources: Resources, run: Run[Any]) -> RunRes
     node = await _claim(launch, shared, journal) if journal else _root(launch, shared)
     try:
         if journal:
-            result = await _run_and_save(launch, node, journal)
+            result = await _run_and_save(launch, node, journal, recorder)
         else:
             result = await run_to_end(launch.workflow, node, launch.budget)
     finally:
@@ -100,9 +103,23 @@ def _recorder(launch: Launch, run: Run[Any]) -> "Recorder | None":
         log=launch.log,
         report=launch.report,
         redact=launch.redact,
-        listeners=[*launch.listeners, run._receive] if launch.streams else launch.listeners,
-        resumed=launch.task is None,
+        listeners=launch.listeners,
+        stream=run._receive if launch.streams else None,
     )
+
+
+class _RecordFirst:
+    """A store that is never ahead of the record, since a resume does not repeat what it holds."""
+
+    def __init__(self, store: Checkpoints, recorder: "Recorder") -> None:
+        self._store, self._recorder = store, recorder
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._store, name)
+
+    async def append(self, run_id: str, owner: str, entry: bytes, *, flush: bool = True) -> None:
+        await self._recorder.flush()
+        await self._store.append(run_id, owner, entry, flush=flush)
 
 
 def _root(launch: Launch, shared: Shared) -> Node:
@@ -140,8 +157,13 @@ async def _claim(launch: Launch, shared: Shared, journal: "Journal") -> Node:
     return node
 
 
-async def _run_and_save(launch: Launch, node: Node, journal: "Journal") -> RunResult[Any]:
+async def _run_and_save(
+    launch: Launch, node: Node, journal: "Journal", recorder: "Recorder | None"
+) -> RunResult[Any]:
     try:
+        if recorder:
+            confirm = partial(journal._store.renew, node.run_id, journal._owner)
+            await recorder.take_over(confirm, resumed=launch.task is None)
         result = await run_to_end(launch.workflow, node, launch.budget)
     except BaseException as error:
         with suppress(CheckpointError):  # The run's own failure matters more.

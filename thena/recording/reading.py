@@ -1,52 +1,58 @@
-"""Reading a saved report, and refusing one that can't be trusted."""
+"""Reading a saved report or an unfinished run's record, and refusing what can't be trusted."""
 
-from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from thena.errors import ReportError
 from thena.events import NodeKind, NodeStatus
-from thena.recording.masking.nodes import Json
+from thena.recording.entries import Entry, Index, Json
 from thena.recording.report.dedupe import unpack_chat
+from thena.recording.report.tree import EARLIER_TRIES, VERSION, Opening, Tree, nodes
 from thena.values.budget import Usage
 from thena.values.messages import Role, ToolCall, ToolSpec
 
 __all__ = ["FILE_NAME", "VERSION", "nodes", "read_report", "unpack_chat"]
 
-VERSION = 1
 FILE_NAME = "report.json"
+RECORDS = "record-*.jsonl"
+RECORD_VERSION = 1
 
-_Index = Annotated[int, Meta(ge=0)]
+_DAMAGE = (ValueError, LookupError, TypeError, msgspec.MsgspecError, RecursionError)
 
 
-class _Node(Struct):
+class _Outcome(Struct):
+    status: NodeStatus | Literal["unfinished"]
+    error: str | None
+    data: dict[str, Any]
+
+
+class _Node(_Outcome):
     kind: NodeKind
     name: str
     path: str
-    status: NodeStatus
     start_ms: float
     duration_ms: float
-    error: str | None
-    data: dict[str, Any]
     children: list["_Node"]
+    earlier_tries: list[_Outcome] = []
 
 
 class _Message(Struct):
     role: Role
     content: str
-    images: list[_Index] = []
+    images: list[Index] = []
     tool_calls: list[ToolCall] = []
     reasoning: str = ""
 
 
 class _Request(Struct):
-    messages: list[tuple[_Index, _Index]]
-    tools: _Index
+    messages: list[tuple[Index, Index]]
+    tools: Index
     sampling: dict[str, Any]
     output_schema: Any
 
@@ -54,8 +60,8 @@ class _Request(Struct):
 class _Chat(Struct):
     request: _Request | None = None
     sent: _Request | None = None
-    reply: _Index | None = None
-    received: _Index | None = None
+    reply: Index | None = None
+    received: Index | None = None
     http_status: int | None = None
     masked: list[str] = []
     finish: Literal["stop", "length", "refusal"] | None = None
@@ -90,6 +96,8 @@ class _Document(Struct):
 def read_report(path: str | PathLike[str]) -> Json:
     """The content of a `report.json`, given that file or its run's folder.
 
+    A run that has not ended has a record instead, which is read as a report that is `unfinished`.
+
     Raises:
         ReportError: If it is missing, damaged, not a report or of a newer version.
     """
@@ -97,34 +105,91 @@ def read_report(path: str | PathLike[str]) -> Json:
     try:
         if file.is_dir():
             file /= FILE_NAME
-        document: Json = msgspec.json.decode(file.read_text("utf-8-sig"), type=dict)
-        version = document.get("version")
-        if isinstance(version, int) and version > VERSION:
-            raise ReportError(
-                f"The report {str(file)!r} has version {version}, and this thena reads version "
-                f"{VERSION}. Upgrade thena to read it."
-            )
-        _check(document)
+        for record in _records(file.parent) if file.name == FILE_NAME else ():
+            with suppress(FileNotFoundError):  # Its run has just ended.
+                if document := _read(record):
+                    return document
+        if document := _read(file):
+            return document
     except OSError as error:
         raise ReportError(
             f"The report {str(file)!r} can't be read: {error.strerror}. "
             f"Pass a run's folder or its {FILE_NAME}, as in result.report_path."
         ) from None
-    except (ValueError, msgspec.MsgspecError, RecursionError) as error:
+    raise ReportError(f"The record {str(file)!r} ends before its run's first step.")
+
+
+def sources(folder: Path) -> list[Path]:
+    """The files from which `read_report` chooses, given a run's folder."""
+    return [*_records(folder), *folder.glob(FILE_NAME)]
+
+
+def _records(folder: Path) -> list[Path]:
+    """The newest first. There are two only while a resumed run takes over."""
+    written = {}
+    for record in folder.glob(RECORDS):
+        with suppress(FileNotFoundError):
+            if (facts := record.stat()).st_size:
+                written[record] = facts.st_mtime_ns
+    return sorted(written, key=written.__getitem__, reverse=True)
+
+
+def _read(file: Path) -> Json | None:
+    """A report, checked. A record that holds no whole entry gives `None`."""
+    try:
+        if file.match(RECORDS):
+            # The last line may be torn inside a character. In any other, that fails as JSON.
+            report = _folded(file, file.read_text("utf-8-sig", "surrogateescape"))
+            if report is None:
+                return None
+        else:
+            report = file.read_text("utf-8-sig")
+        document = _of_version(VERSION, file, report)
+        _check(document)
+    except UnicodeError:
+        raise ReportError(
+            f"The file {str(file)!r} is damaged, or is not a thena report: it is not UTF-8. "
+            "If an editor or a shell saved it in another encoding, save it as UTF-8."
+        ) from None
+    except _DAMAGE as error:
         raise ReportError(
             f"The file {str(file)!r} is damaged, or is not a thena report: {error}. "
-            f"Pass a {FILE_NAME} as thena wrote it, or record the run again."
+            "Pass it as thena wrote it, or record the run again."
         ) from None
     return document
 
 
-def nodes(root: Json) -> Iterator[Json]:
-    """`root` and every node under it, depth first."""
-    pending = [root]
-    while pending:
-        node = pending.pop()
-        yield node
-        pending += reversed(node["children"])
+def _folded(file: Path, record: str) -> str | None:
+    """The report that a record spells out, as JSON."""
+    first, *lines = record.rstrip().split("\n")
+    if not lines:
+        return None
+    opening = msgspec.convert(_of_version(RECORD_VERSION, file, first), Opening)
+    if opening.earlier:
+        _check(opening.earlier)
+    entries = []
+    for number, line in enumerate(lines, start=2):
+        try:
+            entries.append(msgspec.json.decode(line, type=Entry))
+        except (msgspec.MsgspecError, UnicodeError) as error:
+            if number <= len(lines):
+                raise ValueError(f"line {number}: {error}") from None
+    if not entries:
+        return None
+    tree = Tree(opening)
+    tree.grow(entries)
+    return tree.report()[1].decode()
+
+
+def _of_version(known: int, file: Path, json: str) -> Json:
+    document: Json = msgspec.json.decode(json, type=dict)
+    version = document.get("version")
+    if isinstance(version, int) and version > known:
+        raise ReportError(
+            f"The report {str(file)!r} has version {version}, and this thena reads version "
+            f"{known}. Upgrade thena to read it."
+        )
+    return document
 
 
 def _check(document: Json) -> None:
@@ -135,8 +200,9 @@ def _check(document: Json) -> None:
     for node in nodes(document["root"]):
         if node["kind"] != "chat":
             continue
-        chat = msgspec.convert(node["data"], _Chat)
-        calls = chat, *chat.plugin_tries
+        outcomes = (node, *node.get(EARLIER_TRIES, ()))
+        chats = [msgspec.convert(outcome["data"], _Chat) for outcome in outcomes]
+        calls = [call for chat in chats for call in (chat, *chat.plugin_tries)]
         requests = [request for call in calls for request in (call.request, call.sent) if request]
         replies = [index for call in calls for index in (call.reply, call.received)]
         ends = [end for request in requests for _, end in request.messages]

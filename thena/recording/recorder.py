@@ -1,26 +1,33 @@
 """The one door through which a run's events leave it, masked."""
 
-import asyncio
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Awaitable, Callable, Sequence
 from math import inf
 from pathlib import Path
+from time import perf_counter
 
 from msgspec.structs import replace
 
 from thena.events import Event, NodeFinished, NodeStarted
 from thena.recording.display.log import Log, log_listener, warn
-from thena.recording.masking.nodes import Masker, standalone
+from thena.recording.entries import Copies, Entry
+from thena.recording.masking.nodes import Masker
 from thena.recording.masking.secrets import Redact, redact_secrets
-from thena.recording.report.files import Report, write_report
-from thena.recording.report.tree import Draft
+from thena.recording.report.files import Report
+from thena.recording.report.record import Record
 
 # The characters of one event that are masked on the event loop, if the rest can wait.
 _ALLOWANCE = 4096
 
 
 class Recorder:
-    """Masks one run's events, and hands them to its log, its report and its listeners."""
+    """Masks one run's events, and hands them to its log, its report and its listeners.
+
+    Call `emit` for each event, and `close` at the end. A durable run also calls `take_over` once
+    it has been claimed, and `flush` before each write to its store.
+
+    Args:
+        stream: Gets the deltas and the entries, which are small enough to keep for later.
+    """
 
     def __init__(
         self,
@@ -30,59 +37,66 @@ class Recorder:
         report: Report | None,
         redact: Redact | None,
         listeners: Sequence[Callable[[Event], object]],
-        resumed: bool,
+        stream: Callable[[Event | Entry], object] | None,
     ) -> None:
-        self._report = report
-        self._resumed = resumed
         self._masker = Masker(redact)
-        self._draft = Draft(run_id) if report else None
-        self._listeners = (log_listener(log), *listeners) if log else tuple(listeners)
+        self._record = Record(report, run_id) if report else None
+        self._stream = stream
+        listeners = (log_listener(log), *listeners) if log else listeners
+        self._listeners = [(listener, Copies()) for listener in listeners]
         self._failed: set[int] = set()
         # A listener needs its text now, and a user's function may not be safe in another thread.
-        self._allowance = _ALLOWANCE if redact is redact_secrets and not self._listeners else inf
+        can_wait = redact is redact_secrets and not (listeners or stream)
+        self._allowance = _ALLOWANCE if can_wait else inf
 
     def emit(self, event: Event) -> None:
         """Record an event whose data is raw. Deltas pass as they are. It never raises."""
-        if isinstance(event, NodeStarted | NodeFinished):
+        try:
+            item = self._entry(event) if isinstance(event, NodeStarted | NodeFinished) else event
+        except Exception as error:
+            warn(f"The node {event.path!r} was not recorded: {type(error).__name__}.")
+            return
+        for listener, copies in self._listeners:
             try:
-                event = self._record(event)
-            except Exception as error:
-                warn(f"The node {event.path!r} was not recorded: {type(error).__name__}.")
-                return
-        for listener in self._listeners:
-            try:
-                listener(event)
+                listener(copies.event(item) if isinstance(item, Entry) else item)
             except Exception as error:
                 if id(listener) not in self._failed:
                     self._failed.add(id(listener))
                     warn("A listener to the run's events failed.", error, redact=self._masker.text)
+        if self._stream:
+            self._stream(item)
+
+    async def take_over(self, confirm: Callable[[], Awaitable[object]], *, resumed: bool) -> None:
+        """Become the report's one writer, before the first event.
+
+        `confirm` must ask the store, and raise if the claim has been lost. That is raised.
+        """
+        if self._record:
+            await self._record.take_over(confirm, resumed=resumed)
+
+    async def flush(self) -> None:
+        """Return once the record holds every event so far. A resume repeats none that it skips."""
+        if self._record:
+            await self._record.flush()
 
     async def close(self) -> Path | None:
         """Write the report, off the event loop. Returns its JSON's path, if it was written."""
-        draft, self._draft = self._draft, None
-        if self._report is None or draft is None:
-            return None
-        write = partial(write_report, self._report, draft, resumed=self._resumed)
-        try:
-            written = asyncio.get_running_loop().run_in_executor(None, write)
-        except RuntimeError:  # The loop is shutting down, and lends no more threads.
-            return write()
-        return await written
+        record, self._record = self._record, None
+        return await record.close() if record else None
 
-    def _record(self, event: NodeStarted | NodeFinished) -> NodeStarted | NodeFinished:
-        masker = self._masker
+    def _entry(self, event: NodeStarted | NodeFinished) -> Entry:
+        masker, now = self._masker, perf_counter()
         masker.allowance = self._allowance
         # The other kinds are named in the program, and not by a model or a server.
         name = masker.text(event.name) if event.kind in ("chat", "tool") else event.name
-        if isinstance(event, NodeStarted):
+        if isinstance(event, NodeFinished):
+            data, error = masker.finished(event.kind, event.data), event.error
+            event = replace(event, name=name, data=data, error=error and masker.text(error))
+        else:
             event = replace(event, name=name, data=masker.started(event.data))
-            if self._draft:
-                self._draft.start(event)
-            return event
-        data = masker.finished(event.kind, event.data)
-        event = replace(event, name=name, data=data, error=event.error and masker.text(event.error))
-        if self._draft:
-            self._draft.finish(event)
-        if self._listeners and event.kind == "chat":
-            return replace(event, data=standalone(data))
-        return event
+            if event.parent is None:
+                self._began = now
+        entry = masker.tables.entry(event, round((now - self._began) * 1e6) / 1000)
+        if self._record:
+            self._record.add(entry)
+        return entry

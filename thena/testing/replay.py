@@ -147,9 +147,10 @@ class Replay(Provider):
         return any(answer in self._report["messages"][index]["content"] for index in sent)
 
     def _masked(self, request: ChatRequest) -> Json:
-        asked = Masker(self._redact and self._mask).request(msgspec.structs.asdict(request))
-        asked["messages"] = asked["messages"].messages()
-        return _comparable(asked)
+        masker = Masker(self._redact and self._mask)
+        asked = {"messages": map(masker.message, request.messages)}
+        rest = masker.settings(msgspec.structs.asdict(request))
+        return _comparable(asked | {"tools": masker.tools(request.tools)} | rest)
 
     def _compare(self, path: str, before: Json, after: Json) -> None:
         if before != after:

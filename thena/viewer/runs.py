@@ -12,11 +12,11 @@ from typing import Any
 
 from msgspec import Raw
 from msgspec.json import encode
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from thena.events import Event, NodeFinished, NodeStarted
+from thena.recording.entries import Numbers, Tables, with_parts
 from thena.recording.report.index import summarize
-from thena.viewer.message_links import Tables
 
 _MISSING = "The viewer does not hold this run. It has yet to start, or made room for newer ones."
 _TOO_LARGE = "This run outgrew the viewer's max_bytes, so its later steps are not shown."
@@ -32,10 +32,10 @@ class _Run:
         self._root = root
         self._max_bytes = max_bytes
         self._full = False
-        self._tables = Tables()
+        self._tables = _tables()
         self._began, self._duration_ms = perf_counter(), 0.0
         self._started_at = datetime.now(UTC).isoformat()
-        self._append(encode({"fresh": {"run_id": root.run_id, "started_at": self._started_at}}))
+        self._append(encode({"run_id": root.run_id, "started_at": self._started_at}))
 
     def clock(self) -> float:
         """Milliseconds since the start, without the time spent paused."""
@@ -47,17 +47,15 @@ class _Run:
             self._began = perf_counter() - self._duration_ms / 1000
             self._announce("running", usage=None)
         if not self._full:
-            self._add_node({"started": asdict(event) | {"start_ms": self.clock()}})
+            self._add_node(event)
 
     def finish(self, event: NodeFinished) -> None:
         if not self._full:
-            data = self._tables.pack(event.data) if event.kind == "chat" else event.data
-            finished = asdict(event) | {"data": data}
-            self._add_node({"added": self._tables.take_new(), "finished": finished})
+            self._add_node(self._numbered(event) if event.kind == "chat" else event)
         if event.path == self._root.path:
             self._duration_ms = self.clock()
             self._announce(event.data.get("status", event.status), event.data.get("usage"))
-            self._tables.let_go()
+            self._tables = _tables()  # A resumed run's numbers start again.
 
     def _announce(self, status: str, usage: dict[str, Any] | None) -> None:
         self.status = status
@@ -72,8 +70,13 @@ class _Run:
         }
         self.entry = summarize(report) | {"href": f"runs/{self._root.run_id}/"}
 
-    def _add_node(self, record: dict[str, Any]) -> None:
-        encoded = encode(record)
+    def _numbered(self, chat: NodeFinished) -> NodeFinished:
+        tables = self._tables
+        data = with_parts(chat.data, tables.history, tables.tools.of, tables.messages.of)
+        return replace(chat, data=data)
+
+    def _add_node(self, event: NodeStarted | NodeFinished) -> None:
+        encoded = encode(self._tables.entry(event, self.clock()))
         self._full = self.size + len(encoded) > self._max_bytes
         self._append(_notice(_TOO_LARGE) if self._full else encoded)
 
@@ -154,6 +157,11 @@ class Runs:
         run = self._runs.pop(run_id)
         self._size -= run.size
         run.records.clear()  # A stalled browser may still hold the run.
+
+
+def _tables() -> Tables:
+    """The events that one listener gets share their messages and tools, so they go by identity."""
+    return Tables(Numbers(lambda message: (message["role"], id(message))), Numbers(id))
 
 
 def _notice(text: str) -> bytes:

@@ -1,6 +1,7 @@
 """The reports in a folder, as pages."""
 
 import asyncio
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from aiohttp import web
 
 from thena.errors import ReportError
 from thena.recording.display.html import render_report
-from thena.recording.reading import read_report
+from thena.recording.reading import read_report, sources
 from thena.recording.report.index import render_index, summarize
 from thena.text import encodable
 from thena.viewer.loopback import page
@@ -19,7 +20,7 @@ _REMEMBERED_ENTRIES = 100_000
 
 
 class SavedReports:
-    """Every page is made from a `report.json` inside `folder`. No other file is ever served."""
+    """Every page is made from a report or a record inside `folder`. No other file is served."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder.resolve()
@@ -33,37 +34,39 @@ class SavedReports:
         ]
 
     async def _home(self, request: web.Request) -> web.Response:
-        if own_report := self._locate("."):
-            return await _report_page(own_report)
+        if self._state("."):
+            return await _report_page(self._folder)
         return page(await asyncio.to_thread(self._index))
 
     async def _report(self, request: web.Request) -> web.Response:
-        if path := self._locate(request.match_info["name"]):
-            return await _report_page(path)
+        if self._state(name := request.match_info["name"]):
+            return await _report_page(self._folder / name)
         raise web.HTTPNotFound(text="There is no such report in this folder.")
 
     def _index(self) -> bytes:
-        paths = {child.name: self._locate(child.name) for child in self._folder.iterdir()}
-        return render_index(
-            self._entry(name, path, path.stat().st_mtime_ns) for name, path in paths.items() if path
-        )
+        states = {run: self._state(run.name) for run in self._folder.iterdir()}
+        return render_index(self._entry(run, state) for run, state in states.items() if state)
 
-    def _locate(self, name: str) -> Path | None:
-        """The report in the subfolder `name`, unless dots or links lead out of the folder."""
-        try:
-            path = (self._folder / name / "report.json").resolve()
-            return path if path.is_relative_to(self._folder) and path.is_file() else None
-        except (OSError, RuntimeError, ValueError):  # Too long, a loop of links, a NUL.
-            return None
+    def _state(self, name: str) -> tuple[tuple[int, int], ...]:
+        """The time and size of each file that the run in the subfolder `name` is read from.
+
+        It is empty if there is none, or if dots or links lead out of the folder.
+        """
+        # A name that is too long, a loop of links, a NUL.
+        with suppress(OSError, RuntimeError, ValueError):
+            files = [file.resolve() for file in sources(self._folder / name)]
+            if all(file.is_relative_to(self._folder) and file.is_file() for file in files):
+                return tuple((facts.st_mtime_ns, facts.st_size) for facts in map(Path.stat, files))
+        return ()
 
 
-def _read_entry(name: str, path: Path, modified: int) -> dict[str, Any]:
-    """A report's line in the list. `modified` is there to tell the cache of a change."""
+def _read_entry(path: Path, state: object) -> dict[str, Any]:
+    """A run's line in the list. `state` is there to tell the cache of a change."""
     try:
         entry = summarize(read_report(path))
     except ReportError as error:
         entry = {"status": "unreadable", "name": "", "text": encodable(str(error))}
-    return entry | {"run_id": encodable(name)}
+    return entry | {"run_id": encodable(path.name)}
 
 
 async def _report_page(path: Path) -> web.Response:

@@ -112,13 +112,12 @@ async def test_colour_is_for_terminals(monkeypatch):
     assert "\x1b[32m✓ \x1b[0m" in sys.stderr.getvalue()
 
 
-async def test_a_stderr_that_is_not_utf8_gets_ascii(monkeypatch):
-    monkeypatch.setattr(sys, "stderr", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+async def test_a_stderr_that_is_not_utf8_escapes_what_it_cannot_show(monkeypatch):
+    # Python's own stderr always has this handler.
+    monkeypatch.setattr(sys, "stderr", io.TextIOWrapper(io.BytesIO(), "cp1252", "backslashreplace"))
     await run(echoing(), "é日", log="verbose", run_id="one")
 
-    log = sys.stderr.buffer.getvalue().decode("cp1252")
-    assert "prompt: é\\u65e5" in log
-    assert "one `- ok workflow" in log
+    assert "prompt: é\\u65e5" in sys.stderr.buffer.getvalue().decode("cp1252")
 
 
 async def test_a_streamed_run_is_logged_without_its_deltas(capsys):

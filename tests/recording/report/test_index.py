@@ -1,11 +1,10 @@
-import json
-import re
 import subprocess
 import sys
 
 import pytest
 
 from tests.browser import MARKUP
+from tests.recording.runs import entries
 from thena import Agent, ReportError, run
 from thena.recording.report.index import add_to_index
 from thena.testing import Scripted
@@ -25,11 +24,6 @@ for number in range(300):
 
 def document(run_id):
     return {"run_id": run_id, "status": "done", "root": {"name": "job", "data": {}}}
-
-
-def entries(folder):
-    page = (folder / "index.html").read_text(encoding="utf-8")
-    return [json.loads(entry) for entry in re.findall(r"(?m)^<a href=\S+ data-run='(.*)'>", page)]
 
 
 async def test_a_run_is_listed_with_a_link_to_its_report(tmp_path):

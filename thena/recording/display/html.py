@@ -5,6 +5,7 @@ once; the data follows as JSON and the browser draws it, so writing a report cos
 """
 
 from base64 import b64encode
+from collections.abc import Iterator
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
@@ -20,12 +21,20 @@ _SOURCES = {
 
 def render_report(report_json: bytes) -> bytes:
     """The `report.html` of the run whose `report.json` is given."""
-    # In slices, between which the event loop's thread can take the interpreter's lock.
-    slices = (report_json[at : at + _SLICE] for at in range(0, len(report_json), _SLICE))
-    # Without a "<", no text can close the element that holds it.
-    report = [part.replace(b"<", rb"\u003c") for part in slices]
     opening = b'<script type="application/json" id="report">'
-    return b"".join((shell("run"), opening, *report, b"</script>\n"))
+    return b"".join((shell("run"), opening, *escaped(report_json), b"</script>\n"))
+
+
+def record_page() -> bytes:
+    """The `report.html` of an unfinished run. It never ends, so the record's lines can follow."""
+    return shell("run") + b'<script type="application/json" id="record">'
+
+
+def escaped(json: bytes) -> Iterator[bytes]:
+    """JSON without a "<", so that no text can close the element that holds it."""
+    # In slices, between which the event loop's thread can take the interpreter's lock.
+    for at in range(0, len(json), _SLICE):
+        yield json[at : at + _SLICE].replace(b"<", rb"\u003c")
 
 
 @cache

@@ -26,10 +26,6 @@ _MARKS = {
     "cancelled": ("⊘", YELLOW),
     "paused": ("‖", CYAN),
 }
-_ASCII = str.maketrans(
-    {"╭": "+", "╰": "`", "│": "|", "├": "|", "─": "-", "→": ">", "·": "-", "…": "..."}
-    | {"✓": "ok", "✗": "x", "⊘": "-", "‖": "="}
-)
 # Control codes, line breaks, what reorders a line, and lone surrogates.
 _CONTROLS = r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 _LANES = {"parallel": "branch", "each": "item"}
@@ -94,17 +90,13 @@ class Tree:
 
     def _render(self, _logger: object, _method: str, entry: Mapping[str, Any]) -> str:
         coloured = self._stream.isatty()
-        text = "\n".join(
+        return "\n".join(
             "".join(
                 f"\x1b[{look}m{printable(piece)}\x1b[0m" if coloured and look else printable(piece)
                 for piece, look in [(entry["margin"], DIM), *line]
             )
             for line in entry["lines"]
         )
-        encoding = getattr(self._stream, "encoding", None) or "utf-8"
-        if encoding.lower().startswith("utf"):
-            return text
-        return text.translate(_ASCII).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def printable(text: str) -> str:

@@ -2,38 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from itertools import chain
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from msgspec.json import decode
-
-from thena.recording.masking.nodes import REPLIES, REQUESTS, TRIES, Excerpt, Json, with_tries
+from thena.recording.entries import REPLIES, REQUESTS, Added, Json, with_parts, with_tries
 from thena.recording.masking.values import encode_settled
 
-_Ranges: TypeAlias = tuple[tuple[int, int], ...]
+TABLES = ("messages", "tools", "images")
 
-
-class Held(dict[int, Any]):
-    """What a run's chats have in common, by identity, until the run ends and it can be laid out."""
-
-    def set_aside(self, chat: Json) -> Json:
-        """A copy of a chat's masked data, with keys in place of its messages and tools."""
-        chat, hold = chat.copy(), self._hold
-        for form in REQUESTS:
-            if request := chat.get(form):
-                excerpt: Excerpt = request["messages"]
-                keys = [*map(hold, excerpt.system)], hold(excerpt.thread), excerpt.length
-                chat[form] = request | {"messages": keys, "tools": hold(request["tools"])}
-        for form in REPLIES:
-            if form in chat:
-                chat[form] = hold(chat[form])
-        if TRIES in chat:
-            chat[TRIES] = [self.set_aside(one) for one in chat[TRIES]]
-        return chat
-
-    def _hold(self, value: object) -> int:
-        self[id(value)] = value
-        return id(value)
+# The ranges that spell out a list of messages: those before the last, its start and its end.
+_Ranges: TypeAlias = "tuple[_Ranges, int, int] | None"
+_NO_LINK = -1
 
 
 class Table:
@@ -42,118 +20,112 @@ class Table:
     def __init__(self, rows: Iterable[object]) -> None:
         self.rows: list[bytes] = []
         self._places: dict[tuple[bytes, int], int] = {}  # By row, and by how often it came before.
-        self.ranges(rows)
+        self.places(map(encode_settled, rows))
 
-    def place(self, row: object) -> int:
+    def place(self, row: bytes, recurrence: int = 0) -> int:
         """The index of `row`."""
-        return self._place(encode_settled(row), 0)
-
-    def ranges(self, rows: Iterable[object]) -> _Ranges:
-        """The ranges of indexes that spell out `rows`.
-
-        A row that recurs in `rows`, as a cue does, is stored each time. Otherwise it would break
-        a range on every turn, and the ranges would grow with the square of the run.
-        """
-        ranges: list[tuple[int, int]] = []
-        seen: Counter[bytes] = Counter()
-        for row in map(encode_settled, rows):
-            place = self._place(row, seen[row])
-            seen[row] += 1
-            start = ranges.pop()[0] if ranges and ranges[-1][1] == place else place
-            ranges.append((start, place + 1))
-        return tuple(ranges)
-
-    def _place(self, row: bytes, recurrence: int) -> int:
         place = self._places.setdefault((row, recurrence), len(self.rows))
         if place == len(self.rows):
             self.rows.append(row)
         return place
 
+    def places(self, rows: Iterable[bytes]) -> list[int]:
+        """The index of each row.
 
-class Tables:
+        One that recurs in `rows`, as a cue does, is stored each time. Otherwise it would break
+        a range on every turn, and the ranges would grow with the square of the run.
+        """
+        places, seen = [], Counter[bytes]()
+        for row in rows:
+            places.append(self.place(row, seen[row]))
+            seen[row] += 1
+        return places
+
+
+class Layout:
     """A report's three tables: those of an `earlier` report, then what these chats refer to.
 
     The order of the rows follows that of the chats, and not the order in which they finished.
     """
 
-    def __init__(self, chats: Iterable[Json], held: Held, earlier: Json | None) -> None:
-        self.messages, self.tools, self.images = (
-            Table(earlier[name] if earlier else ()) for name in ("messages", "tools", "images")
-        )
-        self._places: dict[int, int] = {}  # By the identity of a message, tool list or image.
-        threads, systems, replies = list[int](), list[int](), list[int]()
-        for chat in chain.from_iterable(map(with_tries, chats)):
-            for request in filter(None, map(chat.get, REQUESTS)):
-                system, thread, _ = request["messages"]
-                systems += system
-                threads.append(thread)
-                self._place(self.tools, held[request["tools"]])
-            replies += (chat[form] for form in REPLIES if form in chat)
+    def __init__(self, chats: Iterable[Json], added: Added, earlier: Json | None) -> None:
+        self.tables = {name: Table(earlier[name] if earlier else ()) for name in TABLES}
+        self._added = added
+        self._rows: dict[int, bytes] = {}
+        self._tool_places: dict[int, int] = {}
+        self._links: list[tuple[int, int]] = []  # The link before, and a message's number.
+        self._ranges: dict[int, _Ranges] = {_NO_LINK: None}  # Up to and with a link.
+        threads: dict[int, list[int]] = {}
+        self._ends = [self._link(one.kept(threads), one.adds) for one in added.histories]
+
+        calls = [call for chat in chats for call in with_tries(chat)]
+        sent = [call[form]["messages"] for call in calls for form in REQUESTS if form in call]
         # With the longest laid out first, a branch of it is that range's start and a short tail.
-        longest_first = sorted(dict.fromkeys(threads), key=lambda key: -len(held[key].masked))
-        self._spans = {
-            key: self.messages.ranges(map(self._stored, held[key].masked)) for key in longest_first
-        }
-        for key in dict.fromkeys(systems + replies):
-            self._places[key] = self.messages.place(self._stored(held[key]))
+        for _, last in sorted((self._ends[number] for number in sent), key=lambda end: -end[0]):
+            self._lay_out(last)
+        systems = [number for history in sent for number in added.histories[history].system]
+        for number in systems + [call[form] for call in calls for form in REPLIES if form in call]:
+            self._message(number)
 
-    def pack_chat(self, data: Json) -> None:
-        """Turn the keys that `Held.set_aside` left in a chat's data into references."""
-        places = self._places
-        for chat in with_tries(data):
-            for form in REQUESTS:
-                if request := chat.get(form):
-                    system, thread, length = request["messages"]
-                    ranges = [(places[key], places[key] + 1) for key in system]
-                    ranges += _first(length, self._spans[thread])
-                    request.update(messages=ranges, tools=places[request["tools"]])
-            for form in REPLIES:
-                if form in chat:
-                    chat[form] = places[chat[form]]
+    def packed(self, chat: Json) -> Json:
+        """A chat's data, with references to the tables in place of its entry's numbers."""
+        return with_parts(chat, self._history, self._tools, self._message)
 
-    def tool_names(self) -> set[str]:
-        """The name of each tool that a model was offered."""
-        return {tool["name"] for row in self.tools.rows for tool in decode(row)}
+    def _link(self, thread: list[int], numbers: Iterable[int]) -> tuple[int, int]:
+        """Add messages to a thread of links. Returns its length and its last link."""
+        last = thread[-1] if thread else _NO_LINK
+        for number in numbers:
+            self._links.append((last, number))
+            thread.append(last := len(self._links) - 1)
+        return len(thread), last
 
-    def _stored(self, message: Json) -> Json:
-        if "images" not in message:
-            return message
-        return message | {"images": [self._place(self.images, one) for one in message["images"]]}
+    def _lay_out(self, link: int) -> None:
+        tail = []
+        while link not in self._ranges:
+            tail.append(link)
+            link = self._links[link][0]
+        ranges = self._ranges[link]
+        places = self.tables["messages"].places(self._row(self._links[one][1]) for one in tail[::-1])
+        for one, place in zip(reversed(tail), places, strict=True):
+            earlier, start = ranges[:2] if ranges and ranges[2] == place else (ranges, place)
+            ranges = self._ranges[one] = earlier, start, place + 1
 
-    def _place(self, table: Table, row: object) -> int:
-        if id(row) not in self._places:
-            self._places[id(row)] = table.place(row)
-        return self._places[id(row)]
+    def _history(self, number: int) -> list[tuple[int, int]]:
+        listed, ranges = [], self._ranges[self._ends[number][1]]
+        while ranges:
+            ranges, start, end = ranges
+            listed.append((start, end))
+        system = map(self._message, self._added.histories[number].system)
+        return [(place, place + 1) for place in system] + listed[::-1]
+
+    def _tools(self, number: int) -> int:
+        if number not in self._tool_places:
+            row = encode_settled(self._added.tools[number])
+            self._tool_places[number] = self.tables["tools"].place(row)
+        return self._tool_places[number]
+
+    def _message(self, number: int) -> int:
+        return self.tables["messages"].place(self._row(number))
+
+    def _row(self, number: int) -> bytes:
+        if number not in self._rows:
+            message = self._added.messages[number]
+            if images := [*map(encode_settled, message.get("images", ()))]:
+                message = message | {"images": [*map(self.tables["images"].place, images)]}
+            self._rows[number] = encode_settled(message)
+        return self._rows[number]
 
 
 def unpack_chat(document: Json, data: Json) -> Json:
     """The data of a report's chat, or of one try, with its messages, tools and images."""
 
-    def whole(message: Json) -> Json:
-        if "images" not in message:
-            return message
-        return message | {"images": [document["images"][index] for index in message["images"]]}
+    def message(index: int) -> Json:
+        stored: Json = document["messages"][index]
+        if "images" not in stored:
+            return stored
+        return stored | {"images": [document["images"][image] for image in stored["images"]]}
 
-    data = dict(data)
-    for form in REQUESTS:
-        if request := data.get(form):
-            slices = (document["messages"][start:end] for start, end in request["messages"])
-            messages = [whole(message) for message in chain.from_iterable(slices)]
-            data[form] = request | {
-                "messages": messages,
-                "tools": document["tools"][request["tools"]],
-            }
-    for form in REPLIES:
-        if data.get(form) is not None:
-            data[form] = whole(document["messages"][data[form]])
-    return data
+    def messages(ranges: list[list[int]]) -> list[Json]:
+        return [message(index) for start, end in ranges for index in range(start, end)]
 
-
-def _first(count: int, ranges: _Ranges) -> list[tuple[int, int]]:
-    taken = []
-    for start, end in ranges:
-        if count <= 0:
-            break
-        taken.append((start, min(end, start + count)))
-        count -= end - start
-    return taken
+    return with_parts(data, messages, document["tools"].__getitem__, message)

@@ -6,11 +6,14 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 from thena.errors import DefinitionError, ReportError
-from thena.recording.report.document import Document
-from thena.recording.report.tree import Draft
+from thena.recording.display.html import escaped, record_page, render_report
 from thena.recording.display.log import warn
-from thena.recording.masking.nodes import Json
-from thena.recording.reading import FILE_NAME, read_report
+from thena.recording.entries import Json
+from thena.recording.reading import FILE_NAME, RECORDS
+from thena.recording.report.index import add_to_index
+from thena.recording.report.tree import Tree
+
+_PAGE = "report.html"
 
 
 @dataclass(frozen=True)
@@ -37,60 +40,111 @@ class Report:
             )
 
 
-def write_report(report: Report, draft: Draft, *, resumed: bool) -> Path | None:
-    """Write a run's files, blocking. Returns the JSON's path, or warns and returns `None`."""
-    folder = Path(report.dir, draft.run_id)
-    file = folder / FILE_NAME
-    try:
-        document = Document(draft, _earlier(file) if resumed else None, content=report.content)
-        is_new = _make(folder)
-        _write_atomically(file, document.encoded)
-    except Exception as error:
-        warn(f"The report {str(file)!r} was not written.", error)
-        return None
-    try:
-        if report.html:
-            _write_pages(folder, document)
-        elif not is_new:
-            (folder / "report.html").unlink(missing_ok=True)
-    except Exception as error:
-        warn(f"The report {str(file)!r} was written, but not its HTML pages.", error)
-    return file
+class Folder:
+    """A run's folder, as one writer sees it. Every method blocks.
+
+    Each writer's record has a name of its own, and the next writer removes it. No write succeeds
+    without that file, so a writer that was replaced changes nothing, whenever it wakes.
+    """
+
+    def __init__(self, report: Report, run_id: str) -> None:
+        self.path = self._given = Path(report.dir, run_id)
+        with suppress(OSError):  # A tool may change the working directory.
+            self.path = self._given.absolute()
+        self.has_record = False
+        self._html = self._shows = report.html
+        self._record = self.path / RECORDS.replace("*", os.urandom(6).hex())
+        self._replaced: list[Path] = []
+        self._shown = 0  # How many of the record's bytes are in the page.
+
+    def begin(self) -> None:
+        """Make the record, and note those that it will replace."""
+        self.has_record = True
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._record.touch()
+        self._replaced = [other for other in self.path.glob(RECORDS) if other != self._record]
+
+    def append(self, lines: bytes) -> None:
+        if not self.has_record:
+            self.begin()
+        with open(self._record, "r+b") as record:
+            record.seek(0, os.SEEK_END)
+            record.write(lines)
+        while self._replaced:
+            _remove(self._replaced.pop())
+
+    def show(self, heading: Json) -> None:
+        """Copy the record's new lines to the page, which the first call lists in the index."""
+        if not self._shows:
+            return
+        try:
+            if not self._shown:
+                self._publish(_PAGE, record_page())
+            # In this order, since the next writer removes our record before it replaces the page.
+            with open(self.path / _PAGE, "r+b") as page, open(self._record, "rb") as record:
+                record.seek(self._shown)
+                page.seek(0, os.SEEK_END)
+                page.writelines(escaped(record.read()))
+                was_listed, self._shown = self._shown, record.tell()
+            if not was_listed:
+                add_to_index(self.path.parent, heading | {"duration_ms": None, "usage": None})
+        except (OSError, ReportError):  # `finish` tries again, and warns.
+            self._shows = False
+
+    def finish(self, tree: Tree | None) -> Path | None:
+        """Put the report in the record's place. Returns the JSON's path, or warns."""
+        file, written = self.path / FILE_NAME, False
+        try:
+            if tree:
+                heading, report = tree.report()
+                stale = self._make()
+                self._publish(FILE_NAME, report)
+                written = True
+                for other in stale:
+                    _remove(other)
+                if self._html:
+                    self._publish(_PAGE, render_report(report))
+                    add_to_index(self.path.parent, heading)
+                else:
+                    (self.path / _PAGE).unlink(missing_ok=True)
+        except Exception as error:
+            outcome = "written, but not its HTML pages" if written else "not written"
+            warn(f"The report {str(file)!r} was {outcome}.", error)
+        if self.has_record and (written or not tree):
+            _remove(self._record)
+        if not written:
+            return None
+        return self._given / FILE_NAME if os.path.exists(self._given) else file
+
+    def _make(self) -> list[Path]:
+        """Make the folder if it is missing. Returns the records of earlier runs of this id."""
+        try:
+            self.path.mkdir(parents=True)
+        except FileExistsError:
+            return self._replaced if self.has_record else [*self.path.glob(RECORDS)]
+        self.has_record = False  # It was deleted, and no other writer has been here.
+        return []
+
+    def _publish(self, name: str, content: bytes) -> None:
+        """Replace a file atomically."""
+        temporary = _temporary(self._record)
+        try:
+            temporary.write_bytes(content)
+            # A writer that comes after this check removes the temporary file too.
+            if self.has_record and not self._record.exists():
+                raise ReportError("Its record is gone, as when another owner takes the run over.")
+            temporary.replace(self.path / name)
+        except BaseException:
+            with suppress(OSError):
+                temporary.unlink()
+            raise
 
 
-def _earlier(file: Path) -> Json | None:
-    """The report of a resumed run so far. One that crashed has left none."""
-    try:
-        return read_report(file) if file.exists() else None
-    except ReportError as error:
-        warn("The resumed run starts a new report.", error)
-        return None
-
-
-def _make(folder: Path) -> bool:
-    """Make `folder`, and say whether it is new."""
-    try:
-        folder.mkdir(parents=True)
-    except FileExistsError:
-        return False
-    return True
-
-
-def _write_pages(folder: Path, document: Document) -> None:
-    from thena.recording.display.html import render_report
-    from thena.recording.report.index import add_to_index
-
-    _write_atomically(folder / "report.html", render_report(document.encoded))
-    add_to_index(folder.parent, document.head | {"root": document.root})
-
-
-def _write_atomically(file: Path, content: bytes) -> None:
-    temporary = f"{file}.{os.urandom(6).hex()}.tmp"
-    try:
-        with open(temporary, "xb") as stream:
-            stream.write(content)
-        os.replace(temporary, file)
-    except OSError:
+def _remove(record: Path) -> None:
+    for file in (record, _temporary(record)):
         with suppress(OSError):
-            os.unlink(temporary)
-        raise
+            file.unlink()
+
+
+def _temporary(record: Path) -> Path:
+    return record.with_suffix(".tmp")

@@ -81,6 +81,13 @@ class Detail {
       BLOCKS.map((key) => block(key, own[key])),
       others.map((field) => !isShort(field) && block(...field)),
       node.kind === "chat" && this.chat(node),
+      node.earlier_tries.map(({ status, error, data }) =>
+        folded(
+          `Before a resume: ${status}`,
+          Boolean(error),
+          element("section", {}, this.oneTry({ ...(node.kind === "chat" && data), error })),
+        ),
+      ),
     ];
   }
 
@@ -101,7 +108,7 @@ class Detail {
     ];
   }
 
-  /** One of several model calls that the plugins made for a chat. */
+  /** One of several model calls that the plugins made for a chat, or a try before a resume. */
   oneTry({ request, reply, error }) {
     const message = this.run.report.messages[reply];
     return [
@@ -174,7 +181,8 @@ class Detail {
         !message.tool_calls &&
         !message.images &&
         element("i", { class: "muted" }, "No text."),
-      message.images?.map((index) => this.image(this.run.report.images[index])),
+      // A report refers to its images, and a record holds them in place.
+      message.images?.map((image) => this.image(this.run.report.images[image] ?? image)),
       message.tool_calls?.map((call) => this.call(call)),
     );
   }

@@ -93,9 +93,14 @@ class ReportPage {
 
   showSummary() {
     const { report, root, spent } = this.run;
-    this.caveat.textContent =
-      report.notice ?? "This report was written without content, so it holds no text.";
-    this.caveat.hidden = !report.notice && report.content !== false;
+    const caveats = [
+      report.notice,
+      report.status === "unfinished" &&
+        "This run has not ended: it is still going, or its process was killed.",
+      report.content === false && "This report was written without content, so it holds no text.",
+    ];
+    this.caveat.textContent = caveats.filter(Boolean).join(" ");
+    this.caveat.hidden = !this.caveat.textContent;
     if (!root) return;
     const usage = report.usage ?? spent;
     const tokens = (count) =>
@@ -178,9 +183,10 @@ class ReportPage {
   }
 }
 
-function showSaved(report) {
+function showSaved({ id, textContent }) {
   const page = new ReportPage("../index.html");
-  page.run.load(report);
+  if (id === "record") page.run.loadRecord(textContent);
+  else page.run.load(parseJson(textContent));
   page.update();
   page.tree.view.focus();
 }
@@ -202,7 +208,7 @@ function showLive(stream) {
 addEventListener("DOMContentLoaded", () => {
   if (document.body.dataset.stream) return showLive(document.body.dataset.stream);
   try {
-    showSaved(parseJson(document.getElementById("report").textContent));
+    showSaved(document.querySelector("#report, #record"));
   } catch (error) {
     fill(document.body, notice("red", `This report is damaged and can't be shown. ${error}`));
   }

@@ -1,4 +1,4 @@
-// A run as the page sees it: loaded from a report, or grown from the viewer's records.
+// A run as the page sees it: loaded from a report, or grown from a record's lines.
 
 /** Among more siblings than this, a node starts folded unless something in it failed. */
 const MANY_SIBLINGS = 12;
@@ -16,6 +16,36 @@ function ownData({ kind, data }) {
   return kind === "chat" ? rest : data;
 }
 
+/** Turns the numbers in a record, which start again when a run is resumed, into indexes. */
+class Numbers {
+  threads = new Map();
+  histories = [];
+
+  constructor(report) {
+    this.report = report;
+    [this.firstMessage, this.firstTools] = [report.messages.length, report.tools.length];
+  }
+
+  add({ messages = [], tools = [], histories = [] }, chat) {
+    const index = (number) => this.firstMessage + number;
+    for (const message of messages) this.report.messages.push(message);
+    for (const list of tools) this.report.tools.push(list);
+    for (const { system, thread, base, keeps, adds } of histories) {
+      const edit = { system: system.map(index), keeps, adds: adds.map(index) };
+      edit.base = this.threads.get(base);
+      this.threads.set(thread, edit);
+      this.histories.push(edit);
+    }
+    for (const call of [chat, ...(chat.plugin_tries ?? [])]) {
+      for (const form of ["reply", "received"]) if (form in call) call[form] = index(call[form]);
+      for (const request of [call.request, call.sent].filter(Boolean)) {
+        request.messages = this.histories[request.messages];
+        request.tools += this.firstTools;
+      }
+    }
+  }
+}
+
 class Run {
   constructor() {
     this.clear();
@@ -23,13 +53,15 @@ class Run {
 
   clear() {
     /** What report.json holds beside the tree. */
-    this.report = { status: "running", messages: [], tools: [], images: [], links: [] };
+    this.report = { status: "running", messages: [], tools: [], images: [] };
     this.root = null;
     this.nodes = new Map();
     /** What the nodes have spent so far, until the run gives its own account. */
     this.spent = { chat_calls: 0, tool_calls: 0, input_tokens: 0, output_tokens: 0, cost_usd: 0 };
     /** The run's clock, in milliseconds, for nodes that are still running. */
     this.now = 0;
+    /** Where that clock stood when a record's own began. */
+    this.delay = 0;
   }
 
   load({ root, ...report }) {
@@ -39,19 +71,48 @@ class Run {
       node.open = siblings <= MANY_SIBLINGS;
       for (const child of saved.children) add(child, node, saved.children.length);
       this.finish(node, saved);
+      node.earlier_tries = saved.earlier_tries ?? [];
     };
     add(root, null, 1);
+    this.openFailures();
+  }
+
+  /** Loads the lines of a run that has not ended. The last may be torn. */
+  loadRecord(text) {
+    const lines = text.trimEnd().split("\n");
+    lines.forEach((line, index) => {
+      try {
+        this.apply(parseJson(line));
+      } catch (error) {
+        if (index < lines.length - 1 || !this.root) throw error;
+      }
+    });
+    const { status, usage } = this.root.status === "running" ? {} : this.root.data;
+    Object.assign(this.report, { status: status ?? "unfinished", usage });
+    for (const node of this.nodes.values()) {
+      node.open = (node.parent?.children.length ?? 1) <= MANY_SIBLINGS;
+      if (node.status !== "running") continue;
+      Object.assign(node, { duration_ms: this.durationOf(node), status: "unfinished", open: true });
+    }
+    this.openFailures();
+  }
+
+  openFailures() {
     for (let node of this.failures()) for (; node; node = node.parent) node.open = true;
   }
 
-  /** Applies one record of thena/viewer/runs.py. */
-  apply({ fresh, report, added, started, finished }) {
-    if (fresh) this.clear();
-    Object.assign(this.report, fresh, report);
-    for (const [table, values] of Object.entries(added ?? {})) {
-      for (const value of values) this.report[table].push(value);
+  /** Applies a line of a record, or the viewer's news of the whole run, which is `report`. */
+  apply({ report, at_ms, added, started, finished, earlier, ...opening }) {
+    if (opening.run_id) this.clear();
+    if (earlier) this.load(earlier);
+    if (earlier) this.delay = earlier.duration_ms;
+    Object.assign(this.report, opening, report);
+    if (at_ms != null) this.now = this.delay + at_ms;
+    if (started && started.parent == null) this.numbers = new Numbers(this.report);
+    if (started) {
+      this.start({ ...started, start_ms: this.now }, this.nodes.get(started.parent) ?? this.root);
     }
-    if (started) this.start(started, this.nodes.get(started.parent) ?? this.root);
+    if (added) this.numbers.add(added, finished.data);
     if (this.nodes.has(finished?.path)) this.finish(this.nodes.get(finished.path), finished);
   }
 
@@ -68,6 +129,7 @@ class Run {
         parent,
         depth,
         children: [],
+        earlier_tries: [],
         tokens: 0,
         cost: 0,
         open: true,
@@ -75,6 +137,8 @@ class Run {
       this.nodes.set(path, node);
       if (parent) parent.children.push(node);
       else this.root = node;
+    } else {
+      node.earlier_tries.push({ status: node.status, error: node.error, data: node.data });
     }
     return Object.assign(node, {
       status: "running",
@@ -91,6 +155,7 @@ class Run {
       duration_ms: node.restarted_ms - node.start_ms + duration_ms,
     });
     Object.assign(node.data, data);
+    if (status === "unfinished") return;
     if (node.kind === "tool" && status !== "paused") this.spent.tool_calls += 1;
     if (node.kind !== "chat") return;
     const tries = data.plugin_tries?.length ?? 1;
@@ -112,16 +177,18 @@ class Run {
     return this.report.messages[node.data.reply];
   }
 
-  /** The indexes of a request's messages: ranges in a report, a chain from the viewer. */
+  /** The indexes of a request's messages: ranges in a report, a chain of edits in a record. */
   indexesOf({ messages }) {
     const indexes = [];
     if (Array.isArray(messages)) {
       for (let [index, end] of messages) while (index < end) indexes.push(index++);
       return indexes;
     }
-    const { links } = this.report;
-    for (let link = links[messages.last]; link; link = links[link[0]]) indexes.push(link[1]);
-    return messages.first.concat(indexes.reverse());
+    for (let edit = messages, wanted = Infinity; edit && wanted; edit = edit.base) {
+      indexes.push(edit.adds.slice(0, Math.max(wanted - edit.keeps, 0)));
+      wanted = Math.min(wanted, edit.keeps);
+    }
+    return messages.system.concat(indexes.reverse().flat());
   }
 
   messagesOf(request) {
@@ -157,11 +224,12 @@ class Run {
       return messages.size + tools.size < unclaimed;
     };
     return [...this.walk()].filter((node) => {
-      const { kind, name, status, error, data } = node;
+      const { kind, name, status, error, data, earlier_tries } = node;
       const calls = kind === "chat" ? [data, ...(data.plugin_tries ?? [])] : [];
+      const errors = [...calls, ...earlier_tries].map((one) => one.error);
       return (
         calls.filter(claims).length > 0 ||
-        occursIn([kind, name, status, error, ownData(node), calls.map((c) => c.error)], pattern)
+        occursIn([kind, name, status, error, ownData(node), errors], pattern)
       );
     });
   }

@@ -18,7 +18,7 @@ const oneLine = (value) =>
   value == null ? "" : asText(value, 0).slice(0, 200).replace(/\s+/g, " ");
 
 /** What is worth knowing of a node before opening it. */
-function nodeTags({ kind, status, data }) {
+function nodeTags({ kind, status, data, earlier_tries }) {
   return [
     status !== "ok" && status !== "running" && statusTag(status),
     kind === "loop" &&
@@ -29,6 +29,7 @@ function nodeTags({ kind, status, data }) {
     data.finish === "refusal" && tag("amber", "refused"),
     data.attempts > 1 && tag("amber", plural(data.attempts, "attempt")),
     data.fallbacks?.length > 0 && tag("amber", "fallback"),
+    earlier_tries.some((one) => one.status !== "paused") && tag("amber", "tried again"),
     data.from_plugin && tag("teal", "from a plugin"),
   ];
 }

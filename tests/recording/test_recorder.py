@@ -1,0 +1,108 @@
+"""What each watcher of a run gets is its own, and keeping it all takes linear room."""
+
+import tracemalloc
+
+import pytest
+from msgspec import to_builtins
+from msgspec.structs import replace
+
+from tests.recording.runs import echo, finished, listening, review, saved, without_times
+from thena import Agent, App, Image, Message, Plugin, Provider, Reply, loop, parallel, seq
+from thena.testing import Scripted, call
+
+
+def wreck(value):
+    if isinstance(value, dict | list):
+        for inner in list(value.values() if isinstance(value, dict) else value):
+            wreck(inner)
+        value.clear()
+
+
+class WreckingLogger:
+    def bind(self, data, **fields):
+        wreck(data)
+        return self
+
+    def info(self, *message, **fields):
+        pass
+
+    warning = info
+
+
+async def twice(request, ctx, call_next):
+    ctx.annotate(notes={"tries": [1, 2]})
+    if "/1:closer" in request.path:
+        await call_next(request)
+    return await call_next(request)
+
+
+@pytest.mark.parametrize("vandal", ["plugin", "log", "subscriber"])
+async def test_a_watcher_that_edits_its_events_changes_nobody_elses(vandal, tmp_path, caplog):
+    async def watched(vandal):
+        events, listener = listening()
+        plugins = [Plugin("twice", chat=twice), listener]
+        if vandal == "plugin":
+            plugins.insert(0, Plugin("vandal", on_event=lambda e: wreck(getattr(e, "data", None))))
+        log = WreckingLogger() if vandal == "log" else False
+        step = seq(review(), Agent("closer", Scripted("Draft.", "Final.")))
+        async with App(step, plugins=plugins, log=log, report=tmp_path) as app:
+            running = app.start(["Go", Image.from_bytes(b"GIF89a")], run_id="one")
+            async for event in running.events():
+                if vandal == "subscriber":
+                    wreck(getattr(event, "data", None))
+            later = [event async for event in running.events()]
+            assert later == events
+            assert "plugin_tries" in finished(events, "chat")[-1].data
+            return without_times([saved(await running), to_builtins(events)])
+
+    assert await watched(vandal) == await watched(None)
+    assert not caplog.records
+
+
+class Counting(Provider):
+    model, count = "counting", 0
+
+    async def chat(self, request):
+        self.count += 1
+        return Reply(f"Answer {self.count}.")
+
+
+def reminded(request, ctx, call_next):
+    reminder = Message("user", f"This is turn {ctx.iteration}.")
+    return call_next(replace(request, messages=(*request.messages, reminder)))
+
+
+def branches(turns):
+    pair = [seq(*[Agent(name, Counting())] * 2) for name in "ab"]
+    return loop(parallel(*pair), until=lambda ctx: False, max_iterations=turns // 4)
+
+
+def tool_turns(turns):
+    class Forgetful(Provider):  # Scripted would keep every request.
+        model, left = "forgetful", turns
+
+        async def chat(self, request):
+            self.left -= 1
+            return Reply(tool_calls=[call("echo", text=str(self.left))] if self.left else [])
+
+    return loop(Agent("a", Forgetful(), tools=[echo]), max_iterations=turns)
+
+
+@pytest.mark.parametrize(
+    ("graph", "plugins"),
+    [(tool_turns, []), (tool_turns, [Plugin("remind", chat=reminded)]), (branches, [])],
+    ids=["tool turns", "a last message that changes", "branches in a loop"],
+)
+async def test_a_streamed_runs_memory_and_report_grow_in_step(graph, plugins, tmp_path):
+    async def sizes(turns):
+        async with App(graph(turns), plugins=plugins, report=tmp_path) as app:
+            tracemalloc.start()
+            running = app.start("Go")
+            result = await running
+            held = tracemalloc.get_traced_memory()[0]
+            tracemalloc.stop()
+        return held, result.report_path.stat().st_size
+
+    await sizes(4)
+    for short, long in zip(await sizes(20), await sizes(200), strict=True):
+        assert long < 12 * short

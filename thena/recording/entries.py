@@ -1,0 +1,184 @@
+"""A node event as it is kept: with numbers in place of a chat's messages and tools.
+
+Each request repeats the history, so an entry brings only what is new. Entries are read in order.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Annotated, Any, Generic, TypeAlias, TypeVar
+
+from msgspec import Meta, Struct, to_builtins
+from msgspec.structs import replace
+
+from thena.events import NodeFinished, NodeStarted
+from thena.prefixes import shared_prefix
+
+Json: TypeAlias = dict[str, Any]
+Index = Annotated[int, Meta(ge=0)]
+Value = TypeVar("Value")
+
+# The keys of a chat's data that hold a request, and those that hold a reply.
+REQUESTS = ("request", "sent")
+REPLIES = ("received", "reply")
+# The key of a list with each call that the plugins made, in the form of a chat's data.
+TRIES = "plugin_tries"
+
+# A thread is rewritten, and not copied, if it keeps this many times as much as it loses.
+_KEPT_FOR_EACH_LOST = 16
+
+
+class History(Struct, gc=False):
+    """The messages of one request: `system`, and then what `thread` holds after this edit.
+
+    The thread becomes the first `keeps` messages of the thread `base`, followed by `adds`.
+    """
+
+    system: tuple[Index, ...]
+    thread: Index
+    base: Index
+    keeps: Index
+    adds: tuple[Index, ...]
+
+    def kept(self, threads: dict[int, list[Value]]) -> list[Value]:
+        """Make the first half of the edit, and return the thread for the caller to extend."""
+        if self.thread != self.base:
+            threads[self.thread] = threads[self.base][: self.keeps] if self.keeps else []
+        del threads[self.thread][self.keeps :]
+        return threads[self.thread]
+
+
+class Added(Struct, omit_defaults=True):
+    """New rows of the tables that a chat's numbers refer to."""
+
+    messages: list[Json] = []
+    tools: list[list[Json]] = []
+    histories: list[History] = []
+
+
+class Entry(Struct, omit_defaults=True):
+    """One event, masked, which happened `at_ms` after the run started or resumed."""
+
+    at_ms: float
+    added: Added | None = None
+    started: NodeStarted | None = None
+    finished: NodeFinished | None = None
+
+
+class Numbers(Generic[Value]):
+    """Numbers values as they first come. A `likeness` is a cheap key that equal ones share."""
+
+    def __init__(
+        self, likeness: Callable[[Value], Any], copy: Callable[[Value], Any] = lambda value: value
+    ) -> None:
+        self.likeness, self._copy = likeness, copy
+        self.rows: list[Any] = []
+        self._values: list[Value] = []
+        self._numbers: dict[object, int] = {}
+        self._taken = 0
+
+    def of(self, value: Value) -> int:
+        likeness = self.likeness(value)
+        number = self._numbers.get(likeness)
+        if number is None or self._values[number] != value:
+            self.rows.append(self._copy(value))
+            number = self._numbers[likeness] = len(self._values)
+            self._values.append(value)
+        return number
+
+    def take_new(self) -> list[Any]:
+        new, self._taken = self.rows[self._taken :], len(self.rows)
+        return new
+
+
+class _Thread(Struct, gc=False):
+    number: int
+    messages: Sequence[Any] = ()
+
+
+class Tables:
+    """Makes a run's entries. The likeness of one of its `messages` starts with the role."""
+
+    def __init__(self, messages: Numbers[Any], tools: Numbers[Any]) -> None:
+        self.messages, self.tools = messages, tools
+        self._new: list[History] = []
+        self._threads: dict[object, _Thread] = {}  # By the likeness of a message in them.
+        self._history_numbers, self._thread_numbers = count(), count(1)
+
+    def entry(self, event: NodeStarted | NodeFinished, at_ms: float) -> Entry:
+        """The entry of an event whose data has been numbered."""
+        if isinstance(event, NodeStarted):
+            return Entry(at_ms, started=event)
+        if event.kind != "chat":
+            return Entry(at_ms, finished=event)
+        added, self._new = Added(self.messages.take_new(), self.tools.take_new(), self._new), []
+        return Entry(at_ms, added, finished=event)
+
+    def history(self, sent: Sequence[Any], form: str = "request") -> int:
+        """The number of a request's messages."""
+        number, likeness = self.messages.of, self.messages.likeness
+        # The system message stays out of the thread, since it may change on every turn.
+        system = (number(sent[0]),) if sent and likeness(sent[0])[0] == "system" else ()
+        messages = tuple(sent[len(system) :])
+        # A wrong guess costs only time and room.
+        guesses = (self._threads.get((form, likeness(one))) for one in reversed(messages))
+        thread = base = next(filter(None, guesses), _Thread(0))
+        keeps = shared_prefix(base.messages, messages)
+        if (len(base.messages) - keeps) * _KEPT_FOR_EACH_LOST >= keeps:
+            thread = _Thread(next(self._thread_numbers))
+        thread.messages, new = messages, messages[keeps:]
+        for key in map(likeness, new):
+            if key[0] != "user":  # That may be the cue, which every thread has.
+                self._threads[form, key] = thread
+        self._new.append(History(system, thread.number, base.number, keeps, (*map(number, new),)))
+        return next(self._history_numbers)
+
+
+class Copies:
+    """Turns a run's entries back into events, of which nobody else holds any part."""
+
+    def __init__(self) -> None:
+        self._messages: list[Json] = []
+        self._tools: list[list[Json]] = []
+        self._threads: dict[int, list[Json]] = {}
+        self._histories = count()
+
+    def event(self, entry: Entry) -> NodeStarted | NodeFinished:
+        event = entry.started or entry.finished
+        assert event
+        data = to_builtins(event.data)
+        return replace(event, data=self._whole(data, entry.added) if entry.added else data)
+
+    def _whole(self, chat: Json, added: Added) -> Json:
+        self._messages += to_builtins(added.messages)
+        self._tools += to_builtins(added.tools)
+        message, sent = self._messages.__getitem__, {}
+        for history in added.histories:
+            thread = history.kept(self._threads)
+            thread += map(message, history.adds)
+            sent[next(self._histories)] = [*map(message, history.system), *thread]
+        return with_parts(chat, sent.__getitem__, self._tools.__getitem__, message)
+
+
+def with_parts(
+    chat: Json,
+    messages: Callable[[Any], Any],
+    tools: Callable[[Any], Any],
+    reply: Callable[[Any], Any],
+) -> Json:
+    """A chat's data, with each request's messages and tools, and each reply, in another form."""
+    chat = chat.copy()
+    for form in REQUESTS:
+        if request := chat.get(form):
+            parts = {"messages": messages(request["messages"]), "tools": tools(request["tools"])}
+            chat[form] = request | parts
+    for form in REPLIES:
+        if chat.get(form) is not None:
+            chat[form] = reply(chat[form])
+    if TRIES in chat:
+        chat[TRIES] = [with_parts(one, messages, tools, reply) for one in chat[TRIES]]
+    return chat
+
+
+def with_tries(chat: Json) -> list[Json]:
+    """A chat's data and that of each of its tries: all that may hold a request or a reply."""
+    return [chat, *chat.get(TRIES, ())]
