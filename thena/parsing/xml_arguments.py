@@ -116,12 +116,31 @@ def _read_value(place: Place, elements: Elements, keys_to_come: set[str]) -> str
         place.fail(wording.CUT_OFF)
 
     text = place.text[start:end]
-    # A value that lost its closing marker would swallow the parameters after it.
-    key = markers_of((elements.key,)).whole.pattern
-    swallowed = re.findall(rf"""\n[ \t]*+(?:{key})(?:name=)?["']?([\w.-]++)""", text)
-    if keys_to_come.intersection(swallowed) and elements.close not in text:
+    if "<" in text and _holds_a_parameter(text, elements, keys_to_come):
         place.fail(wording.MALFORMED)
     return _unpadded(text) if elements.padded else text
+
+
+def _holds_a_parameter(text: str, elements: Elements, keys_to_come: set[str]) -> bool:
+    """Whether a value opens with a parameter, or lost its closing marker and swallowed one.
+
+    A key that is quoted, or that a sentence only speaks of, is data.
+    """
+    key, value, close = (
+        markers_of((marker,)).whole.pattern
+        for marker in (elements.key.rstrip("= "), elements.value, elements.close)
+    )
+    head = rf"""(?:{key})(?:=|\s++name\s*+=|(?<=>))\s*+["']?([\w.-]++)[^<>]{{0,400}}+"""
+    if elements is not GLM and re.match(rf"\s*+(?:{key})[\s=>]", text):
+        return True
+    opening = re.match(rf"\s*+{head}", text)
+    unclosed = re.split(close, text)[-1]
+    return bool(opening and opening[1] in keys_to_come) or any(
+        name in keys_to_come or has_value
+        for name, has_value in re.findall(
+            rf"""{head}(?!(?:{value})["'`])({value}(?! \w))?""", unclosed
+        )
+    )
 
 
 def _ends_value(place: Place, elements: Elements, has_namesake: bool) -> bool:
