@@ -1,21 +1,21 @@
 """A plugin that keeps a long conversation inside the model's context."""
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Awaitable, Callable
 from math import inf
+from operator import le
 from typing import Any
 
 from msgspec.structs import replace
 
 from thena import wording
+from thena.context.tally import Tally
 from thena.errors import DefinitionError
 from thena.graph.checks import check_count
 from thena.graph.context import RunContext
 from thena.graph.plugins import Plugin
 from thena.providers.base import ChatRequest, Reply
-from thena.text import as_text
 from thena.values.messages import Message
-
-_REPAIR = wording.INVALID_OUTPUT.partition("{")[0]
 
 
 def context_window(
@@ -26,8 +26,9 @@ def context_window(
 ) -> Plugin:
     """Trim what is sent, oldest first and by whole exchanges, and tell the model of the cut.
 
-    The system message, the run's prompt and the latest exchange are always sent, even past a
-    limit. The stored history is unchanged.
+    The system message, the user's first message, the run's prompt and the latest exchange are
+    always sent, even past a limit. The user's other messages may take half of the room that is
+    left. The stored history is unchanged.
 
     Args:
         max_messages: The most messages in a request.
@@ -50,69 +51,47 @@ def context_window(
         ctx: RunContext[Any],
         call_next: Callable[[ChatRequest], Awaitable[Reply]],
     ) -> Reply:
-        messages = [_shortened(message, max_tool_chars) for message in request.messages]
-        kept = _fitted(messages, ctx._position.scope.task, max_messages or inf, max_chars or inf)
-        return await call_next(replace(request, messages=tuple(kept)))
+        if trim not in request.memo:
+            request.memo[trim] = Tally(ctx._position.scope.task, max_tool_chars)
+        tally, history = request.memo[trim], list(request.messages)
+        head = (history.pop(0),) if history and history[0].role == "system" else ()
+        tally.update(history)
+        room = (max_chars or inf) - sum(len(system.content) for system in head)
+        kept = _fitted(tally, (max_messages or inf) - len(head), room)
+        if kept is tally.messages and max_tool_chars is None:
+            return await call_next(request)
+        return await call_next(replace(request, messages=head + tuple(kept)))
 
     return Plugin("context_window", chat=trim)
 
 
-def _shortened(message: Message, limit: int | None) -> Message:
-    if limit is None or message.role != "tool" or len(message.content) <= limit:
-        return message
-    note = wording.CUT_TEXT.format(count=len(message.content) - limit)
-    return replace(message, content=message.content[:limit] + note)
+def _fitted(tally: Tally, most_messages: float, most_chars: float) -> list[Message]:
+    """What the user asked, a note of the cut, and as many of the latest exchanges as fit."""
+    messages, starts, kept = tally.messages, tally.starts, tally.pinned()
+    longest_note = len(_note(len(messages)).content)
 
+    def room_after(cut: int) -> tuple[float, float]:
+        count, chars = tally.size_from(cut)
+        before = [len(messages[index].content) for index in kept if index < cut]
+        before += [longest_note] if cut else []
+        return most_messages - count - len(before), most_chars - chars - sum(before)
 
-def _fitted(
-    messages: list[Message], task: Message | None, most_messages: float, most_chars: float
-) -> list[Message]:
-    """The pinned messages, a note of the cut, and as many of the latest exchanges as fit."""
-    if _count(messages) <= most_messages and _chars(messages) <= most_chars:
+    if not starts or min(room_after(0)) >= 0:
         return messages
-    pinned = _pinned(messages, task)
-    always = [_note(len(messages)), *(messages[index] for index in pinned)]
-    most_messages -= len(always)
-    most_chars -= _chars(always)
-    cut = len(messages)
-    for start in _exchange_starts(messages):
-        exchange = [] if start in pinned else messages[start:cut]
-        most_messages -= len(exchange) + bool(exchange and _gets_cue(messages, cut - 1))
-        most_chars -= _chars(exchange)
-        if min(most_messages, most_chars) < 0 and cut < len(messages):
-            break
-        cut = start
-    head = [messages[index] for index in pinned if index < cut]
-    return messages if cut == len(head) else [*head, _note(cut - len(head)), *messages[cut:]]
-
-
-def _pinned(messages: list[Message], task: Message | None) -> list[int]:
-    """Where the system message and the task are. An edited task is the first user message."""
-    users = [index for index, message in enumerate(messages) if message.role == "user"]
-    tasks = [index for index in users if messages[index] == task]
-    return [0] * (messages[0].role == "system") + (tasks[-1:] or users[:1])
-
-
-def _exchange_starts(messages: list[Message]) -> Iterator[int]:
-    """Where it is safe to cut, latest first: never before a result, or a request to repair."""
-    for index, message in reversed(list(enumerate(messages))):
-        if message.role != "tool" and not message.content.startswith(_REPAIR):
-            yield index
-
-
-def _gets_cue(messages: list[Message], index: int) -> bool:
-    """Whether the runner will put a cue after this message, which then counts too."""
-    return all(message.role == "assistant" for message in messages[index : index + 2])
-
-
-def _count(messages: list[Message]) -> int:
-    return len(messages) + sum(_gets_cue(messages, index) for index in range(len(messages)))
+    spare_messages, spare_chars = (room / 2 for room in room_after(starts[-1]))
+    for index in reversed(tally.prompts):
+        if index < starts[-1] and index not in kept:
+            spare_messages -= 1
+            spare_chars -= len(messages[index].content)
+            if min(spare_messages, spare_chars) < 0:
+                break
+            kept.add(index)
+    cut = starts[bisect_left(starts, 0.0, hi=len(starts) - 1, key=lambda at: min(room_after(at)))]
+    if all(map(le, room_after(cut), room_after(0))):  # The note would take more than it saves.
+        return messages
+    asked = [messages[index] for index in sorted(kept) if index < cut]
+    return [*asked, _note(cut - len(asked)), *messages[cut:]]
 
 
 def _note(count: int) -> Message:
     return Message("user", wording.CUT_MESSAGES.format(count=count))
-
-
-def _chars(messages: Sequence[Message]) -> int:
-    calls = (call for message in messages for call in message.tool_calls)
-    return sum(len(m.content) for m in messages) + sum(len(as_text(c.arguments)) for c in calls)
