@@ -1,4 +1,4 @@
-"""Answer a question from a folder of .md and .txt files, with `recall` in a `before_prompt` hook.
+"""Answer a question from a folder of .md and .txt files, with `recall` in a function step.
 
     pip install ".[local,qdrant]"
     ollama pull all-minilm
@@ -17,7 +17,18 @@ from pathlib import Path
 
 from model_flags import chosen_model, command_line
 
-from thena import Agent, Ollama, Provider, RunContext, ThenaError, Workflow, load_prompt, run
+from thena import (
+    Agent,
+    Message,
+    Ollama,
+    Provider,
+    RunContext,
+    ThenaError,
+    Workflow,
+    load_prompt,
+    run,
+    seq,
+)
 from thena.memory import Hit, QdrantStore, VectorMemory
 
 # In characters. Even at a token each, a passage fits in the 256 that a small embedder reads.
@@ -50,14 +61,14 @@ def passages_of(file: Path) -> list[str]:
 
 
 def answerer(model: Provider, memory: VectorMemory) -> Workflow[Sources]:
-    async def add_passages(prompt: str, ctx: RunContext[Sources]) -> str:
+    async def add_passages(ctx: RunContext[Sources]) -> None:
         ctx.state.hits = await memory.recall(ctx.history[-1].content, limit=4)
         passages = [f"[{hit.payload['file']}] {hit.text}" for hit in ctx.state.hits]
-        return "\n\n".join([prompt, *passages])
+        # A document can hold anything, so it stays out of the system message.
+        ctx.history.insert(-1, Message("user", "\n\n".join(["Passages:", *passages])))
 
-    prompt = load_prompt("prompts/ask_documents.md")
-    agent = Agent("answerer", model, prompt, before_prompt=add_passages)
-    return Workflow("ask_documents", agent, state=Sources)
+    agent = Agent("answerer", model, load_prompt("prompts/ask_documents.md"))
+    return Workflow("ask_documents", seq(add_passages, agent), state=Sources)
 
 
 async def ask(folder: Path, question: str, model: Provider, embedder: Provider) -> None:

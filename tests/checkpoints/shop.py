@@ -4,6 +4,7 @@ Its prompt lists the tools to call, a word a turn, with + between the calls of o
 writes a line to a file that all share.
 """
 
+import asyncio
 import multiprocessing
 from collections.abc import Awaitable, Callable
 from contextlib import contextmanager
@@ -76,3 +77,19 @@ def process(function, *arguments):
         child.join()
         child.close()
         ours.close()
+
+
+@contextmanager
+def forked(work):
+    """Run `await work(pipe)` in a fork, which is killed after the block. Gives the other end."""
+    ours, theirs = multiprocessing.Pipe()
+    child = multiprocessing.get_context("fork").Process(target=lambda: asyncio.run(work(theirs)))
+    child.start()
+    theirs.close()
+    with ours:
+        try:
+            yield ours
+        finally:
+            child.kill()
+            child.join()
+            child.close()

@@ -2,37 +2,19 @@
 
 import asyncio
 import gc
-import multiprocessing
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
 
 import pytest
 
-from tests.checkpoints.shop import World, shop
+from tests.checkpoints.shop import World, forked, shop
 from thena.checkpoints import saved_run
 
 pytestmark = [
     pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows can't fork."),
     pytest.mark.filterwarnings("ignore:This process .* is multi-threaded"),
 ]
-
-
-@contextmanager
-def forked(work):
-    """Run `await work(pipe)` in a fork, which is killed after the block. Gives the other end."""
-    ours, theirs = multiprocessing.Pipe()
-    child = multiprocessing.get_context("fork").Process(target=lambda: asyncio.run(work(theirs)))
-    child.start()
-    theirs.close()
-    with ours:
-        try:
-            yield ours
-        finally:
-            child.kill()
-            child.join()
-            child.close()
 
 
 async def test_what_a_child_saves_after_its_parent_closed_the_store_is_kept(store, tmp_path):

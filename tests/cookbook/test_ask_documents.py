@@ -21,8 +21,11 @@ def folder(tmp_path):
 async def test_the_nearest_passages_reach_the_model_with_their_files(folder, capsys):
     model = Scripted("On the ground floor.")
     await ask_documents.ask(folder, "Where do dogs stay?", model, WordCounts())
-    passages = model.requests[0].messages[0].content.split("\n\n")[-4:]
-    assert passages[0].strip() == "[rules/pets.MD] Dogs stay on the ground floor."
+    system, passages, question = model.requests[0].messages
+    assert "ground floor" not in system.content
+    assert (passages.role, question.content) == ("user", "Where do dogs stay?")
+    nearest = passages.content.split("\n\n")[1]
+    assert nearest.strip() == "[rules/pets.MD] Dogs stay on the ground floor."
     assert capsys.readouterr().out.startswith("On the ground floor.\nRead: rules/pets.MD")
 
 

@@ -26,6 +26,17 @@ class Scattered:
         return [[noise.gauss() for _ in range(16)] for noise in map(random.Random, texts)]
 
 
+class Altered:
+    """`WordCounts`, with `alter` applied to each vector. It keeps the texts that it was given."""
+
+    def __init__(self, alter=list):
+        self.alter, self.texts = alter, []
+
+    async def embed(self, texts):
+        self.texts += texts
+        return [self.alter(vector) for vector in await WordCounts().embed(texts)]
+
+
 class Fixed:
     """Gives the same vectors, whatever the texts."""
 

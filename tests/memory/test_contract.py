@@ -1,14 +1,17 @@
 """What holds for every store."""
 
 import asyncio
+import os
+import random
 from functools import partial
 
 import pytest
 
-from tests.memory.embedders import Fixed, Scattered, WordCounts
+from tests.checkpoints.shop import forked
+from tests.memory.embedders import Altered, Fixed, Scattered, WordCounts
 from tests.memory.qdrant_stand_in import qdrant_stand_in
 from thena import Ollama, VectorStoreError
-from thena.memory import PgVectorStore, QdrantStore, VectorMemory
+from thena.memory import Entry, PgVectorStore, QdrantStore, VectorMemory
 
 AWKWARD = '\'); DROP TABLE thena_memory; -- {0} $1 %s "a.b[0]" \\u0000 猫 🐈'
 
@@ -109,6 +112,105 @@ async def test_a_wrong_vector_size_names_both_sizes_and_loses_nothing(memory):
         with pytest.raises(VectorStoreError, match=r"size 64.* size 8"):
             await attempt("dogs")
     assert await texts_in(memory) == ["cats"]
+
+
+def backwards(vector):
+    return vector[::-1]
+
+
+@pytest.mark.parametrize(
+    "alter",
+    [backwards, lambda vector: [x + 0.1 for x in vector], lambda vector: [vector[7]] * 64],
+    ids=["unrelated", "related", "knows-other-words"],
+)
+async def test_another_embedder_of_the_same_size_neither_recalls_nor_writes(memory, alter):
+    await memory.remember_many(["cats purr", "dogs bark", "?"])
+    other = VectorMemory(memory.store, Altered(alter))
+    query = " ".join(f"word{n}" for n in range(200))
+    for attempt in (
+        partial(other.recall, query),
+        partial(other.recall, query, dataset=None, score_threshold=0.99),
+        partial(other.remember, query),
+        partial(other.remember, query, dataset="new"),
+    ):
+        with pytest.raises(VectorStoreError, match="filled by another embedder"):
+            await attempt()
+    assert await texts_in(memory) == ["?", "cats purr", "dogs bark"]
+
+
+async def test_an_embedder_whose_vectors_vary_a_little_is_the_same(memory):
+    noise = random.Random(1)
+    await memory.remember("cats purr")
+    noisy = Altered(lambda vector: [3 * x + noise.gauss(0, 0.05) for x in vector])
+    later = VectorMemory(memory.store, noisy)
+    await later.remember("dogs bark")
+    assert [hit.text for hit in await later.recall("cats")] == ["cats purr", "dogs bark"]
+
+
+async def test_a_collection_that_was_emptied_belongs_to_the_next_embedder(memory, monkeypatch):
+    other = VectorMemory(memory.store, Altered(backwards))
+    assert await other.recall("cats") == []
+    await memory.remember("cats", id="pet")
+    assert await texts_in(memory) == ["cats"]
+    assert await other.forget(dataset="default") == 1
+    await other.remember("cats", id="pet")
+
+    monkeypatch.setattr("thena.memory.embedder.monotonic", lambda: float("inf"))
+    for attempt in (memory.remember, memory.recall):
+        with pytest.raises(VectorStoreError, match=r"another embedder.*'pet'"):
+            await attempt("dogs")
+    assert await texts_in(other) == ["cats"]
+
+
+async def test_datasets_that_two_embedders_filled_each_open_with_their_own(memory):
+    other = VectorMemory(memory.store, Altered(backwards))
+    await memory.remember("cats")
+    [vector] = await other.embedder.embed(["dogs"])
+    await memory.store.upsert([Entry(text="dogs", vector=vector, id="1", dataset="b", payload={})])
+
+    await other.remember("fish", dataset="b")
+    assert await texts_in(other, dataset="b") == ["dogs", "fish"]
+    assert await texts_in(memory, dataset="default") == ["cats"]
+    with pytest.raises(VectorStoreError, match="dataset 'b'"):
+        await texts_in(memory, dataset="b")
+
+
+async def test_knowing_the_embedder_costs_one_more_text(memory):
+    await memory.remember("cats")
+    later = VectorMemory(memory.store, Altered())
+    await later.recall("one")
+    await later.remember("two")
+    await later.recall("three")
+    assert later.embedder.texts == ["one", "cats", "two", "three"]
+
+
+async def test_queries_can_have_an_embedder_of_their_own(memory):
+    await memory.remember_many(["cats purr", "dogs bark"])
+    asking = VectorMemory(memory.store, WordCounts(), Altered(lambda v: [x + 0.2 for x in v]))
+    await asking.remember("cats nap")
+    assert [hit.text for hit in await asking.recall("dogs", limit=1)] == ["dogs bark"]
+    assert asking.query_embedder.texts == ["dogs"]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows can't fork.")
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+async def test_a_fork_shares_a_server_with_its_parent_but_not_a_folder(memory, request):
+    async def write(pipe):
+        try:
+            async with memory:
+                pipe.send(await asyncio.wait_for(memory.remember("dogs", id="stored"), 20))
+        except VectorStoreError as error:
+            pipe.send(str(error))
+
+    await memory.remember("cats")
+    with forked(write) as pipe:
+        outcome = await asyncio.to_thread(pipe.recv)
+
+    if request.node.callspec.id == "embedded":
+        assert "no other store has open" in outcome
+        assert await texts_in(memory) == ["cats"]
+    else:
+        assert (outcome, await texts_in(memory)) == ("stored", ["cats", "dogs"])
 
 
 async def test_a_vector_of_zeros_scores_zero(memory):

@@ -23,6 +23,9 @@ async def sql(postgres):
 
 async def test_a_table_of_version_1_can_be_searched_and_updated(postgres, sql):
     await sql.execute(VERSION_1)
+    async with VectorMemory(PgVectorStore(postgres), Fixed([0, 0, 1])) as other:
+        with pytest.raises(VectorStoreError, match="another embedder"):
+            await other.recall("cats", dataset="pets")
     async with VectorMemory(PgVectorStore(postgres), Fixed([1, 0, 0])) as memory:
         [hit] = await memory.recall("cats", dataset="pets", where={"legs": 4, "née": "Zoë"})
         assert (hit.id, hit.text, hit.score) == ("cat", "Cats purr.", 1)

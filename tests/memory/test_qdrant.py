@@ -23,6 +23,9 @@ async def test_a_collection_of_version_1_can_be_searched_and_updated(tmp_path):
             "thena_memory", models.CreateCollection(**VERSION_1["collection"]).vectors
         )
         client.upsert("thena_memory", [models.PointStruct(**one) for one in VERSION_1["points"]])
+    async with VectorMemory(QdrantStore(path=tmp_path), Fixed([0, 0, 1])) as other:
+        with pytest.raises(VectorStoreError, match="another embedder"):
+            await other.recall("cats", dataset="pets")
     async with VectorMemory(QdrantStore(path=tmp_path), Fixed([1, 0, 0])) as memory:
         [hit] = await memory.recall("cats", dataset="pets", where={"legs": 4, "née": "Zoë"})
         assert (hit.id, hit.text, hit.score) == ("cat", "Cats purr.", 1)

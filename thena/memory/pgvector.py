@@ -43,10 +43,12 @@ _UPSERT = """
 """
 # The distance to a vector of zeros is NaN.
 _SEARCH = """
-    SELECT id, dataset, text, payload, coalesce(nullif(1 - ({distance}), 'NaN'), 0) AS score
-    FROM {table} WHERE {conditions} ORDER BY {order} LIMIT $2
+    SELECT id, dataset, text, payload,
+        coalesce(nullif(1 - (embedding <=> $1::real[]::vector), 'NaN'), 0) AS score
+    FROM {table} WHERE {conditions}
 """
-_DISTANCE = "embedding <=> $1::real[]::vector"
+_BY_INDEX = "ORDER BY embedding <=> $1::real[]::vector LIMIT $2"
+_EXACTLY = "ORDER BY score DESC LIMIT $2"
 
 
 class PgVectorStore:
@@ -76,37 +78,22 @@ class PgVectorStore:
             check_size(self._collection, size, vector)
             async with connection.transaction():
                 for start in range(0, len(ordered), _ROWS_A_STATEMENT):
-                    rows = [
-                        (
-                            entry.id,
-                            entry.dataset,
-                            entry.text,
-                            json.dumps(entry.payload),
-                            entry.vector,
-                        )
-                        for entry in ordered[start : start + _ROWS_A_STATEMENT]
-                    ]
+                    rows = map(_row, ordered[start : start + _ROWS_A_STATEMENT])
                     await connection.executemany(_UPSERT.format(table=self._table), rows)
 
     async def search(self, vector: Sequence[float], selector: Selector, limit: int) -> list[Hit]:
         """The `limit` selected entries that are nearest to `vector`, the nearest first."""
         arguments: list[object] = [vector, limit]
-        conditions = _conditions(selector, arguments)
-        by_index, exactly = (
-            _SEARCH.format(
-                table=self._table, distance=_DISTANCE, conditions=conditions, order=order
-            )
-            for order in (_DISTANCE, "score DESC")
-        )
+        query = _SEARCH.format(table=self._table, conditions=_conditions(selector, arguments))
         async with self._pool.connection() as connection:
             if not (size := await self._size(connection)):
                 return []
             check_size(self._collection, size, vector)
             async with connection.transaction():
                 await connection.execute("SET LOCAL hnsw.iterative_scan = strict_order")
-                rows = await connection.fetch(by_index, *arguments)
+                rows = await connection.fetch(query + _BY_INDEX, *arguments)
             if len(rows) < limit:  # The index can give up before a filter is satisfied.
-                rows = await connection.fetch(exactly, *arguments)
+                rows = await connection.fetch(query + _EXACTLY, *arguments)
         return [Hit(**{**row, "payload": json.loads(row["payload"])}) for row in rows]
 
     async def delete(self, selector: Selector) -> int:
@@ -138,6 +125,10 @@ class PgVectorStore:
                 return made_meanwhile
             await connection.execute(script.format(table=self._table, size=size, mark=MARK))
         return size
+
+
+def _row(entry: Entry) -> tuple[object, ...]:
+    return entry.id, entry.dataset, entry.text, json.dumps(entry.payload), entry.vector
 
 
 def _conditions(selector: Selector, arguments: list[object]) -> str:

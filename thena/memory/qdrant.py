@@ -26,6 +26,9 @@ _SERVER_THREADS = 8
 _SERVER_TIMEOUT_SECONDS = 30
 _FIELDS_OF_A_HIT = ["text", "id", "dataset", "payload"]
 
+# Closing a parent's client, as collecting it does, would unlock the parent's folder.
+_inherited: list[object] = []
+
 
 class QdrantStore:
     """Keeps vector memory in Qdrant, through its official client. Needs the `qdrant` extra.
@@ -61,7 +64,7 @@ class QdrantStore:
         )
         self._client: QdrantClient | None = None
         self._threads: ThreadPoolExecutor | None = None
-        self._lock = threading.RLock()
+        self._lock, self._process = threading.RLock(), os.getpid()
 
     def __repr__(self) -> str:
         return f"QdrantStore(collection={self._collection!r})"
@@ -81,16 +84,26 @@ class QdrantStore:
 
     async def aclose(self) -> None:
         """Finish the calls under way, and give up the folder or the connections."""
+        self._notice_a_fork()
         threads, self._threads = self._threads, None
         if threads:
             await asyncio.to_thread(self._close, threads)
 
     async def _call(self, operation: Callable[..., _T], *arguments: object) -> _T:
+        self._notice_a_fork()
         if not self._threads:
             count = 1 if self._is_embedded else _SERVER_THREADS
             self._threads = ThreadPoolExecutor(count, thread_name_prefix="thena-qdrant")
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._threads, self._perform, operation, *arguments)
+
+    def _notice_a_fork(self) -> None:
+        """A child has none of its parent's threads, and may not share its folder or its sockets."""
+        if self._process != os.getpid():
+            self._threads, self._lock, self._process = None, threading.RLock(), os.getpid()
+            if self._options.get("path") != ":memory:":
+                _inherited.append(self._client)
+                self._client = None
 
     # The rest runs on threads.
 

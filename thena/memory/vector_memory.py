@@ -1,12 +1,12 @@
 """Texts in, texts out: an embedder in front of a vector store."""
 
-import math
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from functools import cached_property
+from typing import Any, Self
 
-from thena.errors import DefinitionError, ProviderError
+from thena.errors import DefinitionError
 from thena.memory.arguments import (
     checked_list,
     checked_name,
@@ -14,28 +14,21 @@ from thena.memory.arguments import (
     checked_selector,
     checked_text,
 )
+from thena.memory.embedder import Embedder, EmbedderCheck, embedded
 from thena.memory.store import Entry, Hit, Scalar, Selector, VectorStore
-
-# Converting many more vectors than this at once would hold up the event loop.
-_TEXTS_A_CALL = 512
-
-
-class Embedder(Protocol):
-    """Turns texts into vectors, as `Ollama` and the OpenAI providers do."""
-
-    async def embed(self, texts: Sequence[str], /) -> Sequence[Sequence[float]]:
-        """One vector for each text, in order."""
 
 
 @dataclass(frozen=True)
 class VectorMemory:
     """Remembers texts and recalls them by meaning. Nothing is recalled unless you call `recall`.
 
-    Use it in `async with`, or call `aclose`, to close the store.
+    Use it in `async with`, or call `aclose`, to close the store. A store that another `embedder`
+    filled raises `VectorStoreError`. `query_embedder` is for a model that embeds queries apart.
     """
 
     store: VectorStore
     embedder: Embedder
+    query_embedder: Embedder | None = None
 
     def __post_init__(self) -> None:
         if not hasattr(self.store, "upsert") or not hasattr(self.embedder, "embed"):
@@ -75,13 +68,13 @@ class VectorMemory:
             for id in _each(texts, ids, "ids")
         ]
         if texts:
-            rows = zip(texts, await self._embed(texts), names, copies, strict=True)
-            await self.store.upsert(
-                [
-                    Entry(text=text, vector=vector, id=id, dataset=dataset, payload=payload)
-                    for text, vector, id, payload in rows
-                ]
-            )
+            vectors = await embedded(self.embedder, texts)
+            await self._check.before_write(dataset, vectors[0])
+            entries = [
+                Entry(text=text, vector=vector, id=id, dataset=dataset, payload=payload)
+                for text, vector, id, payload in zip(texts, vectors, names, copies, strict=True)
+            ]
+            await self.store.upsert(entries)
         return names
 
     async def recall(
@@ -108,8 +101,10 @@ class VectorMemory:
         selector = checked_selector(None, dataset, where)
         if isinstance(query, str) and not query.strip():
             return []
-        [vector] = await self._embed([checked_text(query, "The query")])
+        embedder = self.query_embedder or self.embedder
+        [vector] = await embedded(embedder, [checked_text(query, "The query")])
         hits = await self.store.search(vector, selector, limit)
+        await self._check.of_hits(hits)
         return [hit for hit in hits if score_threshold is None or hit.score >= score_threshold]
 
     async def forget(
@@ -140,24 +135,9 @@ class VectorMemory:
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
 
-    async def _embed(self, texts: list[str]) -> list[list[float]]:
-        vectors: list[list[float]] = []
-        for start in range(0, len(texts), _TEXTS_A_CALL):
-            batch = await self.embedder.embed(texts[start : start + _TEXTS_A_CALL])
-            vectors += [list(map(float, vector)) for vector in batch]
-        sizes = sorted({len(vector) for vector in vectors})
-        if len(vectors) != len(texts):
-            problem = f"{len(vectors)} vectors for {len(texts)} texts"
-        elif len(sizes) > 1 or sizes == [0]:
-            problem = f"vectors of size {' and '.join(map(str, sizes))}"
-        elif not all(math.isfinite(sum(vector)) for vector in vectors):
-            problem = "a vector that holds NaN or infinity"
-        else:
-            return vectors
-        raise ProviderError(
-            f"{type(self.embedder).__name__}.embed gave {problem}. "
-            "Check that its model is an embedding model."
-        )
+    @cached_property
+    def _check(self) -> EmbedderCheck:
+        return EmbedderCheck(self.store, self.embedder)
 
 
 def _each(texts: list[str], items: object, what: str) -> list[Any]:
