@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 
+from tests.durable.stores import ListStore
 from tests.recording.runs import (
     after,
     echo,
@@ -18,7 +19,6 @@ from tests.recording.runs import (
     sent,
     without_times,
 )
-from tests.durable.stores import ListStore
 from thena import (
     Agent,
     App,

@@ -85,7 +85,9 @@ class Layout:
             tail.append(link)
             link = self._links[link][0]
         ranges = self._ranges[link]
-        places = self.tables["messages"].places(self._row(self._links[one][1]) for one in tail[::-1])
+        places = self.tables["messages"].places(
+            self._row(self._links[one][1]) for one in tail[::-1]
+        )
         for one, place in zip(reversed(tail), places, strict=True):
             earlier, start = ranges[:2] if ranges and ranges[2] == place else (ranges, place)
             ranges = self._ranges[one] = earlier, start, place + 1

@@ -1,0 +1,116 @@
+"""One run's record, which grows as the run goes, and becomes its report in the end."""
+
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from thena.errors import ReportError
+from thena.recording.display.log import warn
+from thena.recording.entries import Entry, Json
+from thena.recording.masking.values import encode_settled
+from thena.recording.reading import RECORD_VERSION, read_report, sources
+from thena.recording.report.content import WithoutContent
+from thena.recording.report.files import Folder, Report
+from thena.recording.report.threads import THREADS
+from thena.recording.report.tree import Opening, Tree
+
+
+class Record:
+    """Takes entries on the event loop, and does all else in a thread, where a failure only warns.
+
+    A run that ends before it gets a tick writes nothing but its report, unless it is durable.
+    """
+
+    def __init__(self, report: Report, run_id: str) -> None:
+        self._folder, self._run_id, self._content = Folder(report, run_id), run_id, report.content
+        self._started_at: datetime | None = None
+        self._earlier: Json | None = None
+        self._pending: list[Entry] = []  # An entry leaves only when it has been written.
+        self._tree: Tree | None = None
+        self._lock = threading.Lock()
+        self._appends = True
+        self._has_news = self._is_queued = False
+
+    def add(self, entry: Entry) -> None:
+        self._pending.append(entry)
+        self._has_news = True
+        if self._started_at is None:
+            self._started_at = datetime.now(UTC)
+            THREADS.tick(self._tick)
+
+    async def take_over(self, confirm: Callable[[], Awaitable[object]], *, resumed: bool) -> None:
+        await THREADS.run(lambda: self._begin(resumed))
+        await confirm()  # So whoever claims the run after this finds our record, and ends it.
+
+    async def flush(self) -> None:
+        if self._pending:
+            await THREADS.run(self._append)
+
+    async def close(self) -> Path | None:
+        THREADS.ticking.discard(self._tick)
+        return await THREADS.run(self._finish)
+
+    def _tick(self) -> None:
+        if self._has_news and not self._is_queued:
+            self._has_news, self._is_queued = False, True
+            THREADS.submit(self._catch_up)
+
+    def _begin(self, resumed: bool) -> None:
+        with self._lock, self._stopping_on_failure():
+            self._folder.begin()
+            try:
+                if resumed and sources(self._folder.path):
+                    self._earlier = read_report(self._folder.path)
+            except ReportError as error:
+                warn("The resumed run starts a new report.", error)
+
+    def _catch_up(self) -> None:
+        self._append()
+        with self._lock:
+            if self._appends and self._tree:
+                self._folder.show(self._tree.heading())
+        self._is_queued = False
+
+    def _append(self) -> None:
+        with self._lock:
+            batch = self._pending[:]
+            with self._stopping_on_failure():
+                opening = self._open() if batch and self._tree is None else b""
+                entries = [*map(self._without.entry, batch)] if batch and self._without else batch
+                if self._tree:
+                    self._tree.grow(entries)
+                if self._appends and entries:
+                    lines = [encode_settled(entry) + b"\n" for entry in entries]
+                    self._folder.append(b"".join([opening, *lines]))
+            del self._pending[: len(batch)]
+
+    def _open(self) -> bytes:
+        """Plant the tree, and return the record's first line."""
+        assert self._started_at
+        earlier, self._earlier = self._earlier, None
+        content = self._content and (not earlier or earlier["content"])
+        self._without = None if content else WithoutContent(earlier)
+        now = self._started_at.isoformat(timespec="milliseconds")
+        started_at = earlier["started_at"] if earlier else now
+        opening = Opening(RECORD_VERSION, self._run_id, started_at, content, earlier)
+        self._tree = Tree(opening)
+        return encode_settled(opening) + b"\n"
+
+    def _finish(self) -> Path | None:
+        with self._lock:
+            self._appends &= self._folder.has_record
+        self._append()
+        with self._lock:
+            tree, self._tree = self._tree, None
+            return self._folder.finish(tree)
+
+    @contextmanager
+    def _stopping_on_failure(self) -> Iterator[None]:
+        """A line may have been torn, and only the last one may be."""
+        try:
+            yield
+        except Exception as error:
+            self._appends = False
+            warn(f"The record in {str(self._folder.path)!r} stops here.", error)
