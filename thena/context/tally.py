@@ -32,7 +32,10 @@ class Tally:
         self._totals = [(0, 0)]  # The size of all that comes before each message, and of the whole.
 
     def update(self, history: list[Message]) -> None:
-        same = self._follow(history)
+        same = len(self._history)
+        self._history += history[same:]  # Comparing the two whole spares a copy of either.
+        if self._history != history:
+            same, self._history = min(same, shared_prefix(self._history, history)), history
         del self.messages[same:]
         for places in (self.starts, self.prompts, self._tasks):
             del places[bisect_left(places, same) :]
@@ -62,16 +65,6 @@ class Tally:
         """The messages, cues included, and the characters from `start` to the end."""
         (count, chars), (all_count, all_chars) = self._totals[start], self._totals[-1]
         return all_count - count, all_chars - chars
-
-    def _follow(self, history: list[Message]) -> int:
-        """Take on the history, and say how many of its leading messages are as they were."""
-        same = min(len(self._history), len(history))
-        while same and self._history[same - 1] != history[same - 1]:  # As after a repair.
-            same -= 1
-        self._history[same:] = history[same:]
-        if self._history != history:  # It was edited further back.
-            same, self._history = shared_prefix(self._history, history), history
-        return same
 
     def _total_after(self, index: int) -> tuple[int, int]:
         (count, chars), message = self._totals[index], self.messages[index]
