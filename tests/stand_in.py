@@ -35,11 +35,15 @@ _PATHS = {
 
 @dataclass
 class Call:
-    """A tool call. Arguments that are a string go on the wire as they are."""
+    """A tool call. Arguments that are a string go on the wire as they are.
+
+    A stream gives the arguments in two halves, unless `pieces` says how.
+    """
 
     name: str
     arguments: dict | str
     id: str | None = "call_1"
+    pieces: list | None = None
 
     @property
     def text(self):
@@ -52,16 +56,21 @@ def call(name, /, **arguments):
 
 @dataclass
 class Says:
-    """A model's reply. A list as `text` gives the pieces of its stream; a string is cut at words.
+    """A model's reply. A list as `text` or `reasoning` gives the pieces of its stream.
 
+    A string as `text` is cut at words.
     `finish` is "stop", "length" or "refusal", and `usage` is (input, output, cached) or None.
     """
 
     text: str | list = ""
     calls: list = field(default_factory=list)
-    reasoning: str = ""
+    reasoning: str | list = ""
     finish: str = "stop"
     usage: tuple | None = (10, 5, 0)
+
+    def __post_init__(self):
+        self.thoughts = [self.reasoning] if isinstance(self.reasoning, str) else self.reasoning
+        self.reasoning = "".join(self.thoughts)
 
     @property
     def pieces(self):
@@ -261,11 +270,11 @@ def _chat_stream(says):
 
     yield chunk(role="assistant", content=None)
     if says.reasoning:
-        yield chunk(reasoning_content=says.reasoning)
+        yield from (chunk(reasoning_content=piece) for piece in says.thoughts)
     yield from (chunk(content=piece) for piece in says.pieces)
     for index, call in enumerate(says.calls):
         yield chunk(tool_calls=[{"index": index, **_chat_call(call, "")}])
-        for half in _halves(call.text):
+        for half in call.pieces or _halves(call.text):
             yield chunk(tool_calls=[{"index": index, "function": {"arguments": half}}])
     yield chunk(_chat_finish(says))
     if says.usage:
@@ -299,7 +308,7 @@ def _ollama_whole(says):
 
 def _ollama_stream(says):
     if says.reasoning:
-        yield _ollama_line(thinking=says.reasoning)
+        yield from (_ollama_line(thinking=piece) for piece in says.thoughts)
     yield from map(_ollama_line, says.pieces)
     yield from (_ollama_line(tool_calls=[_ollama_call(call)]) for call in says.calls)
     yield _ollama_line() | _ollama_end(says)
@@ -341,7 +350,7 @@ def _responses_stream(says):
         opened = {"type": item["type"], "id": item["id"]}
         yield {"type": "response.output_item.added", **at, "item": opened}
         kind, pieces = {
-            "reasoning": ("reasoning_summary_text", [says.reasoning]),
+            "reasoning": ("reasoning_summary_text", says.thoughts),
             "message": ("output_text", says.pieces),
             "function_call": ("function_call_arguments", _halves(item.get("arguments", ""))),
         }[item["type"]]
@@ -382,10 +391,13 @@ def _anthropic_stream(says):
             empty, deltas = {"text": ""}, [("text", "text", piece) for piece in says.pieces]
         elif block["type"] == "thinking":
             empty = {"thinking": "", "signature": ""}
-            deltas = [(key, key, block[key]) for key in empty]
+            deltas = [("thinking", "thinking", piece) for piece in says.thoughts]
+            deltas.append(("signature", "signature", block["signature"]))
         else:
-            empty = {"input": {}}
-            deltas = [("input_json", "partial_json", half) for half in _halves(next(calls).text)]
+            empty, call = {"input": {}}, next(calls)
+            deltas = [
+                ("input_json", "partial_json", half) for half in call.pieces or _halves(call.text)
+            ]
         yield {"type": "content_block_start", "index": index, "content_block": block | empty}
         for kind, key, piece in deltas:
             delta = {"type": f"{kind}_delta", key: piece}

@@ -6,10 +6,13 @@ import subprocess
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
+from threading import Event
+from types import SimpleNamespace as Fields
 from typing import Literal
 
 import pytest
 
+from tests.providers.asking import ask
 from thena import (
     Agent,
     App,
@@ -51,6 +54,45 @@ def locker_code(locker: int) -> str:
 @dataclass
 class Mood:
     mood: Literal["happy", "sad"]
+
+
+@pytest.fixture
+def scripted(monkeypatch, tmp_path):
+    """Makes a `Local` whose engine gives one chunk for each of some finish reasons."""
+
+    def chunk(reason):
+        delta = Fields(content="Half", reasoning_content=None)
+        usage = Fields(prompt_tokens=1, completion_tokens=1, prompt_tokens_details=None)
+        return Fields(choices=[Fields(delta=delta, finish_reason=reason)], usage=usage)
+
+    def make(reasons, **options):
+        runner = Fields(send_chat_completion_request=lambda request: map(chunk, reasons))
+        engine = Fields(
+            Which=Fields(Plain=dict),
+            ModelDType=Fields(F32=None),
+            Runner=lambda *_, **__: runner,
+            ChatCompletionRequest=dict,
+        )
+        monkeypatch.setitem(sys.modules, "mistralrs", engine)
+        return Local(tmp_path, **options)
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("reasons", "said"), [([None, "canceled"], "canceled"), ([None], "before")]
+)
+async def test_a_generation_that_does_not_finish_is_an_error(scripted, reasons, said):
+    with pytest.raises(ProviderError, match=said):
+        await ask(scripted(reasons))
+
+
+async def test_an_engine_that_falls_silent_times_out_and_so_do_the_calls_behind(scripted):
+    released = Event()
+    model = scripted(("stop" for _ in "x" if released.wait()), timeout=0.01)
+    outcomes = await asyncio.gather(ask(model), ask(model), return_exceptions=True)
+    released.set()
+    assert ["timed out" in str(each) for each in outcomes] == [True, True]
 
 
 def test_building_one_loads_nothing_and_takes_a_path():

@@ -2,15 +2,16 @@
 
 import asyncio
 import atexit
-import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cache
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Lock, Thread
 from typing import Any
+
+from msgspec import json
 
 from thena.errors import (
     ContextOverflowError,
@@ -21,20 +22,21 @@ from thena.errors import (
 )
 from thena.parsing import DEFAULT_PARSERS, Parser
 from thena.providers.base import ChatRequest, Provider, Reply, check_settings
+from thena.providers.http.client import DEFAULT_TIMEOUT, check_timeout
+from thena.providers.http.encoding import encode
+from thena.providers.http.faults import Fault, disconnected
 from thena.providers.settings import Pricing, Sampling, ToolMode, overlay
-from thena.values.budget import Usage
+from thena.providers.wire.finishes import finish_of
+from thena.providers.wire.reader import Reader
+from thena.text import encodable
 
 # A tiny model is unreliable when it samples, and may repeat itself until its context is full.
 _DEFAULT_SAMPLING = Sampling(temperature=0, max_tokens=1024)
 
 # Fixed spacing keeps a model from writing blanks without end. Lenient skips the keywords that
 # the grammar can't enforce, which are still checked when the value is validated.
-_GRAMMAR_OPTIONS = {
-    "lenient": True,
-    "whitespace_flexible": False,
-    "item_separator": ", ",
-    "key_separator": ": ",
-}
+_SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_GRAMMAR_OPTIONS = {"x-guidance": {"lenient": True, **_SPACING}}
 
 _WEIGHTS, _WEIGHTS_INDEX = "model.safetensors", "model.safetensors.index.json"
 
@@ -53,6 +55,7 @@ class Local(Provider):
         parsers: The formats of calls written as text.
         tool_mode: `"constrained"` or `"prompt"`.
         pricing: What to count a token as costing.
+        timeout: The longest silence of the loaded model to bear, in seconds, or `None`.
     """
 
     model: str = field()
@@ -61,11 +64,13 @@ class Local(Provider):
     parsers: Sequence[Parser] = field(default=DEFAULT_PARSERS, repr=False)
     tool_mode: ToolMode = "constrained"
     pricing: Pricing | None = None
+    timeout: float | None = DEFAULT_TIMEOUT
 
     def __post_init__(self) -> None:
         if isinstance(self.model, os.PathLike):
             object.__setattr__(self, "model", os.fspath(self.model))
         check_settings(self)
+        check_timeout("Local", self.timeout)
         if self.tool_mode == "native":
             raise DefinitionError(
                 'Local has no native tool calls. Use tool_mode="constrained" or "prompt".'
@@ -78,20 +83,32 @@ class Local(Provider):
                 f"Local({self.model!r}) takes only text: no images, and tools only through an "
                 "Agent. For images, use a vision model on Ollama or another server."
             )
-        call = _Call(request)
-        _worker_of(self.model).calls.put(call)
+        call, reader, worker = _Call(request), _LocalReader(request), _worker_of(self.model)
+        worker.calls.put(call)
         try:
-            while isinstance(outcome := await call.outcomes.get(), tuple):
-                listener, text = outcome
-                listener(text)
+            while not reader.ended:
+                reader.take(await worker.next_chunk(call, self.timeout))
+        except Fault as fault:
+            raise fault.error(f"Local({self.model!r})", (), 1) from None
         finally:
             call.abandoned = True
-        if isinstance(outcome, ThenaError):
-            raise outcome
-        return outcome
+        reader.model = self.model
+        return reader.reply()
 
 
-_Piece = tuple[Callable[[str], None], str]
+class _LocalReader(Reader):
+    def take(self, event: Any) -> None:
+        if isinstance(event, Exception):
+            raise event
+        (choice,) = event.choices
+        self.reasoning.add(choice.delta.reasoning_content)
+        self.text.add(choice.delta.content)
+        if choice.finish_reason:
+            self.ended, self.finish = True, finish_of(choice.finish_reason)
+            usage, details = event.usage, event.usage.prompt_tokens_details
+            self.count(
+                usage.prompt_tokens, usage.completion_tokens, details and details.cached_tokens
+            )
 
 
 class _Call:
@@ -99,11 +116,11 @@ class _Call:
 
     def __init__(self, request: ChatRequest) -> None:
         self.request = request
-        self.outcomes: asyncio.Queue[_Piece | Reply | ThenaError] = asyncio.Queue()
+        self.outcomes: asyncio.Queue[object] = asyncio.Queue()  # Chunks, or an error.
         self.abandoned = False
         self._loop = asyncio.get_running_loop()
 
-    def send(self, outcome: _Piece | Reply | ThenaError) -> None:
+    def send(self, outcome: object) -> None:
         try:
             self._loop.call_soon_threadsafe(self.outcomes.put_nowait, outcome)
         except RuntimeError:  # The loop is closed.
@@ -119,9 +136,21 @@ class _Worker:
         self._runner: Any = None
         self._in_engine = Lock()
         self._exiting = False
+        self._chunks_made = 0
         # A daemon, so that a download does not hold up the interpreter's exit.
         Thread(target=self._serve, name="thena-local", daemon=True).start()
         atexit.register(self._leave_engine)
+
+    async def next_chunk(self, call: _Call, timeout: float | None) -> object:
+        """Loading the model, and answering the calls ahead, do not count as silence."""
+        while True:
+            before = self._chunks_made if self._runner else None
+            try:
+                async with asyncio.timeout(timeout):
+                    return await call.outcomes.get()
+            except TimeoutError as error:
+                if self._chunks_made == before:
+                    raise disconnected(error) from None
 
     def _leave_engine(self) -> None:
         """A daemon thread that returns from Rust while Python shuts down aborts the process."""
@@ -150,17 +179,12 @@ class _Worker:
             self._runner = engine.Runner(which, token_source="none")
 
     def _generate(self, call: _Call) -> None:
-        request, chunks = call.request, []
-        for chunk in self._runner.send_chat_completion_request(_engine_request(request)):
+        for chunk in self._runner.send_chat_completion_request(_engine_request(call.request)):
+            self._chunks_made += 1
             if call.abandoned or self._exiting:
                 return  # Dropping the stream stops the engine.
-            chunks.append(chunk)
-            delta = chunk.choices[0].delta
-            if delta.reasoning_content and request.on_reasoning:
-                call.send((request.on_reasoning, delta.reasoning_content))
-            if delta.content and request.on_text:
-                call.send((request.on_text, delta.content))
-        call.send(_reply(chunks, self._model))
+            call.send(chunk)
+        call.send(Fault("ended its stream before the reply was finished"))  # Unread, if it was.
 
 
 _worker_of = cache(_Worker)
@@ -228,7 +252,9 @@ def _download(name: str, *, local_files_only: bool) -> Path:
     )
     folder = Path(settings)
     index = folder / _WEIGHTS_INDEX
-    shards = json.loads(index.read_bytes())["weight_map"].values() if index.exists() else [_WEIGHTS]
+    shards = (
+        json.decode(index.read_bytes())["weight_map"].values() if index.exists() else [_WEIGHTS]
+    )
     # One by one, because snapshot_download's threads would hold up an exit until they finish.
     for shard in sorted(set(shards)):
         hf_hub_download(name, shard, revision=folder.name, local_files_only=local_files_only)
@@ -248,24 +274,8 @@ def _engine_request(request: ChatRequest) -> Any:
         top_p=sampling.top_p,
         top_k=sampling.top_k,
         max_tokens=sampling.max_tokens,
-        stop_seqs=list(sampling.stop) if sampling.stop else None,
+        stop_seqs=list(map(encodable, sampling.stop)) if sampling.stop else None,
         repetition_penalty=sampling.repeat_penalty,
-        grammar=None if schema is None else json.dumps({**schema, "x-guidance": _GRAMMAR_OPTIONS}),
+        grammar=None if schema is None else encode(schema | _GRAMMAR_OPTIONS).decode(),
         grammar_type=None if schema is None else "json_schema",
-    )
-
-
-def _reply(chunks: Sequence[Any], model: str) -> Reply:
-    deltas, last = [chunk.choices[0].delta for chunk in chunks], chunks[-1]
-    cached = last.usage.prompt_tokens_details
-    return Reply(
-        "".join(delta.content or "" for delta in deltas),
-        reasoning="".join(delta.reasoning_content or "" for delta in deltas),
-        usage=Usage(
-            input_tokens=last.usage.prompt_tokens,
-            output_tokens=last.usage.completion_tokens,
-            cached_tokens=cached.cached_tokens if cached else 0,
-        ),
-        finish="length" if last.choices[0].finish_reason == "length" else "stop",
-        model=model,
     )

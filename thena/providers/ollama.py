@@ -10,78 +10,51 @@ from msgspec import Struct, json
 from thena.errors import ProviderError
 from thena.providers.base import ChatRequest
 from thena.providers.http.client import read_json
-from thena.providers.http.faults import reported
 from thena.providers.settings import Sampling
+from thena.providers.wire.calls import WireCall, once_each
 from thena.providers.wire.embeddings import BATCH_SIZE, Vectors, check_batch_size, embed_in_batches
+from thena.providers.wire.finishes import finish_of
 from thena.providers.wire.history import Round
 from thena.providers.wire.provider import ServedProvider, overlaid
-from thena.providers.wire.reader import Draft
+from thena.providers.wire.reader import Event, Reader
 from thena.providers.wire.schema_dialects import for_ollama
 from thena.schema.refs import Schema
-from thena.values.budget import Usage
-from thena.values.messages import Message, ToolCall, ToolSpec
-
-
-class _Function(Struct, gc=False):
-    name: str | None = None
-    arguments: Any = None
-
-
-class _Call(Struct, gc=False):
-    function: _Function
-    id: str | None = None
+from thena.values.messages import Message, ToolSpec
 
 
 class _Message(Struct, gc=False):
     content: str | None = None
     thinking: str | None = None
-    tool_calls: list[_Call] | None = None
+    tool_calls: list[WireCall] | None = None
 
 
-class _Line(Struct, gc=False):
-    model: str | None = None
+class _Line(Event, gc=False):
     message: _Message | None = None
     done: bool = False
     done_reason: str | None = None
     prompt_eval_count: int | None = None
     eval_count: int | None = None
-    error: Any = None
 
 
 class _Embeddings(Struct):
     embeddings: Vectors
 
 
-class _OllamaDraft(Draft):
+class _OllamaReader(Reader):
     decoder = json.Decoder(_Line)
     _has_message = False
 
-    def __init__(self, request: ChatRequest) -> None:
-        super().__init__(request)
-        self._calls: list[_Call] = []
-
     def take(self, event: _Line) -> None:
-        if event.error:
-            raise reported(event.error)
-        self.model = event.model or self.model
+        finish = finish_of(event.done_reason) if event.done else None
         if message := event.message:
             self._has_message = True
-            if message.thinking:
-                self.think(message.thinking)
-            if message.content:
-                self.say(message.content)
-            if message.tool_calls:
-                self._calls += message.tool_calls
+            self.reasoning.add(message.thinking)
+            self.text.add(message.content)
+            self.calls += message.tool_calls or ()
         if event.done:
-            self.ended = True
-            if self._has_message:
-                self.finish = "length" if event.done_reason == "length" else "stop"
-            read, written = event.prompt_eval_count, event.eval_count
-            if read is not None or written is not None:  # Ollama leaves out a count of zero.
-                self.usage = Usage(input_tokens=read or 0, output_tokens=written or 0)
-
-    def calls(self) -> list[ToolCall]:
-        return [self.call(c.id, c.function.name, c.function.arguments) for c in self._calls]
+            self.ended, self.calls = True, once_each(self.calls)
+            self.finish = finish if self._has_message else None
+            self.count(event.prompt_eval_count, event.eval_count)
 
 
 @dataclass(frozen=True, repr=False)
@@ -97,7 +70,7 @@ class Ollama(ServedProvider):
     _: KW_ONLY
     embed_batch_size: int = BATCH_SIZE
 
-    _draft = _OllamaDraft
+    _draft = _OllamaReader
     _chat_path = "/api/chat"
 
     def __post_init__(self) -> None:

@@ -109,6 +109,17 @@ A, B = '{"a": 1}', '{"a": 2}'
         ),
         pytest.param([fragment(A, "f"), fragment(B, "f")], id="neither"),
         pytest.param(
+            [fragment(text, "f", id=id) for text, id in ((A, "x"), (B, "y"), (A, "x"), (B, "y"))],
+            id="both sent again",
+        ),
+        pytest.param(
+            [
+                fragment(text, "f", id=id)
+                for text, id in (("{", "x"), (A, "x"), ("{}", "y"), (B, "y"))
+            ],
+            id="snapshots with the name in each",
+        ),
+        pytest.param(
             [
                 fragment("", "f", id="x"),
                 fragment("", "f", id="y"),
@@ -170,6 +181,7 @@ async def test_azures_empty_openings_and_filter_results_are_passed_over():
     ("last", "finish"),
     [
         (["[DONE]"], "stop"),
+        ([delta("null"), delta("stop")], "stop"),
         ([delta("model_length")], "length"),
         ([delta("length"), delta("stop"), "[DONE]"], "length"),
         ([delta(refusal="No."), delta("stop")], "refusal"),

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from thena import wording
 from thena.errors import DefinitionError, ProviderError
-from thena.providers.anthropic.reader import AnthropicDraft
+from thena.providers.anthropic.reader import AnthropicReader
 from thena.providers.base import ChatRequest, Reply
 from thena.providers.http.client import Endpoint
 from thena.providers.http.faults import mentions
@@ -51,7 +51,7 @@ class Anthropic(ServedProvider):
     _: KW_ONLY
     cache: bool = True
 
-    _draft = AnthropicDraft
+    _draft = AnthropicReader
     _chat_path = "/v1/messages"
 
     def __post_init__(self) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 from base64 import b64encode
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from inspect import isawaitable
 from io import BytesIO
@@ -10,27 +11,26 @@ from math import inf
 from typing import Any, TypeVar, overload
 
 import msgspec
-from aiohttp import (
-    ClientResponse,
-    ClientSession,
-    ClientTimeout,
-    DummyCookieJar,
-    StreamReader,
-)
+from aiohttp import ClientResponse, ClientSession, ClientTimeout, DummyCookieJar, StreamReader
+from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 from yarl import URL
 
 from thena.errors import DefinitionError
 from thena.providers.http import faults
-from thena.providers.http.faults import BROKEN_CONNECTION, UNREADABLE, Fault
+from thena.providers.http.encoding import UNREADABLE, decode_with_halves, encode, rejoined
+from thena.providers.http.faults import BROKEN_CONNECTION, Fault
 from thena.providers.http.retry import Retry, backoff
 
 T = TypeVar("T")
 
 MAX_REPLY_BYTES = 64 * 2**20
 DEFAULT_RETRY = Retry()
+DEFAULT_TIMEOUT = 600.0
 
 _MAX_ERROR_BYTES = 2**20
+_BUFFERED_BYTES = 2**16  # asyncio takes this much at once, so such an upload can't stall.
+_WATCH_SECONDS = 0.25
 _LARGE_BODY_BYTES = 2**20  # aiohttp warns of a larger one, unless it can read it in pieces.
 _NO_RETRY = Retry(retries=0)
 _NOT_SECRET = {"accept", "content-type", "anthropic-beta", "anthropic-version", "api-version"}
@@ -49,14 +49,13 @@ class Endpoint:
     ) -> None:
         if not isinstance(retry, Retry | bool):
             raise DefinitionError(f"{owner}: retry is a Retry(...), or False for none.")
-        if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < inf):
-            raise DefinitionError(f"{owner}: timeout is seconds, above 0, or None for no limit.")
+        check_timeout(owner, timeout)
         self.place = f"{owner} at {without_keys(url)}"
         self.url = url.with_user(None)
         self.headers = _checked_headers(owner, url, headers)
         self.retry = retry if isinstance(retry, Retry) else DEFAULT_RETRY if retry else _NO_RETRY
         self.timeout = timeout
-        self._silence = ClientTimeout(total=None, sock_read=timeout)
+        self._silence = ClientTimeout(total=None, connect=timeout, sock_read=timeout)
         self._url_with_keys = url
 
     async def post(
@@ -75,6 +74,7 @@ class Endpoint:
             response = None
             try:
                 response = await self._send(body, session)
+                _watch_framing(response)
                 if response.status >= 300:
                     said = await _start_of(response.content)
                     raise faults.refused(response.status, response.headers, said)
@@ -105,10 +105,9 @@ class Endpoint:
             raise_for_status=False,
         )
         try:
-            if self.timeout is None:
+            if len(body) < _BUFFERED_BYTES:
                 return await sending
-            # aiohttp's read timeout covers neither connecting nor a stalled upload.
-            async with asyncio.timeout(self.timeout):
+            async with asyncio.timeout(self.timeout):  # aiohttp's own don't cover an upload.
                 return await sending
         except BROKEN_CONNECTION as error:
             raise faults.disconnected(error) from None
@@ -155,7 +154,7 @@ async def post_json(
     session: ClientSession | None = None,
     headers: Mapping[str, str] | None = None,
     retry: Retry | bool = DEFAULT_RETRY,
-    timeout: float | None = None,
+    timeout: float | None = DEFAULT_TIMEOUT,
 ) -> tuple[Any, int]:
     """POST JSON with the retries, limits and errors of thena's own providers.
 
@@ -166,7 +165,7 @@ async def post_json(
         session: Pass `request.session`. Without one, the call opens and closes its own.
         headers: Sent with the request. Their values never appear in an error.
         retry: How failures are retried, or `False`.
-        timeout: The longest silence to bear, in seconds.
+        timeout: The longest silence to bear, in seconds, or `None` for no limit.
 
     Returns:
         The answer, and the number of requests that it took, for `Reply(attempts=...)`.
@@ -175,12 +174,18 @@ async def post_json(
         ProviderError: The call failed, or the answer holds an `error` or does not fit `into`.
     """
     endpoint = Endpoint("The server", checked_url("post_json", url), headers or {}, retry, timeout)
-    return await endpoint.post(msgspec.json.encode(body), partial(read_json, into=into), session)
+    return await endpoint.post(encode(body), partial(read_json, into=into), session)
 
 
 def own_session() -> ClientSession:
     """A session for a call that was lent none."""
     return ClientSession(cookie_jar=DummyCookieJar())
+
+
+def check_timeout(owner: str, timeout: float | None) -> None:
+    """Refuse a timeout that is no length of time."""
+    if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < inf):
+        raise DefinitionError(f"{owner}: timeout is seconds, above 0, or None for no limit.")
 
 
 def checked_url(owner: str, text: str) -> URL:
@@ -199,26 +204,34 @@ def without_keys(url: URL) -> str:
     return f"{url.origin()}{url.raw_path.rstrip('/')}"
 
 
-async def read_body(content: StreamReader) -> bytes:
-    """A whole body, up to the size limit."""
-    body = bytearray()
+async def read_piece(content: StreamReader) -> bytes:
+    """What comes next of a body, up to the size limit. It is empty at the end."""
     try:
-        if content.is_eof():  # It came with the headers, as most do.
-            return content.read_nowait()
-        while piece := await content.readany():
-            body += piece
-            if len(body) > MAX_REPLY_BYTES:
-                raise too_large()
+        piece = await content.readany()
     except BROKEN_CONNECTION as error:
         raise faults.disconnected(error) from None
-    return bytes(body)
+    if content.total_bytes > MAX_REPLY_BYTES:
+        fix = "Set Sampling(max_tokens=...) if the model never stops."
+        raise Fault(f"sent a reply past the size limit of {MAX_REPLY_BYTES // 2**20} MiB", fix=fix)
+    return piece
+
+
+async def read_body(content: StreamReader) -> bytes:
+    """A whole body."""
+    pieces = [await read_piece(content)]
+    while not content.at_eof():
+        pieces.append(await read_piece(content))
+    return b"".join(pieces)
 
 
 async def read_json(content: StreamReader, into: type[T]) -> T:
     """A whole body as `into`, unless it reports an error."""
     body = await read_body(content)
     try:
-        value = msgspec.json.decode(body)
+        try:
+            value = msgspec.json.decode(body)
+        except msgspec.DecodeError:
+            value = rejoined(decode_with_halves(body))
         if isinstance(value, dict) and value.get("error"):
             raise faults.reported(value["error"])
         return msgspec.convert(value, into)
@@ -226,21 +239,24 @@ async def read_json(content: StreamReader, into: type[T]) -> T:
         raise faults.unreadable(body, problem) from None
 
 
-def too_large() -> Fault:
-    """The fault of a reply past the size limit."""
-    fix = "Set Sampling(max_tokens=...) if the model never stops."
-    return Fault(f"sent a reply past the size limit of {MAX_REPLY_BYTES // 2**20} MiB", fix=fix)
-
-
 async def _start_of(content: StreamReader) -> bytes:
     """As much of an error's body as arrives. Its status matters more than its end."""
     body = bytearray()
-    try:
-        while len(body) < _MAX_ERROR_BYTES and (piece := await content.readany()):
+    with suppress(Fault):
+        while len(body) < _MAX_ERROR_BYTES and (piece := await read_piece(content)):
             body += piece
-    except BROKEN_CONNECTION:
-        pass
     return bytes(body)
+
+
+def _watch_framing(response: ClientResponse) -> None:
+    """When a body's chunk framing breaks, aiohttp stops its timer and never tells the reader."""
+    if response.content.is_eof() or not response.connection:
+        return
+    protocol = response.connection.protocol
+    if protocol is not None and isinstance(error := protocol.exception(), HttpProcessingError):
+        response.content.set_exception(error)
+    else:
+        asyncio.get_running_loop().call_later(_WATCH_SECONDS, _watch_framing, response)
 
 
 def _checked_headers(owner: str, url: URL, headers: Mapping[str, str]) -> CIMultiDict[str]:

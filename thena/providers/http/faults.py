@@ -8,10 +8,10 @@ import aiohttp
 import msgspec
 
 from thena.errors import ContextOverflowError, ProviderError
+from thena.providers.http.encoding import MALFORMED, UNREADABLE
 from thena.providers.http.retry import LONGEST_WAIT, asked_wait
 
 BROKEN_CONNECTION = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
-UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 _SHOWN_CHARACTERS = 600
 
@@ -65,7 +65,7 @@ _PERMANENT = (
     (UNPARSED_CALL, "The server could not read the model's tool call."),
 )
 # An error inside a 200 has no status to go by.
-_PASSING = ("overloaded", "server_error", "api_error", "rate_limit", "timeout_error")
+_PASSING = ("overloaded", "server_error", "api_error", "rate_limit", "timeout", "network_error")
 _FIX_BY_STATUS = {
     401: "Check api_key.",
     402: "Check the account's credit.",
@@ -118,10 +118,7 @@ def refused(status: int, headers: Mapping[str, str], body: bytes) -> Fault:
         target = headers.get("location", "").partition("?")[0]
         fix = "Redirects are not followed, since they could leak a key. Use the final URL."
         return Fault(f"answered {status}", f"moved to {target}", fix=fix)
-    try:
-        words = _words(msgspec.json.decode(body)) or body.decode()
-    except UNREADABLE:
-        words = body.decode(errors="replace")
+    words = _words(_parsed(body)) or body.decode(errors="replace")
     advice = headers.get("x-should-retry")
     transient = advice == "true" or (advice != "false" and _is_transient(status))
     fault = _judged(f"answered {status}", words, transient)
@@ -133,9 +130,11 @@ def refused(status: int, headers: Mapping[str, str], body: bytes) -> Fault:
 
 
 def reported(error: Any) -> Fault:
-    """The fault of an error that came inside a 200."""
+    """The fault of an error that came inside a 200, decoded or as its bytes."""
+    error = _parsed(error) if isinstance(error, bytes) else error
     words = _words(error) or str(error)
-    code = error.get("code") if isinstance(error, dict) else None
+    inner = error.get("error", error) if isinstance(error, dict) else None
+    code = inner.get("code") if isinstance(inner, dict) else None
     status = code if isinstance(code, int) and 400 <= code < 600 else None
     transient = _is_transient(status) if status else mentions(words, _PASSING)
     fault = _judged("reported an error", words, transient)
@@ -158,12 +157,20 @@ def disconnected(error: Exception) -> Fault:
 
 
 def unreadable(body: bytes, problem: object) -> Fault:
-    """The fault of a 200 that is not the protocol."""
+    """The fault of a 200 that is not the protocol. Broken JSON may come whole next time."""
     return Fault(
         "sent a reply that is not this provider's protocol",
         f"{problem}, in {body[:8192].decode(errors='replace') or 'an empty body'}",
         fix="Check the URL, and that the provider matches the server.",
+        transient=isinstance(problem, MALFORMED) and body.lstrip()[:1] in b"{[",
     )
+
+
+def _parsed(body: bytes) -> Any:
+    try:
+        return msgspec.json.decode(body)
+    except UNREADABLE:
+        return body.decode(errors="replace")
 
 
 def _is_transient(status: int) -> bool:

@@ -1,106 +1,70 @@
 """Streamed tool calls, put together although ids and indexes may be missing or all the same."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from msgspec import Struct, json
+from msgspec import Struct
 
-from thena.providers.http.faults import UNREADABLE
-
-
-class Function(Struct, frozen=True, gc=False):
-    """The name and the arguments of a call, or a piece of each."""
-
-    name: str | None = None
-    arguments: Any = None
-
-
-class WireCall(Struct, gc=False):
-    """A call as Chat Completions writes it, or a fragment of one."""
-
-    id: str | int | None = None
-    index: int | None = None
-    function: Function | None = None
-    extra_content: Any = None
-
-
-NO_FUNCTION = Function()
+from thena.providers.wire.calls import NO_FUNCTION, Function, WireCall, argument_texts
 
 
 class _Call(Struct):
     id: str
+    index: int | None
     name: str = ""
     arguments: list[str] = []
     extra_content: Any = None
-    is_echo: bool = False  # So far it only repeats the name of the call before it.
+    times_named: int = 0
 
 
-class Fragments:
-    """The calls of one stream."""
-
-    def __init__(self) -> None:
-        self._calls: list[_Call] = []
-        self._by_id: dict[str, _Call] = {}
-        self._by_index: dict[int, _Call] = {}
-
-    def take(self, fragments: Iterable[WireCall]) -> None:
-        """Add each fragment to its call, or open a call with it."""
-        for fragment in fragments:
-            function, id = fragment.function or NO_FUNCTION, str(fragment.id or "")
-            name, arguments = function.name or "", function.arguments
-            if not isinstance(arguments, str):
-                arguments = "" if arguments is None else json.encode(arguments).decode()
-            call = self._continued(id, fragment.index, name)
-            is_echo = call is not None and name == call.name and _is_complete(call)
-            if call is None or is_echo:
-                if not (id or name or arguments):
-                    continue
-                call = self._opened(_Call(id, is_echo=is_echo), fragment.index)
-            if name != call.name:
-                call.name += name
-            if arguments:
-                call.arguments.append(arguments)
-                call.is_echo = False
-            call.extra_content = fragment.extra_content or call.extra_content
-
-    def joined(self) -> list[WireCall]:
-        """The calls, as a reply that was not streamed would hold them."""
-        return [
-            WireCall(
-                call.id, None, Function(call.name, "".join(call.arguments)), call.extra_content
-            )
-            for call in self._calls
-            if not call.is_echo
-        ]
-
-    def _opened(self, call: _Call, index: int | None) -> _Call:
-        self._calls.append(call)
-        self._by_id[call.id] = call
-        if index is not None:
-            self._by_index[index] = call
-        return call
-
-    def _continued(self, id: str, index: int | None, name: str) -> _Call | None:
-        """The call that a fragment adds to: by its index and id, by either, or else the latest."""
-        at_index = None if index is None else self._by_index.get(index)
-        is_new_id = id and id not in self._by_id
-        is_new_index = name and index is not None and at_index is None
-        if is_new_id or is_new_index or not self._calls:
-            return None
-        if at_index is not None and id in ("", at_index.id):
-            call = at_index
-        else:
-            call = self._by_id[id] if id else self._calls[-1]
-        is_rest_of_name = call.id and not id and not call.arguments
-        names_another = name and call.name not in ("", name) and not is_rest_of_name
-        return None if names_another else call
+def joined(fragments: Iterable[WireCall]) -> Iterator[WireCall]:
+    """The calls, as a reply that was not streamed would hold them."""
+    for call in _grouped(fragments):
+        texts = argument_texts(call.arguments, is_one_call=bool(call.id) or call.index is not None)
+        if len(texts) > call.times_named:  # Only a name can start another call.
+            texts = ["".join(texts)]
+        for text in texts:
+            yield WireCall(call.id, Function(call.name, text), call.index, call.extra_content)
+            call.extra_content = None
 
 
-def _is_complete(call: _Call) -> bool:
-    if not call.arguments or not call.arguments[-1].rstrip().endswith("}"):
-        return False
-    try:
-        json.decode("".join(call.arguments))
-    except UNREADABLE:
-        return False
-    return True
+def _grouped(fragments: Iterable[WireCall]) -> list[_Call]:
+    """Each fragment goes to its call: by its index and id, by either, or else to the latest."""
+    calls: list[_Call] = []
+    by_id: dict[str, _Call] = {}
+    by_index: dict[int | None, _Call] = {}
+    for fragment in fragments:
+        function, id, index = (
+            fragment.function or NO_FUNCTION,
+            str(fragment.id or ""),
+            fragment.index,
+        )
+        name, arguments = function.name or "", function.arguments
+        if not isinstance(arguments, str):
+            arguments = "" if arguments is None else json.dumps(arguments)
+        call = by_index.get(index) if index is not None else None
+        is_new_index = name and index is not None and call is None
+        if call is None or id not in ("", call.id):
+            call = by_id.get(id) if id else calls[-1] if calls else None
+        if call is None or is_new_index or (name and _is_another(fragment, name, call)):
+            if not (id or name or arguments):
+                continue
+            call = by_id[id] = by_index[index] = _Call(id, index)
+            calls.append(call)
+        if name != call.name:
+            call.name += name
+        if arguments:
+            call.arguments.append(arguments)
+        call.times_named += name == call.name
+        call.extra_content = fragment.extra_content or call.extra_content
+    return calls
+
+
+def _is_another(fragment: WireCall, name: str, call: _Call) -> bool:
+    """Whether a fragment with a name starts a call, by that name or by a signature of its own."""
+    if call.name in ("", name):
+        is_signed_anew = fragment.extra_content not in (None, call.extra_content)
+        return is_signed_anew and "".join(call.arguments[-1:]).endswith("}")
+    is_rest_of_name = call.id and not fragment.id and not call.arguments
+    return not is_rest_of_name

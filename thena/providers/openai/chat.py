@@ -7,10 +7,11 @@ from typing import Any
 
 from thena.errors import DefinitionError
 from thena.providers.base import ChatRequest
-from thena.providers.openai.chat_reader import ChatDraft
+from thena.providers.http.encoding import encode
+from thena.providers.openai.chat_reader import ChatReader
 from thena.providers.openai.common import OpenAIProvider
 from thena.providers.settings import Sampling
-from thena.providers.wire.history import Round, encode, image_url
+from thena.providers.wire.history import Round, image_url
 from thena.schema.refs import Schema
 from thena.values.messages import Message, ToolCall, ToolSpec
 
@@ -35,7 +36,7 @@ class OpenAIChat(OpenAIProvider):
     _: KW_ONLY
     max_tokens_field: str | None = None
 
-    _draft = ChatDraft
+    _draft = ChatReader
     _chat_path = "/chat/completions"
 
     def __post_init__(self) -> None:

@@ -1,26 +1,15 @@
 """Reading a Chat Completions reply, through the quirks of each compatible server."""
 
-from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct, json
 
-from thena.providers.base import Finish
+from thena.providers.base import ChatRequest, Finish
 from thena.providers.http.faults import reported
-from thena.providers.openai.call_fragments import NO_FUNCTION, Fragments, Function, WireCall
-from thena.providers.wire.reader import Draft
-from thena.values.budget import Usage
-from thena.values.messages import ToolCall
-
-_FINISHES: dict[str | None, Finish] = {
-    "length": "length",
-    "model_length": "length",
-    "max_tokens": "length",
-    "content_filter": "refusal",
-}
-_EXTRA = attrgetter("extra_content")
-_FAILED = ("error", "abort", "insufficient_system_resource")
+from thena.providers.openai.call_fragments import joined
+from thena.providers.wire.calls import NO_FUNCTION, Function, WireCall, once_each
+from thena.providers.wire.finishes import finish_of
+from thena.providers.wire.reader import Event, Reader
 
 
 class _Part(Struct, gc=False):
@@ -57,77 +46,67 @@ class _Usage(Struct, gc=False):
     prompt_cache_hit_tokens: int | None = None
 
 
-class _Chunk(Struct, gc=False):
-    model: str | None = None
+class _Chunk(Event, gc=False):
     choices: list[_Choice] | None = None
     usage: _Usage | None = None
-    error: Any = None
     type: Any = None
     code: Any = None
     message: Any = None
     x_groq: "_Chunk | None" = None
 
 
-class ChatDraft(Draft):
+class ChatReader(Reader):
     """A Chat Completions reply. Its `opaque` holds the fields that go back on the message."""
 
     decoder = json.Decoder(_Chunk, strict=False)  # Some servers write a count as 10.0.
-    _has_choice = _refused = _keeps_reasoning = False
-    _whole_calls: Sequence[WireCall] = ()
-    _fragments: Fragments | None = None
-    _details: list[dict[str, Any]] | None = None
+    _has_choice = _refused = _keeps_reasoning = _is_astray = False
+
+    def __init__(self, request: ChatRequest) -> None:
+        super().__init__(request)
+        self._fragments: list[WireCall] = []
+        self._details: list[dict[str, Any]] = []
 
     def take(self, event: _Chunk) -> None:
-        if event.error:
-            raise reported(event.error)
+        groq = event.x_groq
+        if groq and groq.error:
+            raise reported(groq.error)
         if event.choices:
-            choice = event.choices[0]
-            reason, whole = choice.finish_reason, None if choice.delta else choice.message
-            if choice.error or (reason and reason in _FAILED):
-                raise reported(choice.error or f"generation ended with {reason!r}")
-            if delta := choice.delta or whole:
-                self._take_delta(delta, whole is not None)
-            if reason or whole:
-                self._finished(_FINISHES.get(reason, "stop"))
+            self._take_choice(event.choices[0])
         elif event.message or event.type == "error":
             raise reported(event.message or {"code": event.code})
-        if event.usage:
-            self.usage = _usage(event.usage) or self.usage
-        if event.x_groq:
-            self.take(event.x_groq)
-        self.model = event.model or self.model
+        if usage := event.usage or (groq and groq.usage):
+            read, written = usage.prompt_tokens, usage.completion_tokens
+            if read is not None:  # Gemini counts reasoning in the total alone.
+                written = max(written or 0, (usage.total_tokens or 0) - read)
+            details = usage.prompt_tokens_details
+            self.count(
+                read, written, details.cached_tokens if details else usage.prompt_cache_hit_tokens
+            )
+        self._is_astray = event.choices is None and not usage
 
     def end(self) -> None:
+        """Some servers give no finish reason. A gateway may end a failed stream this way too."""
         self.ended = True
-        if self._has_choice:  # Some servers give no finish reason.
+        if self.finish is None and self._has_choice and not self._is_astray:
             self._finished("length" if self._lacks_arguments() else "stop")
 
-    def calls(self) -> list[ToolCall]:
-        calls = []
-        for call in self._wire_calls():
-            function = call.function or NO_FUNCTION
-            calls.append(self.call(str(call.id or ""), function.name, function.arguments))
-        return calls
-
-    def opaque(self) -> Any:
+    def close(self) -> Any:
+        if self._fragments and not self.calls:
+            self.calls = list(joined(self._fragments))
         kept: dict[str, Any] = {}
         if self._keeps_reasoning:
-            kept["reasoning_content"] = "".join(self.thoughts)
+            kept["reasoning_content"] = self.reasoning.whole()
         if self._details:
             kept["reasoning_details"] = _joined(self._details)
-        if any(extras := list(map(_EXTRA, self._wire_calls()))):
+        if any(extras := [call.extra_content for call in self.calls]):
             kept["extra_content"] = extras
         return kept or None
 
-    def _wire_calls(self) -> Sequence[WireCall]:
-        return self._fragments.joined() if self._fragments else self._whole_calls
-
     def _lacks_arguments(self) -> bool:
         """Whether the last call, of a tool that takes some, may have been cut before its own."""
-        calls = self._wire_calls()
-        last = (calls[-1].function if calls else None) or NO_FUNCTION
-        takes_some = any(t.name == last.name and t.schema.get("properties") for t in self.tools)
-        return takes_some and last.arguments in (None, "")
+        *_, last = NO_FUNCTION, *(call.function or NO_FUNCTION for call in joined(self._fragments))
+        named = (tool for tool in self.request.tools if tool.name == last.name)
+        return not last.arguments and any(tool.schema.get("properties") for tool in named)
 
     def _finished(self, finish: Finish) -> None:
         """A later "stop" must not hide that the reply was cut or refused."""
@@ -136,40 +115,42 @@ class ChatDraft(Draft):
         elif self.finish in (None, "stop") and (self._has_choice or finish != "stop"):
             self.finish = finish
 
+    def _take_choice(self, choice: _Choice) -> None:
+        if choice.error:
+            raise reported(choice.error)
+        reason = None if choice.finish_reason == "null" else choice.finish_reason  # DashScope.
+        is_whole = choice.message is not None and choice.delta is None
+        finish = finish_of(reason) if reason or is_whole else None
+        if delta := choice.delta or choice.message:
+            self._take_delta(delta, is_whole)
+        if finish or (self.finish and self._refused):
+            self._finished(finish or "refusal")
+
     def _take_delta(self, delta: _Delta, is_whole: bool) -> None:
         self._has_choice = True
         if delta.reasoning_content is not None:
             self._keeps_reasoning = True
         if thought := delta.reasoning_content or delta.reasoning:
-            self.think(thought)
-        if delta.reasoning_details:
-            self._details = self._details or []
-            self._details += delta.reasoning_details
-        if content := delta.content:
-            if isinstance(content, str):
-                self.say(content)
-            else:
-                self._take_parts(content)
+            self.reasoning.add(thought)
+        self._details += delta.reasoning_details or ()
+        if isinstance(delta.content, str):
+            self.text.add(delta.content)
+        else:
+            for part in delta.content or ():
+                thoughts = (
+                    part.thinking if isinstance(part.thinking, list) else [_Part(part.thinking)]
+                )
+                self.reasoning.add("".join(inner.text or "" for inner in thoughts))
+                self.text.add(part.text)
         if delta.refusal:
             self._refused = True
-            self.say(delta.refusal)
+            self.text.add(delta.refusal)
         if delta.tool_calls or delta.function_call:
             calls = delta.tool_calls or [WireCall(function=delta.function_call)]
             if is_whole:
-                self._whole_calls = calls
+                self.calls = once_each(calls)
             else:
-                self._fragments = self._fragments or Fragments()
-                self._fragments.take(calls)
-
-    def _take_parts(self, parts: list[_Part]) -> None:
-        for part in parts:
-            thinking = part.thinking or ""
-            if not isinstance(thinking, str):
-                thinking = "".join(inner.text or "" for inner in thinking)
-            if thinking:
-                self.think(thinking)
-            if part.text:
-                self.say(part.text)
+                self._fragments += calls
 
 
 def _joined(details: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -190,15 +171,3 @@ def _joined(details: list[dict[str, Any]]) -> list[dict[str, Any]]:
             whole[key] = "".join(str(part.get(key) or "") for part in run)
         joined.append(whole)
     return joined
-
-
-def _usage(usage: _Usage) -> Usage | None:
-    if usage.prompt_tokens is None and usage.completion_tokens is None:
-        return None
-    read, details = usage.prompt_tokens or 0, usage.prompt_tokens_details
-    return Usage(
-        input_tokens=read,
-        # Gemini counts reasoning in the total alone.
-        output_tokens=max(usage.completion_tokens or 0, (usage.total_tokens or 0) - read),
-        cached_tokens=(details.cached_tokens if details else usage.prompt_cache_hit_tokens) or 0,
-    )

@@ -7,14 +7,16 @@ import msgspec
 from msgspec import Struct
 
 from thena.providers.base import ChatRequest
+from thena.providers.http.encoding import encode
 from thena.providers.http.faults import reported, unreadable
 from thena.providers.openai.common import OpenAIProvider
 from thena.providers.settings import Sampling
-from thena.providers.wire.history import Round, encode, image_url
+from thena.providers.wire.calls import Function, WireCall
+from thena.providers.wire.finishes import finish_of
+from thena.providers.wire.history import Round, image_url
 from thena.providers.wire.part_order import Part, filled, parts_of
-from thena.providers.wire.reader import Draft
+from thena.providers.wire.reader import Event, Reader, Text
 from thena.schema.refs import Schema
-from thena.values.budget import Usage
 from thena.values.messages import Message, ToolCall, ToolSpec
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
@@ -47,13 +49,11 @@ class _Usage(Struct, gc=False):
     input_tokens_details: _InputDetails | None = None
 
 
-class _Response(Struct, gc=False):
+class _Response(Event, gc=False):
     status: str | int | None = None
-    model: str | None = None
     output: list[dict[str, Any]] | None = None
     usage: _Usage | None = None
     incomplete_details: dict[str, Any] | None = None
-    error: Any = None
 
 
 class _Event(_Response, gc=False):
@@ -67,54 +67,51 @@ class _Event(_Response, gc=False):
     message: Any = None
 
 
-class _ResponsesDraft(Draft):
+class _ResponsesReader(Reader):
     decoder = msgspec.json.Decoder(_Event)
 
     def __init__(self, request: ChatRequest) -> None:
         super().__init__(request)
-        self._cap = request.sampling.max_tokens
         self._done: list[dict[str, Any]] = []
-        self._calls: list[_Item] = []
         self._parts: list[Part] = []
 
     def take(self, event: _Event) -> None:
         kind, delta = event.type, event.delta
         if delta and isinstance(delta, str):
             if kind in ("response.output_text.delta", "response.refusal.delta"):
-                self.say(delta)
+                self.text.add(delta)
             elif kind in _THINKING_EVENTS:
-                self.think(delta)
-        elif event.error or kind == "error":
-            raise reported(event.error or {"message": event.message, "code": event.code})
+                self.reasoning.add(delta)
         elif kind == "response.output_item.done" and event.item:
             self._done.append(event.item)
         elif kind in _LAST_EVENTS and event.response:
             self._take_response(event.response, kind.removeprefix("response."))
         elif kind is None and (event.output is not None or event.status):
             self._take_response(event, str(event.status or "completed"))
+        elif kind == "error" or (kind is None and event.message):
+            raise reported({"message": event.message, "code": event.code})
 
-    def calls(self) -> list[ToolCall]:
-        return [self.call(call.call_id, call.name, call.arguments) for call in self._calls]
-
-    def opaque(self) -> Any:
+    def close(self) -> Any:
         return {"parts": self._parts} if self._parts else None
 
     def _take_response(self, response: _Response, status: str) -> None:
+        if response.status not in (None, "completed", "in_progress"):
+            status = str(response.status)
         if response.error or status not in ("completed", "incomplete"):
             raise reported(response.error or f"the response is {status}")
-        self.ended, self.model = True, response.model
-        if response.output is None and not (self._done or self.texts):
+        self.ended, self.model = True, response.model or None
+        if response.output is None and not (self._done or self.text.pieces):
             return
-        self.usage = _usage(response.usage)
+        usage = response.usage or _Usage()
+        cached = (usage.input_tokens_details or _InputDetails()).cached_tokens
+        self.count(usage.input_tokens, usage.output_tokens, cached)
+        self.finish = finish_of(str((response.incomplete_details or {}).get("reason") or ""))
         # Ollama and llama-server call a response completed even when the cap has cut it.
-        is_capped = self.usage is not None and self.usage.output_tokens == self._cap
-        if (response.incomplete_details or {}).get("reason") == "content_filter":
-            self.finish = "refusal"
-        else:
-            is_cut = is_capped or "incomplete" in (status, response.status)
-            self.finish = "length" if is_cut else "stop"
+        is_capped = (usage.output_tokens or 0) == self.request.sampling.max_tokens
+        if self.finish == "stop" and (is_capped or status == "incomplete"):
+            self.finish = "length"
         # An item that the cap cut off is in the final output alone.
-        self._take_output(max(self._done, response.output or [], key=len))
+        self._take_output(max(_once_each(self._done), _once_each(response.output or []), key=len))
 
     def _take_output(self, output: list[dict[str, Any]]) -> None:
         texts, thoughts = [], []
@@ -124,7 +121,8 @@ class _ResponsesDraft(Draft):
             if fields.get("status") == "incomplete" and self.finish == "stop":
                 self.finish = "length"
             if kind == "function_call":
-                self._calls.append(_item(fields))
+                item = _item(fields)
+                self.calls.append(WireCall(item.call_id, Function(item.name, item.arguments)))
                 self._parts.append({"fields": _without_content(fields), "call": True})
             elif kind == "message" and not (has_answer and fields.get("phase") == "commentary"):
                 content = _item(fields).content or []
@@ -137,12 +135,12 @@ class _ResponsesDraft(Draft):
                     item = _item(fields)
                     thoughts += [part.text or "" for part in item.summary or item.content or ()]
                 self._parts.append({"fields": fields})
-        if any(thoughts) and not self.thoughts:
-            self.think("\n\n".join(thoughts))
-        if any(texts) and not self.texts:
-            self.say("".join(texts))
-        elif any(texts):
-            self.texts = texts
+        if any(thoughts) and not self.reasoning.whole():
+            self.reasoning.add("\n\n".join(thoughts))
+        if any(texts):
+            if self.text.whole():  # The listener has had the deltas, but the final text counts.
+                self.text = Text(None)
+            self.text.add("".join(texts))
 
 
 @dataclass(frozen=True, repr=False)
@@ -152,7 +150,7 @@ class OpenAIResponses(OpenAIProvider):
     Nothing is stored on the server: encrypted reasoning travels in the history instead.
     """
 
-    _draft = _ResponsesDraft
+    _draft = _ResponsesReader
     _chat_path = "/responses"
 
     def _conversation(self, request: ChatRequest, system: str, items: list[Any]) -> dict[str, Any]:
@@ -188,14 +186,10 @@ class OpenAIResponses(OpenAIProvider):
         return 0 < len(id) <= 64
 
 
-def _usage(usage: _Usage | None) -> Usage | None:
-    if usage is None or (usage.input_tokens is None and usage.output_tokens is None):
-        return None
-    details = usage.input_tokens_details
-    return Usage(
-        input_tokens=usage.input_tokens or 0,
-        output_tokens=usage.output_tokens or 0,
-        cached_tokens=(details.cached_tokens or 0) if details else 0,
+def _once_each(items: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """`items` without the calls that are sent again."""
+    return list(
+        {encode(item) if item.get("call_id") else id(item): item for item in items}.values()
     )
 
 

@@ -8,9 +8,8 @@ from aiohttp import StreamReader
 
 from thena.errors import DefinitionError
 from thena.providers.http.client import Endpoint, own_session
+from thena.providers.http.encoding import encode
 from thena.providers.http.faults import Fault
-from thena.providers.wire.history import encode
-from thena.text import encodable
 
 # OpenAI takes 300,000 tokens a request and 8,192 a text, so this many always fit.
 BATCH_SIZE = 32
@@ -60,4 +59,4 @@ def _checked(texts: Sequence[str]) -> list[str]:
     for index, text in enumerate(listed):
         if not isinstance(text, str) or not text:
             raise DefinitionError(f"embed: text {index} is empty or not a string. Leave it out.")
-    return [encodable(text) for text in listed]
+    return listed

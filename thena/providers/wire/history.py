@@ -6,17 +6,16 @@ from collections.abc import Callable, Sequence
 from hashlib import blake2s
 from typing import Any, TypeAlias
 
-from msgspec import Raw, Struct, json
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from thena import wording
 from thena.prefixes import shared_prefix
+from thena.providers.http.encoding import encode
 from thena.values.media import Image
 from thena.values.messages import Message, ToolCall
 
 TakesId: TypeAlias = Callable[[str, Message], bool]
-
-encode = json.Encoder().encode
 
 _is_tool_name = re.compile(r"[a-zA-Z0-9_-]{1,64}").fullmatch
 
@@ -104,7 +103,11 @@ def _made_safe(round: Round, assistant: Message, takes_id: TakesId) -> Round:
 
     def safe_id(id: str) -> str:
         # Nine letters and digits are the one form that every server takes.
-        return id if takes_id(id, assistant) else blake2s(id.encode()).hexdigest()[:9]
+        return (
+            id
+            if takes_id(id, assistant)
+            else blake2s(id.encode(errors="surrogatepass")).hexdigest()[:9]
+        )
 
     def safe_call(call: ToolCall) -> ToolCall:
         name = call.name if _is_tool_name(call.name) else wording.UNNAMED_TOOL

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, ClassVar
 
 from msgspec import Raw
@@ -15,13 +15,19 @@ from thena import wording
 from thena.errors import DefinitionError, ProviderError
 from thena.parsing import DEFAULT_PARSERS, Parser
 from thena.providers.base import ChatRequest, Provider, Reply, check_settings
-from thena.providers.http.client import DEFAULT_RETRY, Endpoint, checked_url, without_keys
+from thena.providers.http.client import (
+    DEFAULT_RETRY,
+    DEFAULT_TIMEOUT,
+    Endpoint,
+    checked_url,
+    without_keys,
+)
+from thena.providers.http.encoding import encode
 from thena.providers.http.faults import UNPARSED_CALL, mentions
 from thena.providers.http.retry import Retry
-from thena.providers.http.sse import read_stream, read_whole
 from thena.providers.settings import Pricing, Sampling, ToolMode
-from thena.providers.wire.history import Round, SentHistory, encode
-from thena.providers.wire.reader import Draft
+from thena.providers.wire.history import Round, SentHistory
+from thena.providers.wire.reader import Reader, read_stream, read_whole
 from thena.schema.refs import Schema
 from thena.values.messages import Message, ToolCall, ToolSpec
 
@@ -41,7 +47,7 @@ class ServedProvider(Provider):
         tool_mode: How the model is given its tools.
         pricing: What its tokens cost.
         retry: How failures are retried, or `False`.
-        timeout: The longest silence to bear, in seconds. There is no limit by default.
+        timeout: The longest silence to bear, in seconds, or `None` for no limit.
         headers: Sent with every request, over thena's own.
         extra_body: Laid over every request's JSON. Objects are merged, `tools` are added to the
             agent's, and `None` removes a key.
@@ -54,11 +60,11 @@ class ServedProvider(Provider):
     tool_mode: ToolMode = "native"
     pricing: Pricing | None = None
     retry: Retry | bool = DEFAULT_RETRY
-    timeout: float | None = None
+    timeout: float | None = DEFAULT_TIMEOUT
     headers: Mapping[str, str] | None = field(default=None, hash=False)
     extra_body: Mapping[str, Any] | None = field(default=None, hash=False)
 
-    _draft: ClassVar[type[Draft]]
+    _draft: ClassVar[type[Reader]]
     _chat_path: ClassVar[str]
 
     def __post_init__(self) -> None:
@@ -89,9 +95,11 @@ class ServedProvider(Provider):
         """Make one model call, streamed if someone listens. A failure raises `ProviderError`."""
         streamed = self._streams(request)
         endpoint, body = self._prepared(request, streamed)
-        read = partial(read_stream if streamed else read_whole, self._draft, request)
+        read = read_stream if streamed else read_whole
         try:
-            reply, attempts = await endpoint.post(body, read, request.session)
+            reply, attempts = await endpoint.post(
+                body, lambda content: read(self._draft(request), content), request.session
+            )
         except ProviderError as error:
             if request.tools and mentions(str(error), UNPARSED_CALL):
                 broken = ToolCall("", wording.UNNAMED_TOOL, {}, error=wording.MALFORMED)
@@ -181,7 +189,7 @@ class ServedProvider(Provider):
             if self.extra_body:
                 body = overlaid(body, self.extra_body)
             return self._endpoint_for(body), encode(body)
-        except (TypeError, UnicodeError, RecursionError) as error:
+        except (TypeError, RecursionError) as error:
             raise ProviderError(
                 f"{self!r} can't send this request, since a tool's schema or a call in the "
                 f"history is not JSON: {error}"

@@ -1,23 +1,61 @@
 """A reply while it arrives. A whole body is read as a stream of one event."""
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
+from aiohttp import StreamReader
 
-from thena import wording
 from thena.providers.base import ChatRequest, Finish, Reply
-from thena.providers.http.faults import UNREADABLE
+from thena.providers.http.client import read_body, read_piece
+from thena.providers.http.encoding import UNREADABLE, decode_with_halves, rejoined
+from thena.providers.http.faults import BROKEN_CONNECTION, Fault, reported, unreadable
+from thena.providers.http.sse import DONE, Events
+from thena.providers.wire.calls import WireCall, tool_call
 from thena.values.budget import Usage
-from thena.values.messages import ToolCall
 
-_MAX_DEPTH = 100
-_NESTING = {dict, list}
-_decode_arguments = msgspec.json.Decoder(dict[str, Any] | None).decode
+_LINGER_SECONDS = 0.1
 
 
-class Draft(ABC):
+class Event(msgspec.Struct, gc=False):
+    """What an event of any protocol may hold. `detail` is how a web framework reports an error."""
+
+    model: str | None = None
+    error: Any = None
+    detail: Any = None
+
+
+class Text(msgspec.Struct):
+    """Text that comes in pieces, which a server may cut between the halves of a surrogate pair."""
+
+    listener: Callable[[str], None] | None
+    pieces: list[str] = []
+    half: str = ""
+
+    def add(self, piece: str | None) -> None:
+        """Keep a piece, and give the listener its whole characters."""
+        if piece and (self.half or not piece.isprintable()):
+            piece = self.half + piece
+            self.half = piece[-1] if "\ud800" <= piece[-1] <= "\udbff" else ""
+            halves = piece.removesuffix(self.half).encode("utf-16", "surrogatepass")
+            piece = halves.decode("utf-16", "replace")
+        if piece:
+            self.pieces.append(piece)
+            if self.listener is not None:
+                self.listener(piece)
+
+    def whole(self) -> str:
+        """The text, once all of it has come."""
+        if self.half:
+            self.half = ""
+            self.add("\ufffd")
+        return "".join(self.pieces)
+
+
+class Reader(ABC):
     """What one response has said so far. Each protocol adds how to read its events.
 
     Attributes:
@@ -27,86 +65,117 @@ class Draft(ABC):
 
     decoder: msgspec.json.Decoder[Any]
     finish: Finish | None = None
-    ended = False
+    ended = _has_halves = False
     usage: Usage | None = None
     model: str | None = None
 
     def __init__(self, request: ChatRequest) -> None:
-        self.tools = request.tools
-        self.on_text = request.on_text
-        self.on_reasoning = request.on_reasoning
-        self.texts: list[str] = []
-        self.thoughts: list[str] = []
+        self.request = request
+        self.text, self.reasoning = Text(request.on_text), Text(request.on_reasoning)
+        self.calls: list[WireCall] = []
 
     @abstractmethod
     def take(self, event: Any) -> None:
         """Add one event, as `decoder` gave it. An error in it raises `Fault`."""
 
-    @abstractmethod
-    def calls(self) -> list[ToolCall]:
-        """The tool calls of the finished reply."""
-
-    def opaque(self) -> Any:
-        """What the server needs back, besides the text and the calls."""
+    def close(self) -> Any:
+        """Complete `calls`, and give what the server needs back besides them and the text."""
         return None
 
     def end(self) -> None:
         """Note the `[DONE]` line."""
         self.ended = True
 
-    def say(self, text: str) -> None:
-        """Add a piece of the text."""
-        self.texts.append(text)
-        if self.on_text is not None:
-            self.on_text(text)
+    def decode(self, data: bytes) -> Any:
+        """One event, unless it is an error in a form that all protocols share."""
+        try:
+            event = self.decoder.decode(data)
+        except msgspec.DecodeError:
+            kind, strict = self.decoder.type, self.decoder.strict
+            event = msgspec.convert(decode_with_halves(data), kind, strict=strict)
+            self._has_halves = True
+        if event.error or event.detail:
+            raise reported(event.error or event.detail)
+        self.model = event.model or self.model
+        return event
 
-    def think(self, text: str) -> None:
-        """Add a piece of the reasoning."""
-        self.thoughts.append(text)
-        if self.on_reasoning is not None:
-            self.on_reasoning(text)
+    def count(self, read: int | None, written: int | None, cached: int | None = None) -> None:
+        """Note the totals so far, if the server gave any. Some leave out a count of zero."""
+        if read is not None or written is not None:
+            self.usage = Usage(
+                input_tokens=read or 0, output_tokens=written or 0, cached_tokens=cached or 0
+            )
 
     @property
     def heard(self) -> bool:
         """Whether a listener has had a part of this reply, which a retry would repeat."""
-        return bool((self.on_text and self.texts) or (self.on_reasoning and self.thoughts))
-
-    def call(self, id: str | None, name: str | None, arguments: Any) -> ToolCall:
-        """A call whose arguments came as an object or as JSON text. Others make a broken call."""
-        id, name = id or "", name or wording.UNNAMED_TOOL
-        try:
-            if isinstance(arguments, str):
-                arguments = _decode_arguments(arguments.strip() or "{}")
-            elif not isinstance(arguments, dict | None):
-                arguments = msgspec.convert(arguments, dict)
-        except UNREADABLE as problem:
-            if isinstance(problem, RecursionError):
-                return ToolCall(id, name, {}, error=wording.TOO_LARGE)
-            error = wording.CUT_OFF if self.finish == "length" else wording.NOT_JSON
-            return ToolCall(id, name, {}, error=error.format(problem=problem))
-        if arguments and _is_too_deep(arguments):
-            return ToolCall(id, name, {}, error=wording.TOO_LARGE)
-        return ToolCall(id, name, arguments or {})
+        return any(text.listener and text.pieces for text in (self.text, self.reasoning))
 
     def reply(self) -> Reply:
         """The finished reply. A refusal may stop anywhere, so its calls are dropped."""
-        return Reply(
-            "".join(self.texts),
-            tool_calls=() if self.finish == "refusal" else tuple(self.calls()),
+        opaque, finish = self.close(), self.finish or "stop"
+        calls = () if finish == "refusal" else self.calls
+        reply = Reply(
+            self.text.whole(),
+            tool_calls=tuple([tool_call(call, finish, self._has_halves) for call in calls]),
             usage=self.usage,
-            finish=self.finish or "stop",
-            reasoning="".join(self.thoughts),
-            opaque=self.opaque(),
-            model=self.model or None,
+            finish=finish,
+            reasoning=self.reasoning.whole(),
+            opaque=opaque,
+            model=self.model,
         )
+        if self._has_halves:
+            reply = msgspec.convert(rejoined(msgspec.to_builtins(reply)), Reply)
+            return msgspec.structs.replace(reply, tool_calls=tuple(reply.tool_calls))
+        return reply
 
 
-def _is_too_deep(arguments: dict[str, Any]) -> bool:
-    """Whether arguments nest so far that a server might refuse them in the history."""
-    values: Collection[Any] = arguments.values()
-    for _ in range(_MAX_DEPTH):
-        if _NESTING.isdisjoint(map(type, values)):
-            return False
-        nested = (value for value in values if type(value) in _NESTING)
-        values = [inner for v in nested for inner in (v.values() if type(v) is dict else v)]
-    return True
+async def read_whole(reader: Reader, content: StreamReader) -> Reply:
+    """The reply in a body that is one JSON value."""
+    body = await read_body(content)
+    try:
+        event = reader.decode(body)
+    except UNREADABLE as problem:
+        raise unreadable(body, problem) from None
+    reader.take(event)
+    if reader.finish is None:
+        raise unreadable(body, "no finished message")
+    return reader.reply()
+
+
+async def read_stream(reader: Reader, content: StreamReader) -> Reply:
+    """The reply in a stream, or in the whole body of a server that would not stream."""
+    try:
+        await _read_events(reader, content)
+    except Fault as fault:
+        fault.transient = fault.transient and not reader.heard
+        raise
+    if reader.ended and not content.is_eof():
+        # The connection can be reused only after the body's end, which is usually on its way.
+        with suppress(*BROKEN_CONNECTION):
+            async with asyncio.timeout(_LINGER_SECONDS):
+                await content.wait_eof()
+    return reader.reply()
+
+
+async def _read_events(reader: Reader, content: StreamReader) -> None:
+    events, start, piece = Events(reader.decode), b"", None
+    while piece != b"" and not reader.ended:
+        try:
+            piece = await read_piece(content)
+        except Fault as fault:
+            if reader.finish and fault.transient:
+                return  # Only the token counts are lost.
+            raise
+        start = start or piece[:8192].strip()
+        for event in events.feed(piece):
+            if event is DONE:
+                reader.end()
+            else:
+                reader.take(event)
+            if reader.ended:
+                break
+    if reader.finish is None:
+        if reader.ended or (start and not (events.has_fields or reader.model or reader.heard)):
+            raise unreadable(start, events.problem or "no finished message")
+        raise Fault("ended its stream before the reply was finished", transient=True)

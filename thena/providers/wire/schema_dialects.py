@@ -4,8 +4,9 @@ import re
 from collections import Counter
 from typing import Any
 
-from msgspec import Struct, json
+from msgspec import Struct
 
+from thena.providers.http.encoding import encode
 from thena.schema.refs import Schema, inline_references, map_subschemas
 
 _SHAPE = {"type", "enum", "const", "required", "title", "description"}
@@ -117,7 +118,7 @@ class _Narrowing:
         if rest.keys() - self.dialect.described:
             raise _Unenforceable
         if rest:
-            said = json.encode(rest).decode()
+            said = encode(rest).decode()
             node["description"] = f"{node.get('description', '')} {said}".lstrip()
         self.counts["enum"] += len(node.get("enum", ()))
         self.counts["unions"] += "anyOf" in node or len(kinds) > 1
