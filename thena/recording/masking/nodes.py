@@ -8,7 +8,8 @@ from msgspec.structs import asdict
 
 from thena.events import NodeKind
 from thena.recording.entries import REPLIES, REQUESTS, TRIES, Json, Numbers, Tables, with_tries
-from thena.recording.masking.secrets import MASK, Redact
+from thena.recording.masking.names import MASK
+from thena.recording.masking.secrets import Redact
 from thena.recording.masking.values import Snapshots, encode_settled
 from thena.text import encodable
 from thena.values.budget import Usage

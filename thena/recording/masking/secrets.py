@@ -5,24 +5,27 @@ Each pattern is anchored, and no repeat can backtrack into another, so time is l
 
 import base64
 import re
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeAlias
 
-Redact: TypeAlias = Callable[[str], str]
-
-MASK = "[REDACTED]"
-
-_PASSWORD = r"pass(?:words?|wd|phrase)|[_-]pass"
-_KEY = r"(?:api|access|account|auth|encryption|master|private|secret|signing)[_-]?keys?"
-# These are also everyday words, so what follows one must look the part.
-_WORD = r"secrets?|token|credentials?|authorization|cookie|pwd"
-_NAME = rf"(?:{_PASSWORD}|{_KEY}|(?P<everyday>{_WORD}))"
-_SECRET_NAME = f"{_NAME}$"
-_HARMLESS_NAME = (
-    r"(?:page|next|continuation|[be]os|pad|unk|stop|(?<![a-z])per|max)[_-]?token$"
-    r"|(?:first|second|forward|backward)[_-]pass$"
+from thena.recording.masking.containers import bracketed_secrets, yaml_secrets
+from thena.recording.masking.names import (
+    ASSIGNED,
+    CODE,
+    FIELD,
+    IN_QUOTES,
+    MASK,
+    NAME,
+    PLACEHOLDER,
+    QUOTE,
+    THEN_VALUE,
+    WORD,
+    compiled,
+    is_password_name,
+    is_secret_name,
 )
+
+Redact: TypeAlias = Callable[[str], str]
 
 # The last letter of an escape, such as \n or a colour code, may come right before a secret.
 _ESCAPED = (
@@ -31,26 +34,6 @@ _ESCAPED = (
 )
 # It is slow to try at every character, so a pattern first looks a few characters ahead.
 _START = rf"(?:(?<![A-Za-z0-9])|{_ESCAPED})"
-_TYPED = r""": ?(?:str|string|Optional\[str\]|str \| None) ?=(?= ?\\{0,7}["'])"""
-# What leads from a name to its value, as in `": `, ` = `, or Markdown's `:** `.
-_ASSIGNED = (
-    r"""(?P<closed>\\{0,7}["']\]?)?"""
-    rf"(?P<gap>[*`]{{0,3}}+[ \t]{{0,40}}+(?:=>|:=|{_TYPED}|[:\uff1a](?:\*\*(?= ))?+|=(?!=))"
-    r"[ \t]{0,40}+`?)"
-)
-_FIELD = (
-    rf"""(?<![\w-])(?=[\w-]++[\\"'\]*` \t]{{0,48}}+[:=\uff1a])"""
-    rf"(?P<name>[\w-]*{_NAME}){_ASSIGNED}"
-    # The value may be on the next line, if quotes or brackets show that this is no prose.
-    r"""(?:(?:\s|\\{1,4}[nrt]){1,200}+(?(closed)|(?<=[ \t])(?=\\{0,7}["'\[{])))?+"""
-)
-# A string ends at the quote that opened it, with as many backslashes as that one had.
-_QUOTE = r"""[bfr]?(?P<quote>(?P<escape>\\{0,7}+)["'])"""
-_IN_QUOTES = r"(?:(?!(?P=quote))(?:(?P=escape)\\(?P=escape).|.))"
-_QUOTED = (
-    # In `input("Password: ")`, the quote ends a string and opens none.
-    rf"{_QUOTE}(?(closed)|(?! ?[+%] |[,;:)]++(?:\s|$)|\)?\.\w++\())(?P<secret>{_IN_QUOTES}+)"
-)
 # Code, as in `getenv("KEY")`, `Optional[str]` or `token = words[0]`. `abc(123)` may be a secret.
 _CALL = (
     r"""[a-z_][\w.]*+[(\[](?:[\\"'\s)]|\w++=|(?:secret)?str\b)"""
@@ -58,19 +41,43 @@ _CALL = (
 )
 # A value without quotes, which is no call or container. It ends where a space or a field begins.
 _BARE = (
-    rf"(?!{_CALL})(?![\[{{(=:])"
-    r"""(?P<secret>(?:[^\s,;&"'`<>\\]|[,;&](?![\w.-]{1,40}[=:]|[\s"']|$))+(?<![)\]}.:]))"""
+    rf"(?!{_CALL})(?![\[{{(=:<>`\\\"'])"
+    r"""(?P<secret>(?:[^\s,;&"'`<>\\]|[,;&](?![\w.-]{1,40}[=:]|[\s"']|$)"""
+    r"""|(?<![(\[])\\*+["'`<>](?=\w)|\\++(?=[^\Wnrtux]))+(?<![)\]}.:]))"""
 )
-# One piece of a list or an object: a bracket, an escape, or a string or word that may be a key.
-_PIECE = (
-    r"(?P<opens>[\[{(])|(?P<closes>[\]})])|\\{1,7}+[nrt]"
-    rf"|(?:{_QUOTE}(?P<string>{_IN_QUOTES}*+)(?P=quote)?"
-    r"""|(?P<word>[^\s,:=\[\]{}()"'\\][^\s,:=\[\]{}()"\\]*+))(?P<is_key>[ \t]{0,40}+[:=])?"""
+# In `http://host:8080/a@b` there is no password.
+_PORT = r"""(?:\d{1,5}+|(?i:port)|\$?[{<]\w*+[}>]|\$[A-Z_]++|%[ds])(?:[/?#,;)'\\]|$)"""
+# A password runs to the last `@`, unless what follows an earlier one is plainly a host and a path.
+_HOST = r"(?:(?:localhost|[\w-]++(?:\.[\w-]++)++)(?::\d++)?|[\w-]++:\d\d++)/|[\w-]++/[\w-]*+\?\w++="
+_URL_PASSWORD = (
+    rf"""://(?<!file://)[^\s:/?"\[]*+:(?!//|{_PORT})(?P<secret>(?:(?!://)[^\s"@])*+"""
+    rf"""(?:@(?!{_HOST})(?:(?!://|\\[nrt]\w*+[=:])[^\s"@])*+(?=@))*+)@"""
 )
-# What these hold describes a secret, as a tool's JSON Schema does, and is none.
-_SCHEMA_KEYWORD = (
-    r"type|title|description|format|pattern|enum|required|\$ref|multipleOf"
-    r"|(?:min|max|exclusiveM..)(?:imum|Length|Items|Properties)"
+# What looks like a port starts a password in a database's URL, or before a domain and its path.
+_URL_PASSWORD_LIKE_A_PORT = (
+    r"(?:(?:postgres|mysql|mariadb|mssql|oracle|mongodb|redis|amqp)[\w+]{0,20}|(?P<web>https?))"
+    r"""://(?!localhost)[\w-]*+:(?P<secret>\d++[/?#][^\s"'\\@=,:]*+)@"""
+    r"(?(web)(?<!/@)(?=[\w.-]++(?<=[a-z]{2})[:/])(?=[\w-]++\.))"
+)
+_LINE = rf"(?:^|\n|\\n)[ -]*+(?=[\w.-]++ ?[:=])(?P<name>[\w.-]{{0,80}}{NAME})"
+_RARE_WORD = r"(?!(?:an?|and|are|for|i[fns]|must|not?|o[fr]|the|too?|your|required)\b)\w[\w!@/-]*+"
+# The forms that give a name and show where its value ends.
+_NAMED_VALUES = (
+    rf"<(?P<name>[\w:-]{{0,40}}{NAME})>(?P<secret>[^<]++)</(?P=name)>",
+    # An argument in a model's markup, which may be cut off.
+    rf"""<parameter(?: name)?=[\\"']{{0,8}}+(?P<name>[\w-]{{0,40}}{NAME})[\\"']{{0,8}}+>"""
+    r"(?P<secret>(?:[^<]|<(?!/|parameter))++)",
+    # TOML's triple quotes and YAML's quotes may span lines.
+    rf"""{_LINE} ?= ?(?P<quote>(\\{{0,7}}+["']){{3}})(?P<secret>(?s:.+?))(?P=quote)""",
+    rf"{_LINE}: {QUOTE}(?P<secret>(?:{IN_QUOTES}|''|[\r\n]++ )++)(?P=quote)",
+    # A password of several words that fills its line, and is no sentence.
+    rf"{_LINE}(?(everyday)(?!))(?<!key)(?<!keys)(?::| =) (?!{CODE} )"
+    rf"""(?P<secret>{_RARE_WORD}(?: {_RARE_WORD})++)(?=[\r\n"]|\\++[nr]|$)""",
+    # In `input("Password: ")`, the quote ends a string and opens none.
+    rf"{FIELD}{QUOTE}(?(closed)|(?! ?[+%] |[,;:)]++(?:\s|$)|\)?\.\w++\())(?P<secret>{IN_QUOTES}+)",
+    # A schema's complaint, as in "'abc' is too short - at `$.password`".
+    r""": (?P<secret>'(?:[^'\\]|\\.){1,999}+'|"(?:[^"\\]|\\.){1,999}+"|[\d.-]++)"""
+    rf" (?:is|does) [^`\n]{{0,400}}+(?<= - at )`\$(?P<name>[\w.\[\]-]{{0,200}}{NAME})`",
 )
 # Each is at least 12 characters long.
 _KEY_SHAPES = (
@@ -82,33 +89,10 @@ _KEY_SHAPES = (
     r"(?:xox[abeprs]|xapp)-[A-Za-z0-9-]{10,}+",  # Slack
     r"A[KS]IA[A-Z0-9]{16,}+",  # AWS
 )
-_PLACEHOLDER = r"\$[A-Z_]+|\$[{(].*|\{+ ?[\w.]* ?\}+|<.*>|%s|%\(\w+\)s|[*.•…|_ -]*"
-_CODE = (
-    r"(?i:none|null|nil|undefined|true|false|str|string|bytes|int|bool|any|secretstr|optional"
-    r"|required|await|new|not|lambda)"
-)
-
-
-@cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern, re.ASCII)
-
-
-def is_secret_name(name: str) -> bool:
-    """Whether a field of this name, such as `api_key` or `dbPassword`, holds a secret."""
-    ending = name[-40:].lower()
-    if not _compiled(_SECRET_NAME).search(ending):
-        return False
-    return name not in ("PWD", "OLDPWD") and not _compiled(_HARMLESS_NAME).search(ending)
-
-
-def is_password_name(name: str) -> bool:
-    """Whether even a number is a secret under this name, as it is not under `token`."""
-    return bool(_compiled(rf"(?i)(?:{_PASSWORD}|{_KEY})$").search(name[-40:]))
 
 
 def _is_literal(match: re.Match[str]) -> bool:
-    return not _compiled(_PLACEHOLDER).fullmatch(match["secret"])
+    return not compiled(PLACEHOLDER).fullmatch(match["secret"])
 
 
 def _is_random(match: re.Match[str]) -> bool:
@@ -135,9 +119,9 @@ def _is_named_secret(match: re.Match[str]) -> bool:
 def _is_bare_secret(match: re.Match[str]) -> bool:
     """Tells `password: hunter2` from `password: str`, `token = word` and `a secret: be kind`."""
     name, gap, secret = match.group("name", "gap", "secret")
-    if not is_secret_name(name) or not _is_literal(match) or _compiled(_CODE).fullmatch(secret):
+    if not is_secret_name(name) or not _is_literal(match) or compiled(CODE).fullmatch(secret):
         return False
-    if _compiled(r"[\d.+-]+").fullmatch(secret):
+    if compiled(r"[\d.+-]+").fullmatch(secret):
         return is_password_name(name) or len(secret) >= 12
     owner, _, attribute = secret.rpartition(".")
     if attribute.strip("_").lower() == name.strip("_").lower() and not any(map(str.isdigit, owner)):
@@ -150,9 +134,9 @@ def _is_bare_secret(match: re.Match[str]) -> bool:
     if "=" in gap:
         return not is_everyday
     if is_everyday:
-        ends_the_line = _compiled(r"""[\r\n\\"']|$""").match(match.string, match.end())
+        ends_the_line = compiled(r"""[\r\n\\"']|$""").match(match.string, match.end())
         return len(secret) >= 10 and bool(ends_the_line)
-    next_word = _compiled(r" [A-Za-z]++(?![:=_])").match(match.string, match.end())
+    next_word = compiled(r" [A-Za-z]++(?![:=_])").match(match.string, match.end())
     return len(secret) >= 8 or not next_word
 
 
@@ -169,8 +153,8 @@ class _Rule(NamedTuple):
 
 
 _FIELD_CLUES = " ".join(
-    rf"""{ending}[\\"'\]*\s]{{0,48}}+[:=>`\uff1a]"""
-    for ending in (r"pass\w{0,6}", r"key(?<=[\w-]key)s?", *_WORD.split("|"))
+    rf"""{ending}{THEN_VALUE}[\\"'\]*\s]{{0,48}}+[:=>`\uff1a]"""
+    for ending in (r"pass\w{0,6}", r"key(?<=[\w-]key)s?", *WORD.split("|"))
 )
 _RULES = (
     _Rule(
@@ -188,13 +172,20 @@ _RULES = (
         r"pypi-age aiza ya29\. ia(?<=a[ks]ia)\w{16}",
         rf"(?=[\w.-]{{12}}){_START}(?P<secret>{'|'.join(_KEY_SHAPES)})",
     ),
-    _Rule("://", r"""://[^\s:/"]*+:(?!\d++[?#,;)'])(?P<secret>[^\s/"]+)@""", _is_literal),
+    _Rule("://", _URL_PASSWORD, _is_literal),
+    _Rule("://", _URL_PASSWORD_LIKE_A_PORT),
+    _Rule(
+        "curl mysql",
+        r"""(?:curl .{0,400}?(?<= )(?:-u|--user) ?[\\"']{0,8}+[\w.@$-]++:"""
+        r"""|mysql\w{0,5} .{0,200}?(?<= )-p)[\\"']{0,8}+(?P<secret>[^\s"'\\]++)""",
+        _is_literal,
+    ),
     _Rule(
         "sig(?:nature)?=", r"(?i)[?&](?:sig|(?:x-\w{1,9}-)?signature)=(?P<secret>[\w%+/=-]{16,}+)"
     ),
     _Rule(
         "authorization",
-        rf"""(?i)authorization{_ASSIGNED}\\{{0,7}}["']?(?:bearer|basic|token|apikey|bot) ++"""
+        rf"""(?i)authorization{ASSIGNED}\\{{0,7}}["']?(?:bearer|basic|token|apikey|bot) ++"""
         r"(?P<secret>[\w.~+/=:-]++)",
     ),
     _Rule(
@@ -208,30 +199,16 @@ _RULES = (
         _is_login,
     ),
     _Rule("cookie:", r"""(?i)cookie: ?(?P<secret>[\w.-]++=[^\r\n"'\\]++)"""),
+    *(_Rule(_FIELD_CLUES, f"(?i){form}", _is_named_secret) for form in _NAMED_VALUES),
     _Rule(
-        _FIELD_CLUES,
-        rf"(?i)<(?P<name>[\w:-]{{0,40}}{_NAME})>(?P<secret>[^<]++)</(?P=name)>",
-        _is_named_secret,
+        r"pass\w{2,6}\sis",
+        r"""(?i)pass(?:word|phrase) is:? [\\"'`]{0,8}+(?P<secret>[^\s"'`\\]+)(?<![.,;)])""",
+        _is_random,
     ),
-    # An argument in a model's markup, which may be cut off.
     _Rule(
-        _FIELD_CLUES,
-        rf"""(?i)<parameter(?: name)?=[\\"']{{0,8}}+(?P<name>[\w-]{{0,40}}{_NAME})[\\"']{{0,8}}+>"""
-        r"(?P<secret>(?:[^<]|<(?!/|parameter))++)",
-        _is_named_secret,
+        _FIELD_CLUES, rf"(?i){FIELD}(?!(?:bearer|basic) |[bfr]\\*+[\"']){_BARE}", _is_bare_secret
     ),
-    _Rule(_FIELD_CLUES, f"(?i){_FIELD}{_QUOTED}", _is_named_secret),
-    _Rule(
-        _FIELD_CLUES, rf"(?i){_FIELD}(?!(?:bearer|basic) |[bfr]\\*+[\"']){_BARE}", _is_bare_secret
-    ),
-    # A schema's complaint, as in "'abc' is too short - at `$.password`".
-    _Rule(
-        _FIELD_CLUES,
-        r"""(?i): (?P<secret>'(?:[^'\\]|\\.){1,999}+'|"(?:[^"\\]|\\.){1,999}+"|[\d.-]++)"""
-        rf" (?:is|does) [^`\n]{{0,400}}+(?<= - at )`\$(?P<name>[\w.\[\]-]{{0,200}}{_NAME})`",
-        _is_named_secret,
-    ),
-    _Rule("--[a-z]", rf"(?i)--(?<![\w-]--)[\w-]{{0,30}}{_NAME} (?!-){_BARE}", _is_random),
+    _Rule("--[a-z]", rf"(?i)--(?<![\w-]--)[\w-]{{0,30}}{NAME} (?!-){_BARE}", _is_random),
 )
 _CLUES = {clue for rule in _RULES for clue in rule.clues.split()}
 _ANY_CLUE = "|".join(sorted(_CLUES))
@@ -246,54 +223,22 @@ def redact_secrets(text: str) -> str:
     private keys, and the values of fields such as `api_key` and `password`, also inside JSON.
     """
     lowered = text.lower()
-    if len(text) < _SHORT and not _compiled(_ANY_CLUE).search(lowered):
+    if len(text) < _SHORT and not compiled(_ANY_CLUE).search(lowered):
         return text
-    found = {clue for clue in _CLUES if _compiled(clue).search(lowered)}
+    found = {clue for clue in _CLUES if compiled(clue).search(lowered)}
+    has_fields = not found.isdisjoint(_FIELD_CLUES.split())
+    if has_fields:  # First, since a rule may mask the tag that leads to a block.
+        text = _masked(text, yaml_secrets(text))
     for rule in _RULES:
         if not found.isdisjoint(rule.clues.split()):
-            text = _apply(rule, text)
-    return text if found.isdisjoint(_FIELD_CLUES.split()) else _mask_containers(text)
+            matches = filter(rule.confirm, compiled(rule.pattern).finditer(text))
+            text = _masked(text, (match.span("secret") for match in matches))
+    return _masked(text, bracketed_secrets(text)) if has_fields else text
 
 
-def _apply(rule: _Rule, text: str) -> str:
-    def masked(match: re.Match[str]) -> str:
-        if not rule.confirm(match):
-            return match[0]
-        start, end = match.span("secret")
-        return text[match.start() : start] + MASK + text[end : match.end()]
-
-    return _compiled(rule.pattern).sub(masked, text)
-
-
-def _mask_containers(text: str) -> str:
-    """Mask the values in each list or object that has a secret's name. Its keys stay."""
-    parts: list[str] = []
-    copied = position = 0
-    while field := _compiled(rf"(?i){_FIELD}(?=[\[{{(])").search(text, position):
-        position = field.end()
-        if not is_secret_name(field["name"]):
-            continue
-        keys = [""]  # The latest key at each depth.
-        for piece in _compiled(_PIECE).finditer(text, position):
-            position, group = piece.end(), "string" if piece["quote"] else "word"
-            if piece["opens"]:
-                keys.append(keys[-1])
-            elif piece["closes"]:
-                keys.pop()
-            elif piece["is_key"]:
-                keys[-1] = piece[group][:40]
-            elif _is_secret_item(piece, field["name"], keys[-1]):
-                parts += text[copied : piece.start(group)], MASK
-                copied = piece.end(group)
-            if len(keys) == 1:
-                break
+def _masked(text: str, secrets: Iterable[tuple[int, int]]) -> str:
+    parts, copied = [], 0
+    for start, end in secrets:
+        parts += [text[copied:start], MASK]
+        copied = end
     return "".join((*parts, text[copied:]))
-
-
-def _is_secret_item(piece: re.Match[str], name: str, key: str) -> bool:
-    if _compiled(_SCHEMA_KEYWORD).fullmatch(key):
-        return False
-    if word := piece["word"]:
-        is_number = _compiled(r"[\d.+-]+").fullmatch(word)
-        return any(map(str.isdigit, word)) and (not is_number or is_password_name(name))
-    return not _compiled(_PLACEHOLDER).fullmatch(piece["string"] or "")
