@@ -102,8 +102,7 @@ class SqlCheckpoints(ABC):
 
     async def claim(self, run_id: str, owner: str) -> list[bytes]:
         """Take a run that has no live lease, or raise `RunClaimedError`. Returns its entries."""
-        if not await self._change(_CLAIM, run_id, owner, self.lease_seconds):
-            raise await self._refusal(run_id, _HELD)
+        await self._require(_HELD, _CLAIM, run_id, owner, self.lease_seconds)
         try:
             return await self.read(run_id)
         except CheckpointError:
@@ -115,18 +114,15 @@ class SqlCheckpoints(ABC):
 
         Every write is flushed to the disk, whatever `flush` is.
         """
-        if not await self._change(_APPEND, run_id, owner, self.lease_seconds, entry=entry):
-            raise await self._refusal(run_id, _LOST)
+        await self._require(_LOST, _APPEND, run_id, owner, self.lease_seconds, entry=entry)
 
     async def renew(self, run_id: str, owner: str) -> None:
         """Extend the lease."""
-        if not await self._change(_RENEW, run_id, owner, self.lease_seconds):
-            raise await self._refusal(run_id, _LOST)
+        await self._require(_LOST, _RENEW, run_id, owner, self.lease_seconds)
 
     async def release(self, run_id: str, owner: str, status: str | None) -> None:
         """Give the run up, and set its status unless that is `None`."""
-        if not await self._change(_RELEASE, run_id, owner, status):
-            raise await self._refusal(run_id, _LOST)
+        await self._require(_LOST, _RELEASE, run_id, owner, status)
 
     async def read(self, run_id: str) -> list[bytes]:
         """The run's entries in order, without claiming it."""
@@ -155,12 +151,7 @@ class SqlCheckpoints(ABC):
 
     async def delete(self, run_id: str) -> None:
         """Remove a run. One with a live lease raises `RunClaimedError`."""
-        if not await self._change(_DELETE, run_id):
-            raise await self._refusal(run_id, _HELD)
-
-    @abstractmethod
-    async def aclose(self) -> None:
-        """Close idle connections. The store stays usable, since several apps may share it."""
+        await self._require(_HELD, _DELETE, run_id)
 
     @abstractmethod
     async def _change(
@@ -179,10 +170,14 @@ class SqlCheckpoints(ABC):
                 f"{TABLES_VERSION}. Upgrade thena, or use another database."
             )
 
-    async def _refusal(self, run_id: str, reason: str) -> CheckpointError:
-        if await self._select(_EXISTS, run_id):
-            return RunClaimedError(f"Run {run_id!r} {reason}")
-        return self._unknown(run_id)
+    async def _require(
+        self, reason: str, statement: str, run_id: str, *values: object, entry: bytes | None = None
+    ) -> None:
+        """Make a change to a run. If the run exists and is not changed, `reason` is why."""
+        if not await self._change(statement, run_id, *values, entry=entry):
+            if await self._select(_EXISTS, run_id):
+                raise RunClaimedError(f"Run {run_id!r} {reason}")
+            raise self._unknown(run_id)
 
     def _unknown(self, run_id: str) -> UnknownRunError:
         return UnknownRunError(f"There is no run {run_id!r} in {self!r}. Its runs() lists them.")

@@ -17,8 +17,8 @@ def check_name(collection: str) -> None:
         )
 
 
-def check_mark(collection: str, mark: str | None) -> None:
-    """Refuse a collection that another program made, or a newer thena."""
+def check_collection(collection: str, mark: str | None, size: int, vector: Sequence[float]) -> None:
+    """Refuse one that another program or a newer thena made, or a `vector` of another size."""
     found = re.fullmatch(r"thena-memory-([0-9]+)", mark or "")
     if not found:
         raise VectorStoreError(
@@ -30,11 +30,7 @@ def check_mark(collection: str, mark: str | None) -> None:
             f"The collection {collection!r} has format version {found[1]}, and this thena reads "
             f"up to version {VERSION}. Upgrade thena."
         )
-
-
-def check_size(collection: str, size: int, vector: Sequence[float]) -> None:
-    """Refuse a vector of another size than the collection's."""
-    if len(vector) != size:
+    if len(vector) not in (0, size):
         raise VectorStoreError(
             f"The collection {collection!r} holds vectors of size {size}, but the embedder gave "
             f"one of size {len(vector)}. Use the embedder that filled it, or another collection=."

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from thena.errors import VectorStoreError
-from thena.memory.collection import MARK, check_mark, check_name, check_size
+from thena.memory.collection import MARK, check_collection, check_name
 from thena.memory.store import Entry, Hit, Selector
 from thena.postgres import Pool
 
@@ -74,8 +74,8 @@ class PgVectorStore:
         # Writers that lock rows in one order can't deadlock.
         ordered = sorted(entries, key=lambda entry: (entry.id, entry.dataset))
         async with self._pool.connection() as connection:
-            size = await self._size(connection) or await self._create(connection, len(vector))
-            check_size(self._collection, size, vector)
+            if not await self._exists(connection, vector):
+                await self._create(connection, vector)
             async with connection.transaction():
                 for start in range(0, len(ordered), _ROWS_A_STATEMENT):
                     rows = map(_row, ordered[start : start + _ROWS_A_STATEMENT])
@@ -86,9 +86,8 @@ class PgVectorStore:
         arguments: list[object] = [vector, limit]
         query = _SEARCH.format(table=self._table, conditions=_conditions(selector, arguments))
         async with self._pool.connection() as connection:
-            if not (size := await self._size(connection)):
+            if not await self._exists(connection, vector):
                 return []
-            check_size(self._collection, size, vector)
             async with connection.transaction():
                 await connection.execute("SET LOCAL hnsw.iterative_scan = strict_order")
                 rows = await connection.fetch(query + _BY_INDEX, *arguments)
@@ -101,7 +100,7 @@ class PgVectorStore:
         arguments: list[object] = []
         statement = f"DELETE FROM {self._table} WHERE {_conditions(selector, arguments)}"
         async with self._pool.connection() as connection:
-            if not await self._size(connection):
+            if not await self._exists(connection):
                 return 0
             return int((await connection.execute(statement, *arguments)).removeprefix("DELETE "))
 
@@ -109,22 +108,19 @@ class PgVectorStore:
         """Close idle connections."""
         await self._pool.aclose()
 
-    async def _size(self, connection: "Connection") -> int | None:
-        """The size of the table's vectors, or `None` if there is no table yet."""
-        found = await connection.fetchrow(_DESCRIBE, self._table)
-        if not found:
-            return None
-        check_mark(self._collection, found["mark"])
-        return int(found["size"])
+    async def _exists(self, connection: "Connection", vector: Sequence[float] = ()) -> bool:
+        """Whether there is a table yet. One that is not fit for `vector` raises."""
+        if found := await connection.fetchrow(_DESCRIBE, self._table):
+            check_collection(self._collection, found["mark"], found["size"], vector)
+        return bool(found)
 
-    async def _create(self, connection: "Connection", size: int) -> int:
-        script = _CREATE + (_INDEX_VECTORS if size <= _LARGEST_INDEXED_SIZE else "")
+    async def _create(self, connection: "Connection", vector: Sequence[float]) -> None:
+        script = _CREATE + (_INDEX_VECTORS if len(vector) <= _LARGEST_INDEXED_SIZE else "")
+        script = script.format(table=self._table, size=len(vector), mark=MARK)
         async with connection.transaction():
             await connection.execute(_ONE_CREATOR)
-            if made_meanwhile := await self._size(connection):
-                return made_meanwhile
-            await connection.execute(script.format(table=self._table, size=size, mark=MARK))
-        return size
+            if not await self._exists(connection, vector):
+                await connection.execute(script)
 
 
 def _row(entry: Entry) -> tuple[object, ...]:

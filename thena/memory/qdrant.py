@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from thena.errors import DefinitionError, VectorStoreError, missing_extra
-from thena.memory.collection import MARK, check_mark, check_name, check_size
+from thena.memory.collection import MARK, check_collection, check_name
 from thena.memory.store import Entry, Hit, Scalar, Selector
 
 if TYPE_CHECKING:
@@ -62,6 +62,7 @@ class QdrantStore:
             if path
             else {"url": url, "api_key": api_key, "timeout": _SERVER_TIMEOUT_SECONDS}
         )
+        self._options["check_compatibility"] = False
         self._client: QdrantClient | None = None
         self._threads: ThreadPoolExecutor | None = None
         self._lock, self._process = threading.RLock(), os.getpid()
@@ -109,8 +110,12 @@ class QdrantStore:
 
     def _perform(self, operation: Callable[..., _T], *arguments: object) -> _T:
         try:
+            from qdrant_client import QdrantClient
+
             with self._lock if self._is_embedded else nullcontext():
-                return operation(self._open(), *arguments)
+                with self._lock:
+                    client = self._client = self._client or QdrantClient(**self._options)
+                return operation(client, *arguments)
         except VectorStoreError:
             raise
         except Exception as error:  # The client's errors share no base class.
@@ -123,13 +128,6 @@ class QdrantStore:
                 f"QdrantStore failed: {type(error).__name__}: {error}. {advice}"
             ) from error
 
-    def _open(self) -> "QdrantClient":
-        from qdrant_client import QdrantClient
-
-        with self._lock:
-            self._client = self._client or QdrantClient(**self._options, check_compatibility=False)
-            return self._client
-
     def _close(self, threads: ThreadPoolExecutor) -> None:
         threads.shutdown()
         with self._lock:
@@ -140,16 +138,15 @@ class QdrantStore:
     def _upsert(self, client: "QdrantClient", entries: Sequence[Entry]) -> None:
         vector = entries[0].vector
         with self._lock:
-            size = self._size(client) or self._create(client, len(vector))
-        check_size(self._collection, size, vector)
+            if not self._exists(client, vector):
+                self._create(client, vector)
         client.upsert(self._collection, [_point(entry) for entry in entries])
 
     def _search(
         self, client: "QdrantClient", vector: Sequence[float], selector: Selector, limit: int
     ) -> list[Hit]:
-        if not (size := self._size(client)):
+        if not self._exists(client, vector):
             return []
-        check_size(self._collection, size, vector)
         found = client.query_points(
             self._collection,
             list(vector),
@@ -161,36 +158,36 @@ class QdrantStore:
         return [Hit(score=point.score, **point.payload or {}) for point in found.points]
 
     def _delete(self, client: "QdrantClient", selector: Selector) -> int:
-        if not self._size(client):
+        if not self._exists(client):
             return 0
         count = client.count(self._collection, _filter(selector)).count
         client.delete(self._collection, _filter(selector))
         return count
 
-    def _size(self, client: "QdrantClient") -> int | None:
-        """The size of the collection's vectors, or `None` if there is no collection yet."""
+    def _exists(self, client: "QdrantClient", vector: Sequence[float] = ()) -> bool:
+        """Whether there is a collection yet. One that is not fit for `vector` raises."""
         if not client.collection_exists(self._collection):
-            return None
+            return False
         vectors = client.get_collection(self._collection).config.params.vectors
         named = vectors if isinstance(vectors, dict) else {}
-        check_mark(self._collection, next(iter(named), None))
-        return named[MARK].size
+        mark = next(iter(named), None)
+        check_collection(self._collection, mark, named[mark].size if mark else 0, vector)
+        return True
 
-    def _create(self, client: "QdrantClient", size: int) -> int:
+    def _create(self, client: "QdrantClient", vector: Sequence[float]) -> None:
         from qdrant_client import models
 
-        vectors = {MARK: models.VectorParams(size=size, distance=models.Distance.COSINE)}
+        vectors = {MARK: models.VectorParams(size=len(vector), distance=models.Distance.COSINE)}
         try:
             client.create_collection(self._collection, vectors)
         except Exception:
-            if made_meanwhile := self._size(client):
-                return made_meanwhile
-            raise
+            if not self._exists(client, vector):  # Or else another process was quicker.
+                raise
         if not self._is_embedded:  # A server in strict mode filters on indexed fields only.
             for field in ("id", "dataset", "labels"):
-                keyword = models.PayloadSchemaType.KEYWORD
-                client.create_payload_index(self._collection, field, keyword)
-        return size
+                client.create_payload_index(
+                    self._collection, field, models.PayloadSchemaType.KEYWORD
+                )
 
 
 def _point(entry: Entry) -> "PointStruct":
