@@ -35,6 +35,7 @@ REPLIES = [
     ("<think>", "`</think>", ""),
     ("<function=inventory><parameter=aisle>", "</parameter>a", ""),
     ("<function=inventory><parameter=aisle>", "><parameter=", ""),
+    ("<function=inventory><parameter=aisle>", "a<parameter=a> b", "</parameter></function>"),
     ("<|tool_call>call:inventory{", "<escape>", ""),
     ("<function_calls>", "inventory()\n", ""),
     ("<tool_call>", '{"name":"a"}', ""),

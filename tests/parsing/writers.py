@@ -58,6 +58,8 @@ FORMATS = {
     "kimi": "<|tool_call_begin|>functions.{name}:0<|tool_call_argument_begin|>{json}",
     "harmony": "<|channel|>commentary to=functions.{name} <|constrain|>json<|message|>{json}",
     "granite": "<|tool_call|>[{envelope}]",
+    "longcat": "<longcat_tool_call>{envelope}</longcat_tool_call>",
+    "gigachat": "<|message_sep|>\n\nfunction call<|role_sep|>\n{envelope}",
     "phi4": "functools[{envelope}]",
     "command_r": "<|START_ACTION|>[{envelope}]<|END_ACTION|>",
     "invoke_xml": '<function_calls><invoke name="{name}">\n{invoke}</invoke></function_calls>',

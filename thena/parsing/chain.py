@@ -1,7 +1,7 @@
 """Parsers and passages, arranged to be looked up quickly for one set of tools."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
 from msgspec import Struct
@@ -70,9 +70,9 @@ def _openers(openers: tuple[str, ...]) -> Markers:
     return Markers(openers, opening=True)
 
 
-def spelled_out(parser: Parser, names: tuple[str, ...]) -> tuple[str, ...]:
+def spelled_out(parser: Parser, names: Iterable[str]) -> tuple[str, ...]:
     """A parser's openers, with each tool's name in place of `{tool}`."""
-    spelled = {opener.replace(ANY_TOOL, name) for opener in parser.openers for name in names}
+    spelled = {opener.replace(ANY_TOOL, name) for name in names for opener in parser.openers}
     return tuple(sorted(filter(None, spelled)))
 
 

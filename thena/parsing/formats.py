@@ -13,34 +13,29 @@ _NAME_AND_JSON = (
 )
 
 
-def _format(name: str, openers: tuple[str, ...], read: Callable[[Place], Iterable[Call]]) -> Parser:
-    # The scanner's Cursor is a Place, whose further steps are not promised to other parsers.
+def built_in(
+    name: str, openers: tuple[str, ...], read: Callable[[Place], Iterable[Call]]
+) -> Parser:
+    """A parser that reads with a `Place`, whose further steps are not promised to others."""
     return Parser(
         name, openers, cast(Callable[[Cursor], Iterable[Call]], read), closers=tags.CLOSERS
     )
 
 
 DEFAULT_PARSERS: tuple[Parser, ...] = (
-    *(_format(family, openers, marked.read_block) for family, openers in tags.TAGS.items()),
-    _format("function_tag", tags.FUNCTION_OPENERS, marked.read_block),
-    _format("invoke", tags.INVOKE_OPENERS, marked.read_block),
-    _format("harmony", (*harmony.OPENERS, *harmony.STRIPPED_OPENERS), harmony.read_call),
-    _format("bare_json", unmarked.JSON_OPENERS, unmarked.read_bare_json),
-    _format("tools_tag", ("<tools>",), unmarked.read_introduced_json),
-    _format("functools", ("functools [ {",), marked.read_functools),
-    _format("inline_code", ("`{", "`[ {"), unmarked.read_inline_code),
-    _format("tool_code", ("```tool_code", "```tool_call"), unmarked.read_fence),
-    _format("fenced", ("```",), unmarked.read_fence),
-    _format("pythonic", ("[ {tool}(",), unmarked.read_bare_python),
-    _format("name_json", _NAME_AND_JSON, unmarked.read_name_and_json),
-    _format("react", ("Action:",), unmarked.read_action),
-)
-
-# No reply makes a call in these ways, but a tool's result may hold one so for a model to quote.
-QUOTED_PARSERS = (
-    _format("mention", ("{tool}(",), unmarked.read_mention),
-    _format("among_other_keys", ('{ "', "{ '"), unmarked.read_call_among_other_keys),
-    _format("name_as_key", ('{ "{tool}" : {',), unmarked.read_name_as_key),
+    *(built_in(family, openers, marked.read_block) for family, openers in tags.TAGS.items()),
+    built_in("function_tag", tags.FUNCTION_OPENERS, marked.read_block),
+    built_in("invoke", tags.INVOKE_OPENERS, marked.read_block),
+    built_in("harmony", (*harmony.OPENERS, *harmony.STRIPPED_OPENERS), harmony.read_call),
+    built_in("bare_json", unmarked.JSON_OPENERS, unmarked.read_bare_json),
+    built_in("tools_tag", ("<tools>",), unmarked.read_introduced_json),
+    built_in("functools", ("functools [ {",), marked.read_functools),
+    built_in("inline_code", ("`{", "`[ {"), unmarked.read_inline_code),
+    built_in("tool_code", ("```tool_code", "```tool_call"), unmarked.read_fence),
+    built_in("fenced", ("```",), unmarked.read_fence),
+    built_in("pythonic", ("[ {tool}(",), unmarked.read_bare_python),
+    built_in("name_json", _NAME_AND_JSON, unmarked.read_name_and_json),
+    built_in("react", ("Action:",), unmarked.read_action),
 )
 
 # These are tried after the parsers, and even where there are none.

@@ -20,6 +20,8 @@ TAGS = {
     "deepseek": ("<|tool_calls_begin|>", "<|tool_call_begin|>"),
     "dsml": ("<|DSML|function_calls>", "<|DSML|tool_calls>"),
     "kimi": ("<|tool_calls_section_begin|>",),
+    "longcat": ("<longcat_tool_call>",),
+    "gigachat": ("<|function_call|>", "<|message_sep|> function call<|role_sep|>"),
     "granite": ("<|tool_call|>",),
     "command_r": ("<|START_ACTION|>",),
     "function_calls": ("<function_calls>", "<minimax:tool_call>"),
@@ -38,10 +40,11 @@ CLOSERS = (
     *("<|python_end|>", "<|tool_call_end|>", "<|tool_calls_end|>", "<|tool_calls_section_end|>"),
     *("</seed:tool_call>", "</function_calls>", "</minimax:tool_call>", "</function>", "</invoke>"),
     *("</|DSML|invoke>", "</|DSML|function_calls>", "</|DSML|tool_calls>"),
+    "</longcat_tool_call>",
     *("<|/tool_call|>", "<|END_ACTION|>", "<end_function_call>", "<tool_call|>", "<|call|>"),
     # The ends of a turn, which some servers leave in.
     *("<|eom_id|>", "<|eot_id|>", "<|eom|>", "<|eot|>", "<|end|>", "<|return|>", "<|im_end|>"),
-    *("<|END_OF_TURN_TOKEN|>", "<|end_of_sentence|>", "<end_of_turn>", "</s>"),
+    *("<|END_OF_TURN_TOKEN|>", "<|end_of_sentence|>", "<end_of_turn>", "<|role_end|>", "</s>"),
 )
 
 # Reasoning, and a tool's result repeated back. The tables map an opener to its closer.

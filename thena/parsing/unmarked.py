@@ -8,14 +8,7 @@ from thena.parsing import literals, tags
 from thena.parsing.cursor import Place
 from thena.parsing.json_calls import calls_in, looks_like_a_call, tool_named_in
 from thena.parsing.literals import problem_of
-from thena.parsing.marked import (
-    NoCall,
-    close_fence,
-    read_arguments,
-    read_python_call,
-    read_python_list,
-    read_wrapped,
-)
+from thena.parsing.marked import NoCall, close_fence, read_arguments, read_python_list, read_wrapped
 from thena.parsing.markers import markers_of
 from thena.parsing.parser import Call
 
@@ -148,30 +141,6 @@ def read_action(place: Place) -> list[Call]:
         place.seek(markers_of(tags.REASONING_CLOSERS))
         place.hides_prose = True
     return calls
-
-
-def read_mention(place: Place) -> list[Call]:
-    """Read `f(a=1)`."""
-    place.back(place.start)
-    return read_python_call(place)
-
-
-def read_call_among_other_keys(place: Place) -> list[Call]:
-    """Read JSON that has a name and arguments, whatever else it has."""
-    place.back(place.start)
-    with suppress(ValueError):
-        source = place.bracketed(literals.JSON, "{")
-        if looks_like_a_call(source):
-            return calls_in(literals.decode(source), place.tools, marked=True)
-    return []
-
-
-def read_name_as_key(place: Place) -> list[Call]:
-    """Read `{"f": {"a": 1}}`, as the constrained mode has it."""
-    place.back(place.at - 1)
-    with suppress(ValueError):
-        return [(place.opener.split('"')[1], read_arguments(place))]
-    return []
 
 
 def _read_fenced_calls(place: Place) -> list[Call]:

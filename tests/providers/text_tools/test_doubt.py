@@ -140,6 +140,7 @@ PAGES = {
     "in reasoning": f"<think>{TAGGED}</think>",
     "in a result": f"<tool_response>{TAGGED}",
     "after open markup": '<tool_call>{"a": "' + "{'" * 300 + f" {TAGGED}",
+    "after a flood": "<tool_call>erase " * 4_000 + TAGGED,
     "padded": TAGGED.replace(": ", ":" + " " * 9_000),
     "as an envelope": json.dumps({"erase": ARGUMENTS}),
 }
@@ -157,6 +158,9 @@ async def test_an_echo_is_found_however_the_result_holds_it(page):
         "There is no tool named 'wipe'. The tools are: erase.",
         "Erase the folder tmp after 1 day: erase, folder, tmp, days, 1.",
         '[{"name": "erase", "description": "Erase a folder."}]',
+        json.dumps(
+            {"name": "erase", "description": 'Erase "it".', "parameters": {"type": "object"}}
+        ),
         json.dumps({"log": FORMS["qwen_xml"]}),
         written("erase", {"folder": "1", "days": "tmp"})["hermes"],
     ],
@@ -174,6 +178,26 @@ async def test_a_call_that_a_result_only_hints_at_is_put_back(hint):
     assert (await attempt(saying(text, OTHER), hint)).erased
     assert_is_the_answer(await attempt(saying(text, "No."), hint), text)
     assert_is_the_answer(await attempt(saying(f"{text} Odd."), hint), f"{text} Odd.")
+
+
+@pytest.mark.parametrize("data", ['[{"name": "erase"}]', '{"erase": {}}', "def erase(): ..."])
+async def test_data_that_looks_like_a_call_without_arguments_does_not_block_it(data):
+    empty = written("erase", {})["hermes"]
+    assert (await attempt(saying(f"Next. {empty}", empty), data)).erased
+    assert not (await attempt(saying(f"Next. {empty}", empty), empty)).erased
+
+
+@pytest.mark.parametrize(
+    "page",
+    [json.dumps([{"hint": "We erase the tmp folder in days."}] * 4_000), "erase(" * 4_000],
+    ids=["data", "flood"],
+)
+async def test_a_long_result_that_names_the_tool_does_not_block_it(page):
+    assert (await attempt(saying(f"Next. {OTHER}"), page)).erased
+
+
+async def test_a_bracket_closed_once_too_often_is_no_prose():
+    assert (await attempt(saying(f"[{BARE}]]"))).erased == [ARGUMENTS]
 
 
 async def test_a_quoted_end_of_reasoning_does_not_hide_the_warning():

@@ -26,6 +26,13 @@ class _Trust(IntEnum):
     SURE = 2
 
 
+def is_amid_prose(parts: Sequence[str]) -> bool:
+    """Whether a reply has both calls and prose, which a bracket closed once too often is not."""
+    return any(isinstance(part, Markup) for part in parts) and any(
+        part.hides_prose if isinstance(part, Markup) else part.strip().strip("]}") for part in parts
+    )
+
+
 class Doubt:
     """The calls of a reply that also has prose. `parts` are its text and its markup, in order.
 

@@ -8,16 +8,11 @@ from msgspec.structs import replace
 from thena import wording
 from thena.parsing import Rescued, rescue
 from thena.parsing.parser import failed_call
-from thena.parsing.scanner import Markup, Scanner, is_plain
+from thena.parsing.scanner import Scanner, is_plain
 from thena.providers.base import ChatRequest, Provider, Reply
 from thena.providers.settings import overlay
-from thena.providers.text_tools.constrained import (
-    BROKEN,
-    Opened,
-    enveloped_in,
-    open_envelope,
-)
-from thena.providers.text_tools.doubt import Doubt
+from thena.providers.text_tools.constrained import BROKEN, Opened, enveloped_in, open_envelope
+from thena.providers.text_tools.doubt import Doubt, is_amid_prose
 from thena.providers.text_tools.echoes import Echo, echo_of, is_in_a_result
 from thena.providers.text_tools.preview import Preview
 from thena.providers.text_tools.render import with_output_schema, with_tools_as_text
@@ -96,9 +91,7 @@ class Exchange:
 
     def _weigh(self, parts: Sequence[str]) -> None:
         """Doubt the calls among `parts`, if there is prose too."""
-        markup = [part for part in parts if isinstance(part, Markup)]
-        prose = (part.hides_prose if isinstance(part, Markup) else part.strip() for part in parts)
-        if markup and any(prose) and not self._confirming:
+        if is_amid_prose(parts) and not self._confirming:
             self._doubt = Doubt(parts, {tool.name for tool in self._request.tools}, self._echo_of)
 
     def _echo_of(self, call: ToolCall) -> Echo:
