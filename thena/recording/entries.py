@@ -47,7 +47,7 @@ class History(Struct, gc=False):
         return threads[self.thread]
 
 
-class Added(Struct, omit_defaults=True):
+class Added(Struct, omit_defaults=True, gc=False):
     """New rows of the tables that a chat's numbers refer to."""
 
     messages: list[Json] = []
@@ -55,7 +55,7 @@ class Added(Struct, omit_defaults=True):
     histories: list[History] = []
 
 
-class Entry(Struct, omit_defaults=True):
+class Entry(Struct, omit_defaults=True, gc=False):
     """One event, masked, which happened `at_ms` after the run started or resumed."""
 
     at_ms: float
@@ -119,9 +119,7 @@ class Tables:
         # The system message stays out of the thread, since it may change on every turn.
         system = (number(sent[0]),) if sent and likeness(sent[0])[0] == "system" else ()
         messages = tuple(sent[len(system) :])
-        # A wrong guess costs only time and room.
-        guesses = (self._threads.get((form, likeness(one))) for one in reversed(messages))
-        thread = base = next(filter(None, guesses), _Thread(0))
+        thread = base = self._nearest_thread(messages, form)
         keeps = shared_prefix(base.messages, messages)
         if (len(base.messages) - keeps) * _KEPT_FOR_EACH_LOST >= keeps:
             thread = _Thread(next(self._thread_numbers))
@@ -131,6 +129,13 @@ class Tables:
                 self._threads[form, key] = thread
         self._new.append(History(system, thread.number, base.number, keeps, (*map(number, new),)))
         return next(self._history_numbers)
+
+    def _nearest_thread(self, messages: Sequence[Any], form: str) -> _Thread:
+        """The one that `messages` most likely continue. A wrong guess costs only time and room."""
+        for message in reversed(messages):
+            if thread := self._threads.get((form, self.messages.likeness(message))):
+                return thread
+        return _Thread(0)
 
 
 class Copies:

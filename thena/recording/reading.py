@@ -10,10 +10,9 @@ import msgspec
 from msgspec import Struct
 
 from thena.errors import ReportError
-from thena.events import NodeKind, NodeStatus
 from thena.recording.entries import Entry, Index, Json
 from thena.recording.report.dedupe import unpack_chat
-from thena.recording.report.tree import EARLIER_TRIES, VERSION, Opening, Tree, nodes
+from thena.recording.report.tree import VERSION, Node, Opening, Tree, nodes
 from thena.values.budget import Usage
 from thena.values.messages import Role, ToolCall, ToolSpec
 
@@ -24,22 +23,6 @@ RECORDS = "record-*.jsonl"
 RECORD_VERSION = 1
 
 _DAMAGE = (ValueError, LookupError, TypeError, msgspec.MsgspecError, RecursionError)
-
-
-class _Outcome(Struct):
-    status: NodeStatus | Literal["unfinished"]
-    error: str | None
-    data: dict[str, Any]
-
-
-class _Node(_Outcome):
-    kind: NodeKind
-    name: str
-    path: str
-    start_ms: float
-    duration_ms: float
-    children: list["_Node"]
-    earlier_tries: list[_Outcome] = []
 
 
 class _Message(Struct):
@@ -87,7 +70,7 @@ class _Document(Struct):
     status: str
     usage: Usage
     content: bool
-    root: _Node
+    root: Node
     messages: list[_Message]
     tools: list[list[ToolSpec]]
     images: list[dict[str, str]]
@@ -178,7 +161,7 @@ def _folded(file: Path, record: str) -> str | None:
         return None
     tree = Tree(opening)
     tree.grow(entries)
-    return tree.report()[1].decode()
+    return tree.report().decode()
 
 
 def _of_version(known: int, file: Path, json: str) -> Json:
@@ -200,7 +183,7 @@ def _check(document: Json) -> None:
     for node in nodes(document["root"]):
         if node["kind"] != "chat":
             continue
-        outcomes = (node, *node.get(EARLIER_TRIES, ()))
+        outcomes = (node, *node.get("earlier_tries", ()))
         chats = [msgspec.convert(outcome["data"], _Chat) for outcome in outcomes]
         calls = [call for chat in chats for call in (chat, *chat.plugin_tries)]
         requests = [request for call in calls for request in (call.request, call.sent) if request]

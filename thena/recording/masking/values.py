@@ -96,6 +96,8 @@ class Snapshots:
         """A masked copy of `value`. With `by_name`, what stands under a secret's name goes too."""
         if value is None or value is True or value is False:
             return value
+        if type(value) is str:
+            return self._soon(value)
         self._items_left = MAX_ITEMS
         return self._copy(value, by_name and self._redact is not None)
 

@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 from thena.recording.entries import REPLIES, Entry, Json
 from thena.recording.masking.nodes import error_type, is_label
 from thena.recording.report.dedupe import TABLES
-from thena.recording.report.tree import EARLIER_TRIES, nodes
+from thena.recording.report.tree import nodes
 from thena.wording import UNNAMED_TOOL
 
 
@@ -20,7 +20,7 @@ class WithoutContent:
             self._note(earlier["tools"])
             earlier.update({name: [] for name in TABLES}, content=False)
             for node in nodes(earlier["root"]):
-                for one in (*node.get(EARLIER_TRIES, ()), node):
+                for one in (*node.get("earlier_tries", ()), node):
                     one.update(self._bare(node["kind"], one))
 
     def entry(self, entry: Entry) -> Entry:

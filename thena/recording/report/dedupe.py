@@ -1,6 +1,5 @@
 """A report's messages, tool lists and images: each is stored once, and chats refer to it."""
 
-from collections import Counter
 from collections.abc import Iterable
 from typing import TypeAlias
 
@@ -35,10 +34,11 @@ class Table:
         One that recurs in `rows`, as a cue does, is stored each time. Otherwise it would break
         a range on every turn, and the ranges would grow with the square of the run.
         """
-        places, seen = [], Counter[bytes]()
+        places = []
+        seen: dict[bytes, int] = {}
         for row in rows:
+            seen[row] = seen.get(row, -1) + 1
             places.append(self.place(row, seen[row]))
-            seen[row] += 1
         return places
 
 
@@ -62,7 +62,8 @@ class Layout:
         sent = [call[form]["messages"] for call in calls for form in REQUESTS if form in call]
         # With the longest laid out first, a branch of it is that range's start and a short tail.
         for _, last in sorted((self._ends[number] for number in sent), key=lambda end: -end[0]):
-            self._lay_out(last)
+            if last not in self._ranges:
+                self._lay_out(last)
         systems = [number for history in sent for number in added.histories[history].system]
         for number in systems + [call[form] for call in calls for form in REPLIES if form in call]:
             self._message(number)
@@ -112,7 +113,8 @@ class Layout:
     def _row(self, number: int) -> bytes:
         if number not in self._rows:
             message = self._added.messages[number]
-            if images := [*map(encode_settled, message.get("images", ()))]:
+            if "images" in message:
+                images = map(encode_settled, message["images"])
                 message = message | {"images": [*map(self.tables["images"].place, images)]}
             self._rows[number] = encode_settled(message)
         return self._rows[number]

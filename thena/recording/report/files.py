@@ -8,12 +8,11 @@ from pathlib import Path
 from thena.errors import DefinitionError, ReportError
 from thena.recording.display.html import escaped, record_page, render_report
 from thena.recording.display.log import warn
-from thena.recording.entries import Json
 from thena.recording.reading import FILE_NAME, RECORDS
 from thena.recording.report.index import add_to_index
 from thena.recording.report.tree import Tree
 
-_PAGE = "report.html"
+_TEMPORARY = ".tmp"
 
 
 @dataclass(frozen=True)
@@ -53,16 +52,17 @@ class Folder:
             self.path = self._given.absolute()
         self.has_record = False
         self._html = self._shows = report.html
-        self._record = self.path / RECORDS.replace("*", os.urandom(6).hex())
-        self._replaced: list[Path] = []
+        self._record = os.path.join(self.path, RECORDS.replace("*", os.urandom(6).hex()))
+        self._page = os.path.join(self.path, "report.html")
+        self._replaced: list[str] = []
         self._shown = 0  # How many of the record's bytes are in the page.
 
     def begin(self) -> None:
         """Make the record, and note those that it will replace."""
         self.has_record = True
         self.path.mkdir(parents=True, exist_ok=True)
-        self._record.touch()
-        self._replaced = [other for other in self.path.glob(RECORDS) if other != self._record]
+        open(self._record, "xb").close()
+        self._replaced = self._other_records()
 
     def append(self, lines: bytes) -> None:
         if not self.has_record:
@@ -73,22 +73,22 @@ class Folder:
         while self._replaced:
             _remove(self._replaced.pop())
 
-    def show(self, heading: Json) -> None:
+    def show(self, tree: Tree) -> None:
         """Copy the record's new lines to the page, which the first call lists in the index."""
         if not self._shows:
             return
         try:
             if not self._shown:
-                self._publish(_PAGE, record_page())
+                self._publish(self._page, record_page())
             # In this order, since the next writer removes our record before it replaces the page.
-            with open(self.path / _PAGE, "r+b") as page, open(self._record, "rb") as record:
+            with open(self._page, "r+b") as page, open(self._record, "rb") as record:
                 record.seek(self._shown)
                 page.seek(0, os.SEEK_END)
                 page.writelines(escaped(record.read()))
-                was_listed, self._shown = self._shown, record.tell()
-            if not was_listed:
-                add_to_index(self.path.parent, heading | {"duration_ms": None, "usage": None})
-        except (OSError, ReportError):  # `finish` tries again, and warns.
+                is_listed, self._shown = self._shown > 0, record.tell()
+            if not is_listed:
+                add_to_index(self.path.parent, tree.heading() | {"duration_ms": None, "usage": {}})
+        except Exception:  # `finish` tries again, and warns.
             self._shows = False
 
     def finish(self, tree: Tree | None) -> Path | None:
@@ -96,55 +96,58 @@ class Folder:
         file, written = self.path / FILE_NAME, False
         try:
             if tree:
-                heading, report = tree.report()
-                stale = self._make()
-                self._publish(FILE_NAME, report)
+                report = tree.report()
+                self._make()
+                self._publish(file, report)
                 written = True
-                for other in stale:
-                    _remove(other)
-                if self._html:
-                    self._publish(_PAGE, render_report(report))
-                    add_to_index(self.path.parent, heading)
-                else:
-                    (self.path / _PAGE).unlink(missing_ok=True)
+                self._finish_pages(tree, report)
         except Exception as error:
             outcome = "written, but not its HTML pages" if written else "not written"
             warn(f"The report {str(file)!r} was {outcome}.", error)
+        for record in self._replaced if written else ():
+            _remove(record)
         if self.has_record and (written or not tree):
             _remove(self._record)
         if not written:
             return None
         return self._given / FILE_NAME if os.path.exists(self._given) else file
 
-    def _make(self) -> list[Path]:
-        """Make the folder if it is missing. Returns the records of earlier runs of this id."""
+    def _finish_pages(self, tree: Tree, report: bytes) -> None:
+        if self._html:
+            self._publish(self._page, render_report(report))
+            add_to_index(self.path.parent, tree.heading())
+        else:
+            with suppress(FileNotFoundError):
+                os.unlink(self._page)
+
+    def _make(self) -> None:
         try:
             self.path.mkdir(parents=True)
+            self.has_record = False  # If it was deleted, no other writer has been here.
         except FileExistsError:
-            return self._replaced if self.has_record else [*self.path.glob(RECORDS)]
-        self.has_record = False  # It was deleted, and no other writer has been here.
-        return []
+            if not self.has_record:
+                self._replaced = self._other_records()
 
-    def _publish(self, name: str, content: bytes) -> None:
+    def _other_records(self) -> list[str]:
+        return [other for other in map(str, self.path.glob(RECORDS)) if other != self._record]
+
+    def _publish(self, file: str | Path, content: bytes) -> None:
         """Replace a file atomically."""
-        temporary = _temporary(self._record)
+        temporary = self._record + _TEMPORARY
         try:
-            temporary.write_bytes(content)
+            with open(temporary, "wb") as stream:
+                stream.write(content)
             # A writer that comes after this check removes the temporary file too.
-            if self.has_record and not self._record.exists():
+            if self.has_record and not os.path.exists(self._record):
                 raise ReportError("Its record is gone, as when another owner takes the run over.")
-            temporary.replace(self.path / name)
-        except BaseException:
+            os.replace(temporary, file)
+        except Exception:
             with suppress(OSError):
-                temporary.unlink()
+                os.unlink(temporary)
             raise
 
 
-def _remove(record: Path) -> None:
-    for file in (record, _temporary(record)):
+def _remove(record: str) -> None:
+    for file in (record, record + _TEMPORARY):
         with suppress(OSError):
-            file.unlink()
-
-
-def _temporary(record: Path) -> Path:
-    return record.with_suffix(".tmp")
+            os.unlink(file)

@@ -70,7 +70,7 @@ class Record:
         self._append()
         with self._lock:
             if self._appends and self._tree:
-                self._folder.show(self._tree.heading())
+                self._folder.show(self._tree)
         self._is_queued = False
 
     def _append(self) -> None:

@@ -1,25 +1,58 @@
 """From a run's entries to its report, whether the run has ended or not."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter, itemgetter
+from typing import Any, Literal, TypeAlias, TypeVar
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, convert
 from msgspec.json import encode
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from thena.events import NodeFinished, NodeStarted
+from thena.events import NodeFinished, NodeKind, NodeStarted, NodeStatus
 from thena.recording.entries import TRIES, Added, Entry, Json
 from thena.recording.masking.values import encode_settled, settled
 from thena.recording.report.dedupe import Layout
 from thena.values.budget import Usage
 
 VERSION = 1
-UNFINISHED = "unfinished"
-EARLIER_TRIES = "earlier_tries"
 
 # These belong to one try of a node, as does all of a chat's data.
 _OUTCOME = {"limit", "result", "is_error", "status", "usage", "output", "iterations", "stopped_by"}
 _AMOUNTS = ("input_tokens", "output_tokens", "cached_tokens", "cost_usd")
+
+_Status: TypeAlias = NodeStatus | Literal["unfinished"]
+Branch = TypeVar("Branch")
+
+
+class Try(Struct):
+    """How a node had ended when a resume started it again."""
+
+    status: _Status
+    end_ms: float
+    error: str | None
+    data: Json
+
+
+# The garbage collector passes these by, or a long run would lengthen each of its pauses.
+class Node(Struct, kw_only=True, omit_defaults=True, gc=False):
+    kind: NodeKind
+    name: str
+    path: str
+    status: _Status
+    start_ms: float
+    duration_ms: float
+    error: str | None
+    data: Json
+    earlier_tries: tuple[Try, ...] = ()
+    children: list["Node"]
+
+    def start_again(self, data: Json) -> None:
+        """Set aside how the last try ended. The start, the annotations and the children stay."""
+        outcome = {k: v for k, v in self.data.items() if k in _OUTCOME or self.kind == "chat"}
+        end_ms = _rounded(self.start_ms + self.duration_ms)
+        self.earlier_tries += (Try(self.status, end_ms, self.error, outcome),)
+        self.data = {key: value for key, value in self.data.items() if key not in outcome} | data
+        self.status, self.error = "unfinished", None
 
 
 class Opening(Struct):
@@ -37,10 +70,11 @@ class Tree:
 
     def __init__(self, opening: Opening) -> None:
         self._opening, earlier = opening, opening.earlier
-        self._root: Json = earlier["root"] if earlier else {}
-        self._nodes = {node["path"]: node for node in nodes(self._root)} if earlier else {}
+        self._nodes: dict[str, Node] = {}
+        if earlier:
+            self._root = convert(earlier["root"], Node)
+            self._nodes = {node.path: node for node in self._walk()}
         self._delay = self._now = earlier["duration_ms"] if earlier else 0.0
-        self._spent = Counter(earlier["usage"] if earlier else asdict(Usage()))
         self._added = Added()
         self._begun: set[str] = set()
 
@@ -59,106 +93,101 @@ class Tree:
     def heading(self) -> Json:
         """The report's own fields, and of its root what a list of runs shows."""
         root, opening = self._root, self._opening
-        prompt = settled(root["data"].get("prompt", ""))
         return {
             "version": VERSION,
             "run_id": opening.run_id,
-            "name": root["name"],
+            "name": root.name,
             "started_at": opening.started_at,
-            "duration_ms": root["duration_ms"],
-            "status": UNFINISHED if root["status"] == UNFINISHED else root["data"]["status"],
-            "usage": root["data"].get("usage") or dict(self._spent),
+            "duration_ms": root.duration_ms,
+            "status": root.data.get("status", root.status),
+            "usage": root.data.get("usage") or self._spent(),
             "content": opening.content,
-            "root": {"name": root["name"], "data": {"prompt": prompt}},
+            "root": {"name": root.name, "data": {"prompt": settled(root.data.get("prompt", ""))}},
         }
 
-    def report(self) -> tuple[Json, bytes]:
-        """The heading, and the whole report as JSON. This uses the tree up."""
-        root, chats = self._root, []
-        for node in nodes(root):
-            is_new = node["path"] in self._begun
-            if is_new and node["kind"] == "chat":
-                chats.append(node)
-            if node["status"] == UNFINISHED:
-                if is_new:
-                    node["duration_ms"] = _rounded(self._now - node["start_ms"])
-                if root["status"] != UNFINISHED:
-                    node["status"] = "cancelled"
-        layout = Layout([chat["data"] for chat in chats], self._added, self._opening.earlier)
-        for chat in chats:
-            chat["data"] = layout.packed(chat["data"])
-        heading = self.heading()
-        parts = [encode(heading | {"root": Raw(b"")})[:-1]]
-        _encode_tree(root, parts)
+    def report(self) -> bytes:
+        """The report as JSON. What a run leaves unfinished when it ends was cancelled."""
+        chats = []
+        for node in self._walk():
+            if node.kind == "chat" and node.path in self._begun:
+                chats.append(node.data)
+            if node.status == "unfinished":
+                if node.path in self._begun:
+                    node.duration_ms = _rounded(self._now - node.start_ms)
+                if self._root.status != "unfinished":
+                    node.status = "cancelled"
+        layout = Layout(chats, self._added, self._opening.earlier)
+        parts = [encode(self.heading() | {"root": Raw(b"")})[:-1]]
+        self._encode(self._root, layout, parts)
         for name, table in layout.tables.items():
             parts += f',"{name}":['.encode(), b",".join(table.rows), b"]"
-        return heading, b"".join([*parts, b"}"])
+        return b"".join([*parts, b"}"])
+
+    def _encode(self, node: Node, layout: Layout, parts: list[bytes]) -> None:
+        """A node at a time, so that the event loop's thread can take the interpreter's lock."""
+        is_numbered = node.kind == "chat" and node.path in self._begun
+        data = layout.packed(node.data) if is_numbered else node.data
+        parts.append(encode_settled(replace(node, data=data, children=())).removesuffix(b"]}"))
+        for index, child in enumerate(node.children):
+            if index:
+                parts.append(b",")
+            self._encode(child, layout, parts)
+        parts.append(b"]}")
+
+    def _walk(self) -> Iterator[Node]:
+        return nodes(self._root, attrgetter("children"))
 
     def _start(self, event: NodeStarted) -> None:
-        # A path names one node of a run, and the same one after a resume.
-        if node := self._nodes.get(event.path):
-            _start_again(node, event.data)
-        else:
-            node = self._nodes[event.path] = {
-                "kind": event.kind,
-                "name": event.name,
-                "path": event.path,
-                "status": UNFINISHED,
-                "start_ms": _rounded(self._now),
-                "duration_ms": 0.0,
-                "error": None,
-                "data": event.data,
-                "children": [],
-            }
-            if event.parent is None:
-                self._root = node
-            else:
-                self._nodes.get(event.parent, self._root)["children"].append(node)
         self._begun.add(event.path)
+        # A path names one node of a run, and the same one after a resume.
+        if event.path in self._nodes:
+            self._nodes[event.path].start_again(event.data)
+            return
+        node = self._nodes[event.path] = Node(
+            kind=event.kind,
+            name=event.name,
+            path=event.path,
+            status="unfinished",
+            start_ms=_rounded(self._now),
+            duration_ms=0.0,
+            error=None,
+            data=event.data,
+            children=[],
+        )
+        if event.parent is None:
+            self._root = node
+        else:
+            self._nodes.get(event.parent, self._root).children.append(node)
 
     def _finish(self, event: NodeFinished) -> None:
         node, data = self._nodes[event.path], event.data
-        took = self._now - node["start_ms"] if EARLIER_TRIES in node else event.duration_ms
-        node["status"], node["error"] = event.status, event.error
-        node["duration_ms"], node["data"] = _rounded(took), node["data"] | data
-        # Until the run ends and gives its own account.
-        if event.kind == "tool" and event.status != "paused":
-            self._spent["tool_calls"] += 1
-        elif event.kind == "chat" and not data.get("from_plugin"):
-            self._spent["chat_calls"] += len(data.get(TRIES, [data]))
-            for key in _AMOUNTS:
-                self._spent[key] += data[key] if isinstance(data.get(key), int | float) else 0
+        took = self._now - node.start_ms if node.earlier_tries else event.duration_ms
+        node.status, node.error = event.status, event.error
+        node.duration_ms, node.data = _rounded(took), node.data | data
+
+    def _spent(self) -> Json:
+        """What the calls that have ended used, until the run ends and gives its own account."""
+        spent = asdict(Usage())
+        for node in self._nodes.values():
+            if node.status in ("unfinished", "paused"):
+                continue
+            spent["tool_calls"] += node.kind == "tool"
+            if node.kind == "chat" and not node.data.get("from_plugin"):
+                spent["chat_calls"] += len(node.data.get(TRIES, [node]))
+                for key in _AMOUNTS:
+                    spent[key] += node.data.get(key) or 0
+        return spent
 
 
-def nodes(root: Json) -> Iterator[Json]:
+def nodes(
+    root: Branch, children: Callable[[Any], Sequence[Branch]] = itemgetter("children")
+) -> Iterator[Branch]:
     """`root` and every node under it, depth first."""
     pending = [root]
     while pending:
         node = pending.pop()
         yield node
-        pending += reversed(node["children"])
-
-
-def _start_again(node: Json, data: Json) -> None:
-    """Set aside how the node's last try ended. It keeps its start, annotations and children."""
-    had = node["data"]
-    outcome = {key: had[key] for key in had if key in _OUTCOME or node["kind"] == "chat"}
-    end_ms = _rounded(node["start_ms"] + node["duration_ms"])
-    tried = {"status": node["status"], "end_ms": end_ms, "error": node["error"], "data": outcome}
-    node.setdefault(EARLIER_TRIES, []).append(tried)
-    kept = {key: had[key] for key in had if key not in outcome}
-    node.update(status=UNFINISHED, error=None, data=kept | data)
-
-
-def _encode_tree(node: Json, parts: list[bytes]) -> None:
-    """A node at a time, so that the event loop's thread can take the interpreter's lock."""
-    children = node.pop("children")
-    parts.append(b'%b,"children":[' % encode_settled(node)[:-1])
-    for index, child in enumerate(children):
-        if index:
-            parts.append(b",")
-        _encode_tree(child, parts)
-    parts.append(b"]}")
+        pending += reversed(children(node))
 
 
 def _rounded(milliseconds: float) -> float:
