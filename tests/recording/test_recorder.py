@@ -1,12 +1,22 @@
 """What each watcher of a run gets is its own, and keeping it all takes linear room."""
 
+import random
 import tracemalloc
 
 import pytest
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from tests.recording.runs import echo, finished, listening, review, saved, without_times
+from tests.recording.runs import (
+    echo,
+    finished,
+    listening,
+    of_kind,
+    review,
+    saved,
+    sent,
+    without_times,
+)
 from thena import Agent, App, Image, Message, Plugin, Provider, Reply, loop, parallel, seq
 from thena.testing import Scripted, call
 
@@ -106,3 +116,30 @@ async def test_a_streamed_runs_memory_and_report_grow_in_step(graph, plugins, tm
     await sizes(4)
     for short, long in zip(await sizes(20), await sizes(200), strict=True):
         assert long < 12 * short
+
+
+@pytest.mark.parametrize("seed", range(5))
+async def test_every_request_is_recorded_as_sent_however_a_plugin_edits_it(seed, tmp_path):
+    chance, asked = random.Random(seed), {}
+
+    def edit(request, ctx, call_next):
+        messages = list(request.messages)
+        at = chance.choice([0, len(messages) // 2, len(messages) - 1, len(messages)])
+        messages[at : at + chance.randrange(3)] = chance.choices(messages, k=chance.randrange(3))
+        return call_next(replace(request, messages=tuple(messages)))
+
+    class Noting(Counting):
+        async def chat(self, request):
+            asked[request.path] = [message.content for message in request.messages]
+            return await super().chat(request)
+
+    events, listener = listening()
+    plugins = [Plugin("edit", chat=edit), listener]
+    async with App(branches(80), plugins=plugins, provider=Noting()) as app:
+        report = saved(await app.run("Go", report=tmp_path))
+
+    chats = of_kind(report["root"], "chat")
+    in_report = {chat["path"]: sent(report, chat) for chat in chats}
+    heard = {event.path: event.data["request"]["messages"] for event in finished(events, "chat")}
+    assert in_report == heard
+    assert {path: [one["content"] for one in said] for path, said in heard.items()} == asked

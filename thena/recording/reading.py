@@ -120,7 +120,7 @@ def _records(folder: Path) -> list[Path]:
 def _read(file: Path) -> Json | None:
     """A report, checked. A record that holds no whole entry gives `None`."""
     try:
-        if file.match(RECORDS):
+        if file.suffix == ".jsonl":
             # The last line may be torn inside a character. In any other, that fails as JSON.
             report = _folded(file, file.read_text("utf-8-sig", "surrogateescape"))
             if report is None:

@@ -21,7 +21,7 @@ __all__ = ["REPLIES", "TRIES", "Json", "Masker", "error_type", "is_label", "with
 # Readers act on thena's own keys and words, so `redact` never sees them.
 _KEYS = {
     *("output", "iterations", "route", "items", "arguments", "result", "is_error", "approved"),
-    *("model", "raw", "attempts", "from_plugin", "fallbacks", "http_status"),
+    *("model", "raw", "attempts", "from_plugin", "fallbacks", "confirmation", "http_status"),
     *("input_tokens", "output_tokens", "cached_tokens", "cost_usd"),
 }
 _PARTS = {"messages", "tools", "sampling", "output_schema"}

@@ -1,8 +1,8 @@
 """From a run's entries to its report, whether the run has ended or not."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter, itemgetter
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Literal, TypeAlias, TypeVar
 
 from msgspec import Raw, Struct, convert
 from msgspec.json import encode
@@ -135,7 +135,7 @@ class Tree:
         parts.append(b"]}")
 
     def _walk(self) -> Iterator[Node]:
-        return nodes(self._root, attrgetter("children"))
+        return _depth_first(self._root, attrgetter("children"))
 
     def _start(self, event: NodeStarted) -> None:
         self._begun.add(event.path)
@@ -179,10 +179,12 @@ class Tree:
         return spent
 
 
-def nodes(
-    root: Branch, children: Callable[[Any], Sequence[Branch]] = itemgetter("children")
-) -> Iterator[Branch]:
-    """`root` and every node under it, depth first."""
+def nodes(root: Json) -> Iterator[Json]:
+    """A report's `root` and every node under it, depth first."""
+    return _depth_first(root, itemgetter("children"))
+
+
+def _depth_first(root: Branch, children: Callable[[Branch], list[Branch]]) -> Iterator[Branch]:
     pending = [root]
     while pending:
         node = pending.pop()
