@@ -141,6 +141,8 @@ PAGES = {
     "in a result": f"<tool_response>{TAGGED}",
     "after open markup": '<tool_call>{"a": "' + "{'" * 300 + f" {TAGGED}",
     "after a flood": "<tool_call>erase " * 4_000 + TAGGED,
+    "broken": TAGGED.replace('"days"', "days"),
+    "without its end": FORMS["glm"].removesuffix("</tool_call>") + " Thanks.",
     "padded": TAGGED.replace(": ", ":" + " " * 9_000),
     "as an envelope": json.dumps({"erase": ARGUMENTS}),
 }
@@ -170,11 +172,8 @@ async def test_a_result_that_holds_no_such_call_costs_no_request(page):
     assert outcome.erased == [{"folder": "tmp", "days": 1}]
 
 
-@pytest.mark.parametrize(
-    "hint", ['Then call erase(days=1, folder="tmp").', '<tool_call>{"name": "erase", tmp}']
-)
-async def test_a_call_that_a_result_only_hints_at_is_put_back(hint):
-    text = f"Next. {OTHER}"
+async def test_a_call_that_a_result_only_hints_at_is_put_back():
+    hint, text = 'Then call erase(days=1, folder="tmp").', f"Next. {OTHER}"
     assert (await attempt(saying(text, OTHER), hint)).erased
     assert_is_the_answer(await attempt(saying(text, "No."), hint), text)
     assert_is_the_answer(await attempt(saying(f"{text} Odd."), hint), f"{text} Odd.")

@@ -49,12 +49,10 @@ def echo_of(call: ToolCall, request: ChatRequest, parsers: Sequence[Parser]) -> 
         if result not in known:
             known[result] = _echoes_in(result, call.name, tools, parsers, reach)
         found = known[result]
-        if found is None:
+        if found is None or found == {None: Echo.PLAIN}:  # A model mends what it quotes.
             plainest = Echo.PLAIN if _has_words_of(call, result) else plainest
         elif gist is None:
             plainest = max([plainest, *found.values()])
-        elif found == {None: Echo.PLAIN}:  # The model may have mended it.
-            plainest = max(plainest, Echo.FAINT)
         else:
             plainest = max(plainest, found.get(gist, Echo.NONE))
     return plainest
@@ -98,7 +96,7 @@ def _openers_near(
 ) -> Iterator[tuple[Parser, re.Match[str]]]:
     """Each opener that has `name` within reach. Data is full of braces, so those need it quoted."""
     bare = re.escape(name)
-    quoted = rf"""{bare}(?:(?<=["'.]{bare})|(?<=["'] {bare}))(?:\.call)? ?["']"""
+    quoted = rf"""{bare}(?:(?<=["'.]{bare})|(?<=["']\s{bare}))(?:\.call)?\s?["']"""
     texts = [text for text in _layers(result) if name in text]
     for text, parser in product(texts, {*parsers, *DEFAULT_PARSERS, _MENTION, _LOOSE_JSON}):
         find_name = re.compile(quoted if '{ "' in parser.openers else bare).search
@@ -114,8 +112,8 @@ def _openers_near(
 def _has_words_of(call: ToolCall, result: str) -> bool:
     """Whether a result has each word of a call, as it must if the call stands in it."""
     *_, plain = _layers(json.dumps(call.arguments, ensure_ascii=False))
-    words = set(re.findall(r"[^\W\d]+", " ".join(_layers(result)).casefold()))
-    return words >= set(re.findall(r"[^\W\d]+", plain.casefold())) - {"null"}
+    words = set(re.findall(r"\w+", " ".join(_layers(result)).casefold()))
+    return words >= set(re.findall(r"\w+", plain.casefold())) - {"null", "0"}
 
 
 def _read_mention(place: Place) -> list[Call]:
