@@ -10,7 +10,8 @@ import msgspec
 from thena.errors import missing_extra
 from thena.events import Event, NodeFinished, NodeStarted
 from thena.graph.plugins import Plugin
-from thena.recording.masking.nodes import Json, error_type
+from thena.recording.entries import Json
+from thena.recording.masking.nodes import error_type
 
 try:
     from opentelemetry import context, trace
