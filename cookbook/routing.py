@@ -22,8 +22,7 @@ class Route:
 
 
 def topic_of(ctx: RunContext) -> str:
-    # A blank or refused reply leaves text as the output, and not a Route.
-    return ctx.output.topic if isinstance(ctx.output, Route) else "other"
+    return ctx.output.topic
 
 
 def hand_over(ctx: RunContext) -> str:

@@ -9,6 +9,8 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
+from thena.values.results import NodeKind
+
 __all__ = [
     "Event",
     "NodeFinished",
@@ -19,9 +21,6 @@ __all__ = [
     "TextDelta",
 ]
 
-NodeKind: TypeAlias = Literal[
-    "workflow", "loop", "parallel", "branch", "each", "function", "agent", "chat", "tool"
-]
 NodeStatus: TypeAlias = Literal["ok", "error", "cancelled", "paused"]
 
 

@@ -1,12 +1,24 @@
 """A history mostly grows at its end, so work on it is done once and extended."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 
 def shared_prefix(earlier: Sequence[object], later: Sequence[object]) -> int:
-    """How many leading items two tuples, or two lists, have in common."""
+    """How many leading items two tuples, two lists or two strings have in common."""
     if later[: len(earlier)] == earlier:
         return len(earlier)
-    pairs = enumerate(zip(earlier, later, strict=False))
-    differing = (index for index, (old, new) in pairs if old is not new and old != new)
-    return next(differing, min(len(earlier), len(later)))
+    return _longest(min(len(earlier), len(later)), lambda i, j: earlier[i:j] == later[i:j])
+
+
+def shared_suffix(one: Sequence[object], other: Sequence[object], most: int) -> int:
+    """How many trailing items they have in common, up to `most`."""
+    return _longest(most, lambda i, j: one[-j : -i or None] == other[-j : -i or None])
+
+
+def _longest(most: int, agree: Callable[[int, int], bool]) -> int:
+    """Search by halves, so that the items are compared in C."""
+    known = 0
+    while known < most:
+        middle = (known + most + 1) // 2
+        known, most = (middle, most) if agree(known, middle) else (known, middle - 1)
+    return known

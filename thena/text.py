@@ -95,6 +95,11 @@ def text_of(value: object) -> str:
         return f"<{type(value).__name__}>"
 
 
+def described(error: BaseException) -> str:
+    """An exception's class and its text, as a record holds them."""
+    return f"{type(error).__name__}: {text_of(error)}"
+
+
 def masked(value: object, redact: Callable[[str], str] | None) -> str:
     """An exception's text as a model may read it. If `redact` fails on it, none of it is shown."""
     try:

@@ -40,6 +40,7 @@ MALFORMED = "Your tool call is malformed. Write it again, with its arguments as 
 NOT_JSON = "Your arguments are not a valid JSON object ({problem}). Write the call again."
 TOO_LARGE = "Your tool call is too long or too deeply nested. Write a simpler one."
 SWALLOWED = "Your reply was lost, probably because it called a tool that does not exist."
+NOT_OFFERED = "That tool is not available."
 UNNAMED_TOOL = "unknown_tool"  # Servers refuse a history in which a call has no name.
 
 # Why a value does not fit: the `problem` of INVALID_ARGUMENTS and INVALID_OUTPUT

@@ -10,7 +10,6 @@ from tests.cookbook.scripts import by_agent, run_script
         ('{"topic": "billing"}', "A refund."),
         ('{"topic": "technical"}', "A restart."),
         ('{"topic": "other"}', "the front desk"),
-        ("", "the front desk"),
     ],
 )
 def test_the_topic_chooses_who_answers(capsys, route, answer):
@@ -18,3 +17,8 @@ def test_the_topic_chooses_who_answers(capsys, route, answer):
     run_script(routing, model, "Help!")
     assert answer in capsys.readouterr().out
     assert model.requests[-1].messages[-1].content == "Help!"
+
+
+def test_a_router_that_says_nothing_sends_nobody():
+    with pytest.raises(SystemExit, match="unanswered"):
+        run_script(routing, by_agent(router=[""]), "Help!")

@@ -94,6 +94,9 @@ class Model(Provider):
         return Reply(tool_calls=calls, usage=usage)
 
 
+OF_CALLS = ("before_tool", "approval", "look", "after_tool")
+
+
 class Cast:
     """Builds the parts of a graph.
 
@@ -127,17 +130,21 @@ class Cast:
         def change():
             key = f"{kind} {name} {lane(ctx)}" if self.eager else kind
             ctx.state.counts[key] = ctx.state.counts.get(key, 0) + 1
-            if remembers:
-                ctx.memory.append(f"{kind} {name}")
             if edit:
                 edit(ctx)
 
+        # The calls of a turn share its conversation, which is saved whenever one of them ends.
+        remembers_early = kind in self.eager and kind not in OF_CALLS
         if kind in self.eager:
             change()
+        if remembers and remembers_early:
+            ctx.memory.append(f"{kind} {name}")
         value = await meanwhile() if meanwhile else None
         await self.witness.work(f"{kind} {name} {seen}".strip())
         if kind not in self.eager:
             change()
+        if remembers and not remembers_early:
+            ctx.memory.append(f"{kind} {name}")
         return value
 
     def hook(self, kind, name, value=lambda *arguments: None):

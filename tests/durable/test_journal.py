@@ -315,7 +315,7 @@ BAD_RESUMES = {
     "entry 0 is missing": {"edit": lambda entries: entries.pop(0)},
     "first entry is missing": {"edit": list.clear},
     "can't be read": {"edit": lambda entries: entries.append(b'{"version":1,"num')},
-    "format version 2": {"edit": lambda entries: entries.append(b'{"version":2}')},
+    "format version 3": {"edit": lambda entries: entries.append(b'{"version":3}')},
 }
 
 

@@ -21,8 +21,6 @@ NESTINGS = ["seq", "parallel", "loop", "exhausted", "branch", "each", "rows", "o
 HOOKS = ["before_prompt", "before_tool", "approval", "after_tool", "after_response"]
 LOOP_HOOKS = ["until", "on_exhausted", "select", "items"]
 
-inexact = partial(pytest.mark.xfail, strict=True, raises=AssertionError)
-
 
 class Builder:
     """Makes a graph from a seed. Each method is a kind of step, and `inner()` makes its parts."""
@@ -175,13 +173,11 @@ async def test_a_run_that_is_given_one_call_at_a_time_comes_to_the_same_end(seed
 # Each of these has one test for all its seeds, since only some graphs meet its case.
 
 
-@inexact(reason="A step that ended is run again if a sibling went over budget meanwhile.")
 async def test_a_step_that_ended_is_not_run_again_because_a_sibling_halted():
     for seed in range(SEEDS):
         await resume_after_each_call(seed, nestings=["run_beside", "run", "parallel", "each"])
 
 
-@inexact(reason="A sibling's save, or a nested run's, holds the changes of unfinished work.")
 @pytest.mark.parametrize(
     "eager", [["step"], [*HOOKS, *LOOP_HOOKS], ["look"]], ids=["steps", "hooks", "idempotent tools"]
 )
@@ -192,14 +188,12 @@ async def test_a_change_made_before_an_await_counts_once_after_a_kill(eager):
         )
 
 
-@inexact(reason="The save of a failure holds the changes of the work that failed.")
 @pytest.mark.parametrize("eager", [["step"], [*HOOKS, *LOOP_HOOKS]], ids=["steps", "hooks"])
 async def test_a_change_made_before_a_failure_counts_once(eager):
     for seed in range(SEEDS):
         await fail_and_resume(seed, eager, eager=eager)
 
 
-@inexact(reason="These are saved only if they differ by ==, or by identity, or are not empty.")
 @pytest.mark.parametrize("leaf", ["equal_outputs", "edited_outputs", "empty_items"])
 async def test_outputs_and_items_keep_their_types_and_their_edits(leaf):
     for seed in range(SEEDS // 4):

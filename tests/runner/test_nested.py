@@ -155,6 +155,10 @@ def inner(*replies, **options):
     return Agent("inner", Scripted(*replies), tools=[add], **options)
 
 
+def go_on(ctx, iterations):
+    pass
+
+
 def stop(*arguments):
     next(one for one in arguments if isinstance(one, RunContext)).stop()
 
@@ -163,7 +167,8 @@ def stop(*arguments):
     ("step", "answer"),
     [
         (loop(inner(call("add"), "Two.", output_to="memory")), "Two."),
-        (seq(loop(inner(call("add")), max_fails=1), lambda ctx: "By default."), "By default."),
+        (seq(loop(inner(call("add")), max_fails=1), lambda ctx: "By default."), None),
+        (seq(loop(inner(call("add")), max_fails=1, on_exhausted=go_on), lambda ctx: "No."), "No."),
         (loop(inner(call("add", a=1, b=1), after_tool=stop)), "2"),
         (loop(inner("Two.", after_response=stop)), "Two."),
         (loop(inner(call("add", a=1, b=1)), max_iterations=1, on_exhausted=stop), None),

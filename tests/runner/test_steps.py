@@ -194,8 +194,9 @@ async def test_each_loop_counts_its_own_failures_and_iterations():
     assert seen == [(1, 2), (2, 2), (3, 2)]
 
 
-async def test_a_later_answer_makes_up_for_an_exhausted_loop():
-    step = seq(loop(lambda ctx: None, max_iterations=1), speaker("a", "summary"))
+async def test_with_on_exhausted_a_later_answer_makes_up_for_an_exhausted_loop():
+    given_up = loop(lambda ctx: None, max_iterations=1, on_exhausted=lambda ctx, count: None)
+    step = seq(given_up, speaker("a", "summary"))
     assert (await run(step, "go")).status == "done"
 
 

@@ -76,9 +76,7 @@ class App(Generic[Own]):
             raise DefinitionError("App: provider= takes a Provider. Give a function to the Agent.")
         defaults = Launch(
             workflow=workflow,
-            chat_plugins=[plugin for plugin in plugins if plugin.chat],
-            tool_plugins=[plugin for plugin in plugins if plugin.tool],
-            listeners=[plugin.on_event for plugin in plugins if plugin.on_event],
+            plugins=tuple(plugins),
             provider=provider,
             durability=as_durability(workflow, checkpoints),
             log=log,
@@ -175,7 +173,7 @@ class App(Generic[Own]):
                 bar.update()
 
         try:
-            await together(run_one, len(listed), limit=concurrency)
+            await together([partial(run_one, n) for n in range(len(listed))], limit=concurrency)
         finally:
             if bar is not None:
                 bar.close()

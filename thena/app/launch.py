@@ -1,34 +1,34 @@
-"""A run of an app from outside in: its resources, its checkpoint and its recording."""
+"""The start of a run, and the table of its seam: which layers wrap which kind of effect."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from thena.app.handle import Run
 from thena.app.options import Decisions
 from thena.app.resources import Resources
-from thena.durable.store import Checkpoints
-from thena.errors import CheckpointError
-from thena.events import Event
+from thena.graph.conversation import Scope
 from thena.graph.plugins import Plugin
 from thena.graph.steps import Workflow
+from thena.layers import budget, plugins, replay
 from thena.providers.base import Provider
-from thena.recording.display.log import Log
+from thena.recording.display.log import Log, warn
 from thena.recording.masking.secrets import Redact
 from thena.runner.halts import uninterrupted
-from thena.runner.nested import begin, run_nested, run_to_end, status_after
-from thena.runner.place import Node, Shared
+from thena.runner.nested import begin, run_nested, run_to_end
+from thena.runner.place import Handler, Kind, Shared, stack
+from thena.runner.steps import make_state
 from thena.runner.transcript import paired
 from thena.values.budget import Budget
 from thena.values.messages import Message
 from thena.values.results import RunResult
 
 if TYPE_CHECKING:
-    from thena.durable.journal import Durability, Journal
+    from thena.durable.journal import Durability
+    from thena.layers.trace import Trace
     from thena.recording.recorder import Recorder
     from thena.recording.report.files import Report
 
@@ -37,9 +37,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     """Everything that one run starts from. With no `task`, it resumes."""
 
     workflow: Workflow[Any]
-    chat_plugins: Sequence[Plugin]
-    tool_plugins: Sequence[Plugin]
-    listeners: Sequence[Callable[[Event], object]]
+    plugins: Sequence[Plugin]
     provider: Provider | None
     durability: "Durability | None"
     log: Log
@@ -56,35 +54,71 @@ class Launch(Struct, frozen=True, kw_only=True):
 
 
 async def execute(launch: Launch, resources: Resources, run: Run[Any]) -> RunResult[Any]:
-    recorder, durability = _recorder(launch, run), launch.durability
-    if recorder and durability and launch.report:
-        durability = structs.replace(durability, store=_RecordFirst(durability.store, recorder))
+    recorder = _recorder(launch, run)
     shared = Shared(
-        handle=run,
+        seam=_seam(launch, run, recorder),
+        run_id=run.id,
         data=launch.data,
         session=await resources.open(),
         threads=resources.threads,
         provider=launch.provider,
-        chat_plugins=launch.chat_plugins,
-        tool_plugins=launch.tool_plugins,
-        emit=recorder.emit if recorder else None,
-        emit_delta=None,
-        journal=durability.journal(run.id) if durability else None,
         redact=launch.redact,
-        nest=run_nested,
+        warn=partial(warn, redact=launch.redact),
+        is_cancelled=lambda: run._cancelled,
     )
-    if launch.streams:
-        shared.emit_delta = shared.emit if launch.listeners else run._receive
-    journal = shared.journal
-    node = await _claim(launch, shared, journal) if journal else _root(launch, shared)
+    root = begin(launch.workflow.name, Scope(), launch.budget, shared)
+    if launch.task:
+        root.scope.task, root.scope.memory = launch.task, list(launch.memory)
+        root.scope.history = [*paired(launch.history), launch.task]
+        shared.call_ids = {call.id for message in launch.history for call in message.tool_calls}
+        root.state.value = launch.state
+        make_state(launch.workflow, root)
     try:
-        if journal:
-            result = await _run_and_save(launch, node, journal, recorder)
-        else:
-            result = await run_to_end(launch.workflow, node, launch.budget)
+        result = await root.do("run", run_to_end, launch.workflow)
     finally:
         report_path = await uninterrupted(recorder.close()) if recorder else None
     return replace(result, report_path=report_path, _mask=partial(_masked, launch.redact))
+
+
+class _Off:
+    """A feature that is off, and so has no layers."""
+
+    def __getattr__(self, layer: str) -> None:
+        return None
+
+
+_OFF: Any = _Off()
+
+
+def _seam(launch: Launch, run: Run[Any], recorder: "Recorder | None") -> dict[Kind, Handler]:
+    """The layers of each kind of effect, outermost first. Their order is the policy."""
+    decisions = None if launch.task else launch.decisions
+    journal = launch.durability.journal(run.id, decisions, recorder) if launch.durability else _OFF
+    trace = _trace(launch, run, recorder) if recorder else _OFF
+    chat_plugins = (partial(plugins.around_request, one) for one in launch.plugins if one.chat)
+    tool_plugins = (partial(plugins.around_call, one) for one in launch.plugins if one.tool)
+    return {
+        "run": stack(journal.own, trace.node, replay.check_end),
+        "nest": run_nested,
+        "step": stack(journal.keep, journal.remember, trace.node),
+        "recall": stack(journal.remember),
+        "items": stack(journal.remember_items),
+        "hook": stack(journal.around_hook, budget.check_time, trace.hook),
+        "chat": stack(journal.around_chat, trace.node, trace.chat),
+        "request": stack(*chat_plugins, trace.one_try),
+        "send": stack(budget.charge_chat, trace.send, replay.send),
+        "tool": stack(journal.remember, trace.node),
+        "invoke": stack(*tool_plugins),
+        "execute": stack(budget.charge_tool, journal.write_ahead),
+    }
+
+
+def _trace(launch: Launch, run: Run[Any], recorder: "Recorder") -> "Trace":
+    from thena.layers.trace import Trace
+
+    has_listeners = any(plugin.on_event for plugin in launch.plugins)
+    emit_delta = recorder.emit if has_listeners else run._receive
+    return Trace(recorder.emit, emit_delta if launch.streams else None)
 
 
 def _masked(redact: Redact | None, value: object) -> object:
@@ -94,7 +128,8 @@ def _masked(redact: Redact | None, value: object) -> object:
 
 
 def _recorder(launch: Launch, run: Run[Any]) -> "Recorder | None":
-    if not (launch.log or launch.report or launch.listeners or launch.streams):
+    listeners = [plugin.on_event for plugin in launch.plugins if plugin.on_event]
+    if not (launch.log or launch.report or listeners or launch.streams):
         return None
     from thena.recording.recorder import Recorder
 
@@ -103,71 +138,6 @@ def _recorder(launch: Launch, run: Run[Any]) -> "Recorder | None":
         log=launch.log,
         report=launch.report,
         redact=launch.redact,
-        listeners=launch.listeners,
+        listeners=listeners,
         stream=run._receive if launch.streams else None,
     )
-
-
-class _RecordFirst:
-    """A store that is never ahead of the record, since a resume does not repeat what it holds."""
-
-    def __init__(self, store: Checkpoints, recorder: "Recorder") -> None:
-        self._store, self._recorder = store, recorder
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._store, name)
-
-    async def append(self, run_id: str, owner: str, entry: bytes, *, flush: bool = True) -> None:
-        await self._recorder.flush()
-        await self._store.append(run_id, owner, entry, flush=flush)
-
-
-def _root(launch: Launch, shared: Shared) -> Node:
-    """The run's node: from the caller's arguments, or from its checkpoint and the decisions."""
-    node = begin(launch.workflow, shared, None, launch.workflow.name, launch.budget, launch.state)
-    ledger = node.keep(shared.ledger)
-    if launch.task:
-        node.scope.task, node.scope.memory = launch.task, list(launch.memory)
-        node.scope.history = [*paired(launch.history), launch.task]
-        ledger.call_ids = [call.id for message in launch.history for call in message.tool_calls]
-    shared.call_ids.update(ledger.call_ids)
-    if launch.decisions:
-        pending = [call.id for call in ledger.pending]
-        if stray := launch.decisions.keys() - pending:
-            raise CheckpointError(
-                f"Run {node.run_id!r} has no pending call {stray.pop()!r}. "
-                f"Its pending calls are: {', '.join(pending) or 'none'}."
-            )
-        ledger.decisions.update(launch.decisions)
-        ledger.pending = [call for call in ledger.pending if call.id not in launch.decisions]
-    return node
-
-
-async def _claim(launch: Launch, shared: Shared, journal: "Journal") -> Node:
-    """Become the run's one owner. If it can't be started or resumed, nothing has changed."""
-    try:
-        if launch.task is None:
-            await uninterrupted(journal.claim())
-        node = _root(launch, shared)
-        if launch.task:
-            await uninterrupted(journal.create(node.path))
-    except BaseException as error:
-        await uninterrupted(journal.release(status_after(error) if launch.task else None))
-        raise
-    return node
-
-
-async def _run_and_save(
-    launch: Launch, node: Node, journal: "Journal", recorder: "Recorder | None"
-) -> RunResult[Any]:
-    try:
-        if recorder:
-            confirm = partial(journal._store.renew, node.run_id, journal._owner)
-            await recorder.take_over(confirm, resumed=launch.task is None)
-        result = await run_to_end(launch.workflow, node, launch.budget)
-    except BaseException as error:
-        with suppress(CheckpointError):  # The run's own failure matters more.
-            await journal.end(status_after(error), error=type(error).__name__)
-        raise
-    await journal.end(result.status, result.output)
-    return result

@@ -2,7 +2,7 @@
 
 from thena.checkpoints.postgres import PostgresCheckpoints
 from thena.checkpoints.sqlite import SqliteCheckpoints
-from thena.durable.format import SavedRun, saved_run
+from thena.durable.reading import SavedRun, saved_run
 from thena.durable.store import Checkpoints, StoredRun
 
 __all__ = [

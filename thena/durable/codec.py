@@ -1,21 +1,48 @@
 """A user's values as JSON, such that the types which a graph declares come back as themselves."""
 
+import json
+from collections.abc import Iterable
 from contextlib import suppress
 from copy import copy
 from typing import Any
 
 import msgspec
+from msgspec import Raw
 
 from thena.durable.declared import classes_in, declared_by, losses, unsaved_fields
 from thena.errors import DefinitionError
 from thena.graph.as_tool import walk
 from thena.graph.steps import Workflow
 from thena.schema.shape import Mismatch, Shape, shape_of
-from thena.text import plain
-from thena.values.messages import Message
+from thena.text import plain, readable
+from thena.values.messages import Message, ToolCall, ToolResult
 
-_SCALARS = (str, int, float, bool, type(None))
-_COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
+_SCALARS = {str, int, float, bool, type(None)}
+_COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset, "dict": dict}
+_OWN: dict[type, str] = {Message: "message", ToolCall: "call", ToolResult: "result"}
+_OWN_BY_TAG = {tag: kind for kind, tag in _OWN.items()}
+
+_encode = msgspec.json.Encoder(enc_hook=plain).encode
+
+
+def encoded(value: Any) -> bytes:
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:  # A lone surrogate, as in a file's name, must come back as it was.
+        builtins = msgspec.to_builtins(value, str_keys=True, enc_hook=plain)
+        return json.dumps(builtins, separators=(",", ":")).encode()
+
+
+def as_json(value: Any) -> Raw:
+    """A value as plain JSON, or else as text."""
+    try:
+        return Raw(encoded(value))
+    except (TypeError, ValueError, RecursionError):
+        return Raw(encoded(readable(value)))
+
+
+def _are_scalars(values: Iterable[object]) -> bool:
+    return set(map(type, values)) <= _SCALARS
 
 
 class Packer:
@@ -27,7 +54,6 @@ class Packer:
     def __init__(self, workflow: Workflow[Any]) -> None:
         self._names: dict[type, str] = {}
         self._shapes: dict[str, Shape] = {}
-        self._readable: dict[str, bytes] = {}  # The last of each class that was read back.
         self._states: set[type] = set()
         self._learn(Message)
         self._learn_graph(workflow)
@@ -40,23 +66,24 @@ class Packer:
         return packer
 
     def pack(self, value: Any) -> Any:
-        """Raises `TypeError` or `Mismatch` for a value that could not be read back."""
+        """The value in a form whose JSON tells its type. What is in a class is left as it is."""
         kind = type(value)
         if kind in _SCALARS:
             return value
         if kind is list:
-            return [self.pack(item) for item in value]
+            parts = value.copy()  # In one step, since a sync tool's thread may be editing it.
+            return parts if _are_scalars(parts) else [self.pack(part) for part in parts]
         if kind is dict:
-            return {"dict": [[self.pack(key), self.pack(item)] for key, item in value.items()]}
+            parts = value.copy()
+            if not set(map(type, parts)) <= {str}:
+                return {"dict": self.pack([list(pair) for pair in parts.items()])}
+            if not _are_scalars(parts.values()):
+                parts = {key: self.pack(part) for key, part in parts.items()}
+            return {"object": parts}
         if kind in _COLLECTIONS.values():
-            return {kind.__name__: [self.pack(item) for item in value]}
-        encoded = msgspec.json.encode(value, enc_hook=plain)
-        if (name := self._names.get(kind)) and encoded != self._readable.get(name):
-            back = self._shapes[name].convert(msgspec.json.decode(encoded))
-            for loss in losses(value, back):
-                raise Mismatch(loss)
-            self._readable[name] = encoded
-        return {f"class {name}" if name else "json": msgspec.Raw(encoded)}
+            return {kind.__name__: self.pack(list(value))}
+        name = self._names.get(kind)
+        return {_OWN.get(kind) or (f"class {name}" if name else "json"): value}
 
     def unpack(self, packed: Any) -> Any:
         if isinstance(packed, list):
@@ -64,15 +91,37 @@ class Packer:
         if not isinstance(packed, dict):
             return packed
         [(tag, value)] = packed.items()
-        if tag == "dict":
-            return {self.unpack(key): self.unpack(item) for key, item in value}
+        if tag == "object":
+            return {key: self.unpack(item) for key, item in value.items()}
         if tag in _COLLECTIONS:
             return _COLLECTIONS[tag](self.unpack(value))
         if tag == "json":
             return value
+        if tag in _OWN_BY_TAG:
+            return msgspec.convert(value, _OWN_BY_TAG[tag])
         if shape := self._shapes.get(tag.removeprefix("class ")):
             return shape.convert(value)
         raise Mismatch(f"the graph no longer declares {tag}")
+
+    def written(self, value: Any) -> Raw:
+        """Raises `TypeError` or `Mismatch` for a value that could not be read back."""
+        text = encoded(self.pack(value))
+        if b'{"class ' in text:
+            self.verify(value, text)
+        return Raw(text)
+
+    def verify(self, value: Any, text: str | bytes) -> None:
+        for loss in losses(value, self.unpack(json.loads(text))):
+            raise Mismatch(loss)
+
+    def fingerprint(self, value: Any) -> bytes | None:
+        """What tells, more quickly than packing it would, that a value was changed in place."""
+        try:
+            return (
+                None if type(value) in _SCALARS else msgspec.msgpack.encode(value, enc_hook=plain)
+            )
+        except (TypeError, ValueError, OverflowError):
+            return encoded(self.pack(value))
 
     def check_seed(self, state: object) -> None:
         if type(state) not in (*self._names, *_SCALARS, list, dict):
@@ -111,8 +160,7 @@ class Packer:
             survives = kind in self._names
         else:
             try:
-                encoded = msgspec.json.encode(self.pack(state))
-                back = self.unpack(msgspec.json.decode(encoded))
+                back = self.unpack(json.loads(bytes(self.written(state))))
                 survives = back == state or (
                     type(back) is kind and kind.__eq__ is object.__eq__  # type: ignore[comparison-overlap]
                 )

@@ -1,95 +1,134 @@
-"""A frame beside its last saved form, so that only what changed is written."""
+"""What a run keeps, beside its last saved form, so that only what changed is written."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Iterator
 from functools import cache
-from itertools import compress, count
-from operator import call, is_not, ne
 from typing import Any, get_args, get_origin
 
 import msgspec
 from msgspec import Raw, Struct
 
-from thena.durable.codec import Packer
-from thena.durable.format import Changes, Progress
+from thena.durable.codec import Packer, encoded
+from thena.durable.format import Changes, Edit, Progress
+from thena.durable.splices import splices
+from thena.graph.context import Held
 from thena.prefixes import shared_prefix
-from thena.text import plain
+
+# Reading a value back is slow, so a long one is read back only once this much of it has changed.
+_SHARE = 1 / 32
+_SHORT = 4096
+
+
+class Watched:
+    """A state or an item, which its user may change in place at any time.
+
+    Attributes:
+        editors: The callbacks in flight that can reach it.
+    """
+
+    def __init__(self, key: str, held: Held, packer: Packer, progress: Progress) -> None:
+        self.editors: list[Any] = []
+        self.is_written = self.is_stale = False
+        self._key, self._held, self._packer = key, held, packer
+        self._text, self._unverified = "", 0
+        if key in progress.texts:
+            held.value = packer.unpack(json.loads(progress.texts[key]))
+
+    def edits(self, draft: int) -> Iterator[Edit]:
+        """What has changed since the last look, if anything has."""
+        self.is_stale = True
+        old, new = self._text, encoded(self._packer.pack(self._held.value)).decode()
+        self._text, self.is_written, self.is_stale = new, True, False
+        if not old:
+            self._unverified += len(new)
+            yield Edit(self._key, new)
+        elif new != old:
+            found = list(splices(old, new))
+            self._unverified += sum(len(text) + 1 for _, _, text in found)
+            yield Edit(self._key, found, draft)
+
+    def verify(self, *, now: bool) -> None:
+        """Raise if the value would not come back as it is."""
+        size = len(self._text)
+        if self._unverified and (now or size < _SHORT or self._unverified > size * _SHARE):
+            self._packer.verify(self._held.value, self._text)
+            self._unverified = 0
 
 
 class _Field(Struct, frozen=True):
     name: str
     type: Any
     is_list: bool
-    is_edited: bool  # A list or a dict that is changed in place. Other fields are replaced.
     is_users: bool  # It holds values of the user's, which the packer writes.
 
 
 @cache
-def _fields(frame: type[Struct]) -> tuple[_Field, ...]:
+def _fields(kind: type[Struct]) -> tuple[_Field, ...]:
     return tuple(
-        _Field(f.name, f.type, origin is list, origin in (list, dict), _holds_any(f.type))
-        for f in msgspec.structs.fields(frame)
-        for origin in [get_origin(f.type)]
+        _Field(f.name, f.type, get_origin(f.type) is list, Any in (f.type, *get_args(f.type)))
+        for f in msgspec.structs.fields(kind)
     )
 
 
-@cache
-def _comparisons(frame: type[Struct]) -> tuple[Callable[[Any, Any], bool], ...]:
-    """For each field, a quick test of whether it may have changed since it was remembered."""
-    return tuple(ne if field.is_edited else is_not for field in _fields(frame))
-
-
-def _holds_any(annotation: Any) -> bool:
-    return annotation is Any or any(map(_holds_any, get_args(annotation)))
-
-
 class Tracked:
-    """Restores a frame from `progress`, and from then on tells what has changed in it."""
+    """A conversation or a run's standing, field by field.
 
-    __slots__ = ("_fields", "_frame", "_may_differ", "_packer", "_path", "_saved")
+    Unless it `inherits` its first values, which a resume makes again, those are saved too.
+    """
 
-    def __init__(self, path: str, frame: Struct, packer: Packer, progress: Progress) -> None:
-        self._path, self._frame, self._packer = path, frame, packer
-        self._fields, self._may_differ = _fields(type(frame)), _comparisons(type(frame))
-        if path in progress.values or path in progress.lists:
+    def __init__(
+        self, path: str, live: Struct, packer: Packer, progress: Progress, *, inherits: bool
+    ) -> None:
+        self.packer, self._path, self._live, self._fields = packer, path, live, _fields(type(live))
+        if is_saved := path in progress.values or path in progress.lists:
             for field in self._fields:
                 self._restore(field, progress)
-        self._saved = list(map(self._remembered, msgspec.structs.astuple(frame), self._fields))
+        start = live if inherits or is_saved else type(live)()
+        self._saved = list(map(self._copy, msgspec.structs.astuple(start), self._fields))
 
     def add_changes(self, changes: Changes) -> None:
-        saved, values = self._saved, msgspec.structs.astuple(self._frame)
-        for index in compress(count(), map(call, self._may_differ, values, saved)):
-            field, value = self._fields[index], values[index]
-            if field.is_list:
-                kept = shared_prefix(saved[index], value)
-                saved[index][kept:] = added = value[kept:]
-                edit = kept, self._written(added, field)
-                changes.lists.setdefault(self._path, {})[field.name] = edit
-            elif (now := self._remembered(value, field)) != saved[index]:
-                saved[index] = now
-                written = now if type(now) is Raw else self._written(value, field)
-                changes.values.setdefault(self._path, {})[field.name] = written
+        for index, value in enumerate(msgspec.structs.astuple(self._live)):
+            old, field = self._saved[index], self._fields[index]
+            if field.is_users:  # It may have been changed in place, or for an equal of other type.
+                now = self._saved[index] = self._copy(value, field)
+                if old[0] is not value or old[1] != now[1]:
+                    self._write(changes, field, self.packer.written(value))
+            elif old is value or old == value:
+                continue
+            elif field.is_list:
+                kept = shared_prefix(old, value)
+                old[kept:] = added = value[kept:]
+                self._write(changes, field, [Raw(encoded(one)) for one in added], kept)
+            else:
+                self._saved[index] = self._copy(value, field)
+                self._write(changes, field, Raw(encoded(value)))
 
-    def _remembered(self, value: Any, field: _Field) -> Any:
-        """What to compare with next time. A user's object may change in place, so it is encoded."""
-        if field.type is Any and value is not None and type(value) is not str:
-            return self._written(value, field)
-        return value.copy() if field.is_edited else value
+    def _write(self, changes: Changes, field: _Field, written: Any, kept: int = 0) -> None:
+        if not field.is_list:
+            changes.values.setdefault(self._path, {})[field.name] = written
+            return
+        lists = changes.lists.setdefault(self._path, {})
+        first, unsaved = lists.get(field.name, (kept, []))
+        is_longer = kept > first
+        lists[field.name] = (
+            (first, unsaved[: kept - first] + written) if is_longer else (kept, written)
+        )
 
-    def _written(self, value: Any, field: _Field) -> Raw:
-        packed = self._packer.pack(value) if field.is_users else value
-        return Raw(msgspec.json.encode(packed, enc_hook=plain))
+    def _copy(self, value: Any, field: _Field) -> Any:
+        """What to compare a field with next time."""
+        if field.is_users:
+            return value, self.packer.fingerprint(value)
+        return value.copy() if type(value) in (list, dict) else value
 
     def _restore(self, field: _Field, progress: Progress) -> None:
         def read(saved: Any) -> Any:
-            return (
-                self._packer.unpack(saved)
-                if field.is_users
-                else msgspec.convert(saved, field.type, str_keys=True)
-            )
+            if field.is_users:
+                return self.packer.unpack(saved)
+            return msgspec.convert(saved, field.type, str_keys=True)
 
         if field.is_list:
-            start = getattr(self._frame, field.name)
+            start = getattr(self._live, field.name)
             inherited, added = progress.edited(self._path, field.name, start)
-            setattr(self._frame, field.name, start[:inherited] + read(added))
+            setattr(self._live, field.name, start[:inherited] + read(added))
         elif field.name in (values := progress.values.get(self._path, {})):
-            setattr(self._frame, field.name, read(values[field.name]))
+            setattr(self._live, field.name, read(values[field.name]))

@@ -1,41 +1,59 @@
 """An item of `each` may be a part of the state. JSON would part the two, so a resume joins them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-Place: TypeAlias = tuple[str | int, ...]  # The attributes and keys that lead to an object.
+from thena.runner.place import Place
+
+# The attributes and keys that lead to an object. An item that only holds such objects, as the
+# pairs of `enumerate` do, has the location of each by its key.
+Location: TypeAlias = list[str | int] | dict[Any, "Location"]
 
 
-def places_in(state: Any, items: Sequence[Any]) -> dict[int, Place]:
-    """By its index, where the state holds each item that could be changed in place."""
-    wanted = {id(item) for item in items if _parts(item)}
-    found: dict[int, Place] = {}
-    seen: set[int] = set()
-    pending: list[tuple[Any, Place]] = [(state, ())] if wanted else []
+def is_scalar(value: object) -> bool:
+    return isinstance(value, str | int | float | None)
+
+
+def locations_in(at: Place, items: Sequence[Any]) -> dict[int, Location]:
+    """By its index, where the state or the enclosing item holds each of `items`."""
+    found: dict[int, list[str | int]] = {}
+    is_wanted = not all(map(is_scalar, items))
+    pending: list[tuple[Any, list[str | int]]] = [(_roots(at), [])] if is_wanted else []
     while pending:
-        value, place = pending.pop()
-        if id(value) not in seen:
-            seen.add(id(value))
-            if id(value) in wanted:
-                found[id(value)] = place
-            pending += [(part, (*place, key)) for key, part in _parts(value)]
-    return {index: found[id(item)] for index, item in enumerate(items) if id(item) in found}
+        value, location = pending.pop()
+        if not is_scalar(value) and id(value) not in found:
+            found[id(value)] = location
+            pending += [(part, [*location, key]) for key, part in reversed(_parts(value))]
+
+    def of_parts(value: Any) -> dict[Any, Location]:
+        parts = _parts(value) if type(value) in (list, tuple, dict) else ()
+        return {key: at for key, part in parts if (at := found.get(id(part)) or of_parts(part))}
+
+    return of_parts(list(items))
 
 
-def rejoined(item: Any, state: Any, place: Place) -> Any:
-    """The state's own object at `place` if that equals `item`, and else the item."""
+def rejoined(item: Any, at: Place, location: Location, form: Callable[[Any], object]) -> Any:
+    """The state's own object at `location` if that has the item's `form`, and else the item."""
     with suppress(LookupError, AttributeError, TypeError):
-        for key in place:
-            state = state[key] if hasattr(state, "__getitem__") else getattr(state, str(key))
-        if state == item:
-            return state
+        if isinstance(location, dict):
+            parts = list(item) if type(item) is tuple else item
+            for key, inner in location.items():
+                parts[key] = rejoined(parts[key], at, inner, form)
+            return tuple(parts) if type(item) is tuple else parts
+        part: Any = _roots(at)
+        for key in location:
+            part = part[key] if hasattr(part, "__getitem__") else getattr(part, str(key))
+        if part == item or form(part) == form(item):
+            return part
     return item
 
 
-def _parts(value: Any) -> Iterable[tuple[str | int, Any]]:
-    if type(value) in (str, int, float):  # Most are, and failing to find their fields is slow.
-        return ()
+def _roots(at: Place) -> list[Any]:
+    return [at.state.value, at.item.value]
+
+
+def _parts(value: Any) -> Sequence[tuple[str | int, Any]]:
     if isinstance(value, list | tuple):
         return list(enumerate(value))
     if isinstance(value, dict):

@@ -1,25 +1,40 @@
-"""A durable run's link to its store: the claim, the lease, and the saving of its frames."""
+"""The layers that make a run durable: each effect's result is saved under its path."""
 
 import asyncio
-from contextlib import suppress
-from itertools import accumulate
-from secrets import token_hex
-from typing import Any
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from contextvars import ContextVar
+from typing import Any, TypeAlias
 
-import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
-from thena.durable.codec import Packer
-from thena.durable.deltas import Tracked
-from thena.durable.format import Changes, Progress, encode_entry, ending_of, fold
+from thena.durable.codec import Packer, as_json, encoded
+from thena.durable.format import Ending, Progress
+from thena.durable.item_identity import locations_in
+from thena.durable.keeper import Keeper
+from thena.durable.lease import Lease, Record
+from thena.durable.reading import read_progress
 from thena.durable.store import Checkpoints
 from thena.errors import CheckpointError, DefinitionError
-from thena.graph.outline import outline_digest
+from thena.graph.outline import has_digest, outline_digest
 from thena.graph.steps import Workflow
-from thena.runner.halts import outlast, uninterrupted
-from thena.values.messages import Message
+from thena.runner.halts import status_after, uninterrupted
+from thena.runner.invocation import AS_TOOL, is_repeatable
+from thena.runner.place import Effect, Handler
 
-_UNSAVABLE = (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
+Decisions: TypeAlias = Mapping[str, bool | str]
+
+_RECALLS_AT_ONCE = 32  # A resume may have thousands, and none of them waits.
+
+
+class _Attempt(Struct):
+    """What an effect that will be remembered has left in the entries so far."""
+
+    drafts: list[int] = []
+    recalls: list[str] = []  # The paths of results that only this effect asks for.
+
+
+_attempt: ContextVar[_Attempt] = ContextVar("thena attempt")
 
 
 class Durability(Struct, frozen=True):
@@ -29,8 +44,8 @@ class Durability(Struct, frozen=True):
     packer: Packer
     shape: str
 
-    def journal(self, run_id: str) -> "Journal":
-        return Journal(self, run_id)
+    def journal(self, run_id: str, decisions: Decisions | None, record: Record | None) -> "Journal":
+        return Journal(self, Lease(self.store, run_id, record), decisions)
 
 
 def durability_of(workflow: Workflow[Any], store: Checkpoints) -> Durability:
@@ -40,177 +55,217 @@ def durability_of(workflow: Workflow[Any], store: Checkpoints) -> Durability:
 
 
 class Journal:
-    """Once a save has failed, every later one fails too, so that no further tool starts."""
+    """One owner's part of a durable run. It resumes the run if it is given `decisions`."""
 
-    def __init__(self, durability: Durability, run_id: str) -> None:
-        self._store, self.packer, self._shape = msgspec.structs.astuple(durability)
-        self._run_id, self._owner = run_id, token_hex(16)
-        self._progress = Progress()
-        self.finished: set[str] = set()  # Before this resume: the paths that finished,
-        self.begun: set[str] = set()  # and those with any progress at or under them.
+    def __init__(self, durability: Durability, lease: Lease, decisions: Decisions | None) -> None:
+        self._durability, self._lease, self._decisions = durability, lease, decisions
+        self._begin_from(Progress())
+        self._recalls = 0
+
+    def _begin_from(self, progress: Progress) -> None:
+        self._progress, self._keeper = (
+            progress,
+            Keeper(self._lease, self._durability.packer, progress),
+        )
+        self._lease.complete = self._keeper.complete
         self._runs: dict[bytes, list[str]] = {}  # The saved runs' paths, by graph and prompt.
-        self._tracked: dict[str, list[Tracked]] = {}
-        self._changes = Changes()
-        self._entries = 0
-        self._has_effects = self._flush = False
-        self._failure: CheckpointError | None = None
-        self._is_queued = False  # Whether the latest write has yet to look at the frames.
-        self._latest: asyncio.Task[None] | None = None
-        self._written = asyncio.Event()  # Set by the latest write. A waiter can't cancel it.
-        self._renewing: asyncio.Task[None] | None = None
-
-    # The claim
-
-    async def create(self, root: str) -> None:
-        self._changes.root, self._changes.shape = root, self._shape
-        await self._store.create(self._run_id, self._owner, self._next_entry())
-        self._renewing = asyncio.create_task(self._renew())
-
-    async def claim(self) -> None:
-        entries = await self._store.claim(self._run_id, self._owner)
-        self._renewing = asyncio.create_task(self._renew())
-        self._entries = len(entries)
-        self._progress = progress = await asyncio.to_thread(fold, self._run_id, entries)
-        if progress.ending and progress.ending.is_final:
-            await self.release(progress.ending.status)  # Its owner may have died just short of it.
-            raise CheckpointError(
-                f"Run {self._run_id!r} has finished ({progress.ending.status}), so there is "
-                "nothing to resume. To go on, start a new run with its history=."
-            )
-        if progress.shape != self._shape:
-            raise CheckpointError(
-                f"Run {self._run_id!r} was saved by a graph of another shape: its steps, routes, "
-                "tools or their names differ. Resume it with the graph that started it."
-            )
-        await asyncio.to_thread(self._survey, progress)
-
-    def _survey(self, progress: Progress) -> None:
-        self.finished = progress.finished
-        for path in (*progress.values, *progress.lists, *progress.finished):
-            self.begun.update(accumulate(path.split("/"), "{}/{}".format))
-        with_tasks = [path for path, saved in progress.values.items() if saved.get("task")]
+        with_tasks = (path for path, saved in progress.values.items() if saved.get("task"))
         for path in sorted(with_tasks, key=lambda path: (len(path), path)):
             saved = progress.values[path]
-            key = msgspec.json.encode((saved.get("shape"), saved["task"]))
-            self._runs.setdefault(key, []).append(path)
+            self._runs.setdefault(encoded((saved.get("shape"), saved["task"])), []).append(path)
 
-    async def end(self, status: str, output: Any = None, error: str | None = None) -> None:
-        """Save how the run ended, and give it up, even if the caller is cancelled meanwhile."""
+    # Effects
 
-        async def finish() -> None:
-            try:
-                await self.save()
-            finally:
-                await self.release("failed" if self._failure else status)
-
-        self._changes.ending = ending_of(status, output, error)
-        self.note_effect(flush=True)
-        await uninterrupted(finish())
-
-    async def release(self, status: str | None = None) -> None:
-        """Give the run up, if it is held. If the store can't be told, the lease runs out."""
-        renewing, self._renewing = self._renewing, None
-        if renewing:
-            renewing.cancel()
-            await outlast([renewing])
-            with suppress(CheckpointError):
-                await self._store.release(self._run_id, self._owner, status)
-
-    async def _renew(self) -> None:
-        while True:
-            await asyncio.sleep(self._store.lease_seconds / 3)
-            with suppress(CheckpointError):  # The next save finds out whether the lease is lost.
-                await self._store.renew(self._run_id, self._owner)
-
-    # The frames
-
-    def keep(self, path: str, frame: Struct, packer: Packer) -> None:
+    async def remember(self, proceed: Handler, effect: Effect) -> Any:
+        """The result from before a resume, or else a new one, saved with what it changed."""
+        path, at, keeper = effect.path, effect.at, self._keeper
+        if path in self._progress.results:
+            self._recalls += 1
+            if self._recalls % _RECALLS_AT_ONCE == 0:
+                await asyncio.sleep(0)
+            with keeper.restoring(path):
+                return keeper.packer(at).unpack(self._progress.results[path])
+        outer, attempt = _attempt.get(), _Attempt()
+        token = _attempt.set(attempt)
         try:
-            tracked = Tracked(path, frame, packer, self._progress)
-        except _UNSAVABLE as error:
-            self._failure = CheckpointError(
-                f"Run {self._run_id!r} can't be restored at {path}: {error}. "
-                "Resume it with the types that it was saved with."
-            )
-            raise self._failure from None
-        self._tracked.setdefault(path, []).append(tracked)
+            result = await proceed(effect)
+        except BaseException:
+            outer.drafts += attempt.drafts  # They count after all if `on_error` answers.
+            raise
+        finally:
+            _attempt.reset(token)
+        changes = self._lease.changes
+        for unneeded in attempt.recalls:
+            changes.results.pop(unneeded, None)
+        with keeper.saving():
+            changes.results[path] = keeper.packer(at).written(result)
+        changes.kept += attempt.drafts
+        keeper.commit(at)
+        if effect.name:
+            outer.recalls.append(path)
+        else:
+            self._lease.save_soon()
+        return result
 
-    def position_of_run(
-        self, parent: str, position: str, name: str, shape: str | None, task: Message
-    ) -> str:
-        """Where a nested run goes on from, or else a place that no saved one has.
+    async def keep(self, proceed: Handler, effect: Effect) -> Any:
+        """Mark a step as begun, and give it back the conversation, state or item of its own."""
+        path = effect.at.path
+        if path not in self._progress.begun and path not in self._progress.results:
+            self._lease.changes.begun[path] = True
+        with self._keeper.keeping(effect.at):
+            result = await proceed(effect)
+        self._lease.changes.begun.pop(path, None)
+        return result
+
+    async def remember_items(self, proceed: Handler, effect: Effect) -> Any:
+        """Remember the items of an `each`, with where the state holds them."""
+
+        async def located(effect: Effect) -> Any:
+            items = await proceed(effect)
+            return [items, locations_in(effect.at, items)]
+
+        items, locations = await self.remember(located, effect)
+        if effect.path in self._progress.results:
+            self._keeper.locations[effect.at.path] = locations
+        return items
+
+    async def around_hook(self, proceed: Handler, effect: Effect) -> Any:
+        """A user's code starts once all before it is saved, and its end is saved in turn."""
+        await self._lease.save()
+        result = await self._keeper.watch(proceed, effect, _attempt.get().drafts)
+        self._lease.fall_due(flush=effect.name == "step")
+        return result
+
+    async def around_chat(self, proceed: Handler, effect: Effect) -> Any:
+        await self._lease.save()
+        said = await proceed(effect)
+        self._lease.changes.call_ids += [call.id for call in said.message.tool_calls]
+        self._lease.fall_due()
+        return said
+
+    async def write_ahead(self, proceed: Handler, effect: Effect) -> Any:
+        """A tool starts only once the store knows that it may have."""
+        at, lease, tool = effect.at, self._lease, effect.input.tool
+        drafts: list[int] | None = _attempt.get().drafts
+        if not is_repeatable(tool):  # A resume won't come this way again.
+            lease.changes.kept += drafts or ()
+            drafts = None
+        lease.changes.begun[at.path] = True
+        lease.fall_due(flush=drafts is None)
+        try:
+            await lease.save()
+        except asyncio.CancelledError:
+            lease.changes.begun[at.path] = at.path in at.run.shared.begun
+            raise
+        result = await self._keeper.watch(proceed, effect, drafts, on_thread=not tool.is_async)
+        lease.fall_due()
+        return result
+
+    # Runs
+
+    async def own(self, proceed: Handler, effect: Effect) -> Any:
+        """Hold the app's run from its claim to its ending, and find a nested run's place in it."""
+        at, lease = effect.at, self._lease
+        if at.parent:
+            self._place_nested(effect)
+            with self._keeper.keeping(at, effect.input):
+                return await proceed(effect)
+        _attempt.set(_Attempt())
+        try:
+            with ExitStack() as stack:
+                await uninterrupted(self._open(effect, stack))
+                await lease.take_record(resumed=self._decisions is not None)
+                result = await proceed(effect)
+        except BaseException as error:
+            with suppress(CheckpointError):  # The run's own failure matters more.
+                ending = Ending(status_after(error), error=type(error).__name__)
+                await uninterrupted(self._end(ending))
+            raise
+        if at.run.shared.pending:
+            lease.changes.pending = Raw(encoded(at.run.shared.pending))
+        await uninterrupted(self._end(Ending(result.status, as_json(result.output))))
+        return result
+
+    async def _open(self, effect: Effect, stack: ExitStack) -> None:
+        """Become the run's one owner. If it can't be started or resumed, nothing has changed."""
+        at, lease = effect.at, self._lease
+        try:
+            if self._decisions is not None:
+                await self._claim(effect)
+                self._decide(self._decisions)
+            stack.enter_context(self._keeper.keeping(at, effect.input))
+            if self._decisions is None:
+                lease.changes.root, lease.changes.shape = at.path, self._durability.shape
+                lease.changes.call_ids += at.run.shared.call_ids
+                await lease.create()
+        except Exception:
+            lease.fail("was not opened.")  # So that no ending is saved.
+            raise
+
+    async def _claim(self, effect: Effect) -> None:
+        lease, shared = self._lease, effect.at.run.shared
+        progress = await read_progress(lease.run_id, await lease.claim())
+        if progress.ending and progress.ending.is_final:
+            await lease.release(progress.ending.status)  # Its owner may have died just short of it.
+            raise lease.fail(
+                f"has finished ({progress.ending.status}), so there is nothing to resume. "
+                "To go on, start a new run with its history=."
+            )
+        if progress.shape != self._durability.shape and not has_digest(
+            effect.input, progress.shape
+        ):
+            raise lease.fail(
+                "was saved by a graph of another shape: its steps, routes, tools or their names "
+                "differ. Resume it with the graph that started it."
+            )
+        self._begin_from(progress)
+        shared.begun = {path for path, is_begun in progress.begun.items() if is_begun}
+        shared.finished, shared.call_ids = set(progress.results), set(progress.call_ids)
+
+    def _decide(self, decisions: Decisions) -> None:
+        """A decision is the result of the effect that paused for it."""
+        pending, changes = self._progress.pending, self._lease.changes
+        paths = {call["id"]: path for path, call in pending.items()}
+        for call_id, decision in decisions.items():
+            if call_id not in paths:
+                known = ", ".join(paths) or "none"
+                raise self._lease.fail(
+                    f"has no pending call {call_id!r}. Its pending calls are: {known}."
+                )
+            self._progress.results[paths[call_id]] = decision
+            changes.results[paths[call_id]] = Raw(encoded(decision))
+            del pending[paths[call_id]]
+            changes.pending = Raw(encoded(pending))
+
+    async def _end(self, ending: Ending) -> None:
+        lease = self._lease
+        lease.changes.ending = ending
+        lease.fall_due(flush=True)
+        try:
+            await lease.save()
+        finally:
+            failed = "failed" if lease.has_written else None
+            await lease.release(failed if lease.failure else ending.status)
+
+    def _place_nested(self, effect: Effect) -> None:
+        """Give a nested run the path that it had, or else one that no saved run has.
 
         A resumed caller may start its runs in another order, so each is known by its graph and
         its prompt.
         """
-        start, end = f"{parent}/{position.rpartition('.')[0]}.", f":{name}"
-        saved = self._runs.get(msgspec.json.encode((shape, task)), []) if self._runs else []
+        at, end = effect.at, f":{effect.at.name}"
+        position = at.path.removesuffix(end)
+        start = position.rpartition(".")[0] + "."
+        # The graph behind a tool is a part of the app's, which is known to be the same.
+        shape = None if start.endswith(f"/{AS_TOOL}.") else outline_digest(effect.input)
+        saved = self._runs.get(encoded((shape, at.scope.task)), []) if self._runs else []
         for path in saved:
             if path.removeprefix(start).removesuffix(end).rstrip("'").isdigit():
                 saved.remove(path)
-                return path[len(parent) + 1 : -len(end)]
-        while f"{parent}/{position}{end}" in self.begun:
+                at.path = path
+                return
+        while at.path in self._progress.values:
             position += "'"
-        return position
-
-    def leave(self, path: str, *, finished: bool) -> None:
-        """Take a node's last changes for the next entry, and stop watching its frames."""
-        self._collect(self._tracked.pop(path, []))
-        if finished:
-            self._changes.finished.append(path)
-
-    def note_effect(self, *, flush: bool = False) -> None:
-        """Something must be saved before the next call. With `flush`, against a power cut too."""
-        self._has_effects = True
-        self._flush |= flush
-
-    def save_soon(self) -> None:
-        """Queue a write of the effects so far, which any save that follows at once will share."""
-        if self._has_effects and not self._is_queued:
-            self._is_queued, self._written = True, asyncio.Event()
-            self._latest = asyncio.create_task(self._write(self._latest, self._written))
-
-    async def save(self) -> None:
-        """Return once the store holds the effects so far."""
-        self.save_soon()
-        if self._latest:
-            await self._written.wait()
-        if self._failure:
-            raise self._failure
-
-    async def _write(self, previous: asyncio.Task[None] | None, written: asyncio.Event) -> None:
-        try:
-            if previous:
-                await previous
-            flush, self._flush = self._flush, False
-            self._is_queued = self._has_effects = False
-            await self._store.append(self._run_id, self._owner, self._next_entry(), flush=flush)
-        except CheckpointError as error:
-            self._failure = error
-        except Exception as error:
-            self._failure = CheckpointError(f"Run {self._run_id!r} can't be saved: {error!r}")
-            self._failure.__cause__ = error
-        except asyncio.CancelledError:  # The loop is closing, and the entry may not be stored.
-            self._failure = CheckpointError(f"Run {self._run_id!r} was interrupted in a save.")
-            raise
-        finally:
-            written.set()
-
-    def _next_entry(self) -> bytes:
-        for frames in self._tracked.values():
-            self._collect(frames)
-        if self._failure:
-            raise self._failure
-        changes, self._changes = self._changes, Changes()
-        self._entries += 1
-        return encode_entry(self._entries - 1, changes)
-
-    def _collect(self, frames: list[Tracked]) -> None:
-        try:
-            for frame in frames:
-                frame.add_changes(self._changes)
-        except _UNSAVABLE as error:
-            self._failure = self._failure or CheckpointError(
-                f"Run {self._run_id!r} can't be saved: {error}. Its state, outputs and items "
-                "must fit their declared types, and have a JSON form."
-            )
+            at.path = position + end
+        if shape:
+            self._lease.changes.values.setdefault(at.path, {})["shape"] = shape

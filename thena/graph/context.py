@@ -1,8 +1,9 @@
 """What hooks, tools and function steps see of the run, and the base class of steps."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Generic, Protocol, TypeAlias
+from typing import Any, Generic, NamedTuple, Protocol, TypeAlias
 
+from msgspec import Struct
 from typing_extensions import TypeVar
 
 from thena.graph.conversation import Scope
@@ -26,14 +27,26 @@ class Declared(Outlined, Generic[Own]):
 Runnable: TypeAlias = Declared[Own] | Callable[["RunContext[Any]"], object]
 
 
+class Held(Struct, eq=False):
+    """A state or an item, in a box that a resumed run can fill."""
+
+    value: Any
+
+
+class Iteration(NamedTuple):
+    """One pass of the enclosing loop, and the start of the paths in it. Outside a loop it is 0."""
+
+    number: int
+    path: str
+
+
 class Position(Protocol):
     """The runner, as a context reaches it: one place in one run."""
 
     scope: Scope
-    state: Any
-    item: Any
-    iteration: int
-    iteration_path: str
+    state: Held
+    item: Held
+    iteration: Iteration
 
     @property
     def run_id(self) -> str: ...
@@ -71,7 +84,7 @@ class RunContext(Generic[State_co, Data_co]):
     @property
     def state(self) -> State_co:
         """The workflow's state object. Parallel branches share it."""
-        state: State_co = self._position.state
+        state: State_co = self._position.state.value
         return state
 
     @property
@@ -131,12 +144,12 @@ class RunContext(Generic[State_co, Data_co]):
     @property
     def item(self) -> Any:
         """The item of the enclosing `each`."""
-        return self._position.item
+        return self._position.item.value
 
     @property
     def iteration(self) -> int:
         """The enclosing loop's iteration, from 1. It is 0 outside a loop."""
-        return self._position.iteration
+        return self._position.iteration.number
 
     @property
     def loop(self) -> LoopOutcome | None:
@@ -173,4 +186,4 @@ class RunContext(Generic[State_co, Data_co]):
 
 def until_answered(ctx: RunContext[Any]) -> bool:
     """Whether the iteration's last turn had text and no tool call; after branches, each one's."""
-    return ctx._position.scope.answered_under(ctx._position.iteration_path)
+    return ctx._position.scope.answered_under(ctx._position.iteration.path)

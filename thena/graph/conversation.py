@@ -19,6 +19,7 @@ class Scope(Struct):
     task: Message | None = None  # The prompt that began it.
     output: Any = None
     status: Status = "done"  # The run's status, if it were to end here.
+    fell_short: bool = False  # Whether the output is cut, blank, refused or given up on.
     last_turns: tuple[Turn, ...] = ()  # One, or after branches, those of every branch.
     outputs: list[Any] = []
     turns: list[Turn | None] = []
@@ -32,18 +33,19 @@ class Scope(Struct):
     def answered_under(self, path: str) -> bool:
         """Whether the last turns were taken under `path`, and all had text and no tool call."""
         turns = self.turns_under(path)
-        for turn in turns:
-            if turn.calls or turn.failed:
-                return False
-        return bool(turns)
+        return bool(turns) and not any(turn.calls or turn.failed for turn in turns)
 
     def failed_under(self, path: str) -> bool:
         """Whether the last turns were taken under `path`, and all failed."""
         turns = self.turns_under(path)
-        for turn in turns:
-            if not turn.failed:
-                return False
-        return bool(turns)
+        return bool(turns) and all(turn.failed for turn in turns)
+
+    def conclude(self, output: Any, status: Status) -> None:
+        self.output, self.status, self.fell_short = output, status, status == "truncated"
+
+    def ending(self) -> "Scope":
+        """How the conversation ended, without its history."""
+        return replace(self, history=[], memory=[], filed={}, task=None, outputs=[], turns=[])
 
     def file(self, agent: str, entry: str) -> None:
         """Put `entry` in the memory, in place of the agent's earlier one."""
@@ -61,6 +63,7 @@ class Scope(Struct):
             memory=self.memory.copy(),
             filed=self.filed.copy(),
             status="done",
+            fell_short=False,
             last_turns=self.last_turns[-1:],
         )
 
@@ -70,7 +73,8 @@ class Scope(Struct):
         self.outputs = [branch.output for branch in branches]
         self.turns = [turns[-1] if turns else None for turns in taken]
         self.last_turns = tuple(turn for turns in taken for turn in turns) or self.last_turns
-        self.status = next((one.status for one in branches if one.status != "done"), "done")
+        worst = min(branches, key=lambda b: (not b.fell_short, b.status == "done"), default=Scope())
+        self.status, self.fell_short = worst.status, worst.fell_short
 
     def merge(self, branch: "Scope", start: "Scope", place: str) -> None:
         """Take in what `branch` has added since it was forked from `start`."""

@@ -5,7 +5,7 @@ from hashlib import blake2s
 
 import msgspec
 
-from thena.events import NodeKind
+from thena.values.results import NodeKind
 
 # A graph that reuses its parts may be exponentially longer when it is written out in full.
 _ALWAYS_WRITTEN_OUT = 10_000

@@ -6,13 +6,13 @@ from types import MappingProxyType
 from typing import Any, Generic, TypeAlias
 
 from thena.errors import DefinitionError
-from thena.events import NodeKind
 from thena.graph.agents import Agent, MaybeAwaitable, State
 from thena.graph.checks import check_callback, check_count, check_name
 from thena.graph.context import Declared, Own, RunContext, until_answered
 from thena.graph.mermaid import flowchart
 from thena.graph.outline import Outline, name_of, outline_of
 from thena.graph.tools import Tool
+from thena.values.results import NodeKind
 
 
 @dataclass(frozen=True)

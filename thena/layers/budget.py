@@ -1,92 +1,78 @@
-"""Counts what a run spends, and holds it to its budget and to those of the runs around it."""
+"""Counts what a run spends, and holds it to its budget and to those of the runs around it.
 
+A call is checked and counted in one step, before it is made, so branches can't overdraw.
+"""
+
+from collections.abc import Awaitable
 from time import monotonic
-
-from msgspec.structs import asdict
+from typing import Any
 
 from thena.errors import BudgetError
-from thena.providers.base import Provider
-from thena.runner.frames import Spent
+from thena.providers.base import Reply
 from thena.runner.halts import OverBudget
-from thena.values.budget import Budget, Usage
+from thena.runner.place import Effect, Execution, Handler
+from thena.values.budget import Usage
+
+_CHAT, _TOOL, _UNMETERED = Usage(chat_calls=1), Usage(tool_calls=1), Usage(unmetered_calls=1)
 
 
-class Meter:
-    """A call is checked and counted in one step, before it is made, so branches can't overdraw."""
-
-    __slots__ = ("_budgets", "_spent", "_started", "_totals", "overrun")
-
-    def __init__(self, spent: Spent, budget: Budget | None, outer: "Meter | None") -> None:
-        self._spent, self._started = spent, monotonic()
-        self.overrun: OverBudget | None = None  # Kept, in case a user's code swallows it.
-        self._totals: tuple[Spent, ...] = (*outer._totals, spent) if outer else (spent,)
-        self._budgets: tuple[tuple[Meter, Budget], ...] = outer._budgets if outer else ()
-        if budget:
-            self._budgets += ((self, budget),)
-
-    @property
-    def usage(self) -> Usage:
-        return Usage(**asdict(self._spent))
-
-    def reserve_chat(self, provider: Provider) -> None:
-        for meter, budget in self._budgets:
-            if budget.max_cost_usd is not None and not (provider.pricing or provider.verbatim):
+async def charge_chat(proceed: Handler, effect: Effect) -> Reply:
+    chain, provider = effect.at.run.chain, effect.input.provider
+    for run in chain:
+        if run.budget:
+            if run.budget.max_cost_usd is not None and not provider.pricing:
                 raise BudgetError(
                     f"max_cost_usd can't be measured: {provider.origin} has no prices. "
                     "Give it pricing=Pricing(input, output), or limit max_tokens instead."
                 )
-            meter._check(budget, "max_chat_calls", meter._spent.chat_calls + 1)
-        for total in self._totals:
-            total.chat_calls += 1
+            _check(run, max_chat_calls=run.standing.usage.chat_calls, **_amounts(run))
+    _spend(chain, _CHAT)
+    reply: Reply = await proceed(effect)
+    _spend(chain, reply.usage or _UNMETERED)
+    for run in () if reply.usage else chain:
+        for name in ("max_tokens", "max_cost_usd"):
+            if getattr(run.budget, name, None) is not None:
+                raise BudgetError(
+                    f"{name} can't be measured: {provider.origin or provider.model} replied with "
+                    "no usage. Limit max_chat_calls instead."
+                )
+    return reply
 
-    def reserve_tool(self) -> None:
-        for meter, budget in self._budgets:
-            meter._check(budget, "max_tool_calls", meter._spent.tool_calls + 1)
-        for total in self._totals:
-            total.tool_calls += 1
 
-    def check_time(self) -> None:
-        """A timer can't interrupt code that never waits, so this is asked before each callback."""
-        for meter, budget in self._budgets:
-            most = budget.max_seconds
-            if most is not None and monotonic() - meter._started >= most:
-                raise meter._overrun("max_seconds")
+def charge_tool(proceed: Handler, effect: Effect) -> Awaitable[Any]:
+    if not effect.input.resumes:
+        chain = effect.at.run.chain
+        for run in chain:
+            if run.budget:
+                _check(run, max_tool_calls=run.standing.usage.tool_calls, **_amounts(run))
+        _spend(chain, _TOOL)
+    return proceed(effect)
 
-    def charge(self, provider: Provider, usage: Usage | None) -> float | None:
-        """Count a reply's tokens, and return their cost if it is known."""
-        if usage is None:
-            self._charge_unmetered(provider)
-            return None
-        cost = provider.pricing.cost(usage) if provider.pricing else usage.cost_usd
-        for total in self._totals:
-            total.input_tokens += usage.input_tokens
-            total.output_tokens += usage.output_tokens
-            total.cached_tokens += usage.cached_tokens
-            total.cost_usd += cost
-        return cost if provider.pricing or cost else None
 
-    def _check(self, budget: Budget, calls_limit: str, calls: int) -> None:
-        if (most := getattr(budget, calls_limit)) is not None and calls > most:
-            raise self._overrun(calls_limit)
-        for name, spent in (
-            ("max_tokens", self._spent.input_tokens + self._spent.output_tokens),
-            ("max_cost_usd", self._spent.cost_usd),
-            ("max_seconds", monotonic() - self._started),
-        ):
-            if (most := getattr(budget, name)) is not None and spent >= most:
-                raise self._overrun(name)
+def check_time(proceed: Handler, effect: Effect) -> Awaitable[Any]:
+    """A timer can't interrupt code that never waits, so the time is checked before each hook."""
+    for run in effect.at.run.chain:
+        if run.budget:
+            _check(run, max_seconds=monotonic() - run.started)
+    return proceed(effect)
 
-    def _overrun(self, limit: str) -> OverBudget:
-        self.overrun = OverBudget(self, limit)
-        return self.overrun
 
-    def _charge_unmetered(self, provider: Provider) -> None:
-        for total in self._totals:
-            total.unmetered_calls += 1
-        for _, budget in self._budgets:
-            for name in ("max_tokens", "max_cost_usd"):
-                if getattr(budget, name) is not None:
-                    raise BudgetError(
-                        f"{name} can't be measured: {provider.origin} replied with no usage. "
-                        "Limit max_chat_calls instead."
-                    )
+def _amounts(run: Execution) -> dict[str, float]:
+    usage = run.standing.usage
+    return {
+        "max_tokens": usage.input_tokens + usage.output_tokens,
+        "max_cost_usd": usage.cost_usd,
+        "max_seconds": monotonic() - run.started,
+    }
+
+
+def _check(run: Execution, **spent: float) -> None:
+    for limit, amount in spent.items():
+        if (most := getattr(run.budget, limit)) is not None and amount >= most:
+            run.overrun = OverBudget(run, limit)
+            raise run.overrun
+
+
+def _spend(chain: tuple[Execution, ...], usage: Usage) -> None:
+    for run in chain:
+        run.standing.usage += usage

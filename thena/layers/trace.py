@@ -1,115 +1,186 @@
-"""What a model call's record holds. It is gathered only when someone observes."""
+"""Effects as events. These layers are in the seam only when someone observes."""
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any, TypeAlias
+import asyncio
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from thena.errors import ProviderError
+from thena.events import Event, NodeFinished, NodeStarted, NodeStatus, ReasoningDelta, TextDelta
 from thena.providers.base import ChatRequest, Reply
-from thena.recording.masking.nodes import TRIES
-from thena.runner.place import Node
-from thena.values.messages import Message
+from thena.recording.entries import TRIES
+from thena.runner.halts import FellShort, OverBudget, Pause
+from thena.runner.model import Said
+from thena.runner.place import Effect, Handler, Place
+from thena.text import described, readable
+from thena.values.messages import Message, ToolResult
 
-_COUNTS = ("input_tokens", "output_tokens", "cached_tokens")
-
-_Send: TypeAlias = Callable[[ChatRequest], Awaitable[Reply]]
-
-# The record of the try under way. A plugin may make several at once, each in a task of its own.
-_TRY: ContextVar[dict[str, Any]] = ContextVar("try")
+_AMOUNTS = ("input_tokens", "output_tokens", "cached_tokens", "cost_usd")
 
 
-def keeping_tries(node: Node, send: _Send) -> _Send:
-    """`send` for the plugins. If they call it more than once, the record lists every try."""
-    if not node.shared.emit:
-        return send
-    tries: list[dict[str, Any]] = []
+class Trace(Struct):
+    """`emit_delta` is set when the models should stream."""
 
-    async def one_try(request: ChatRequest) -> Reply:
-        record: dict[str, Any] = {}
-        tries.append(record)
-        if len(tries) > 1:
-            node.record[TRIES] = tries
-        token = _TRY.set(record)
+    emit: Callable[[Event], None]
+    emit_delta: Callable[[Event], None] | None
+    tries: dict[str, list[dict[str, Any]]] = {}  # The records of each chat in flight.
+
+    async def node(self, proceed: Handler, effect: Effect) -> Any:
+        """Tell of a place's start with what is in its record, and of its end with what is added."""
+        at = effect.at
+        if at.kind is None:
+            return await proceed(effect)
+        self.emit(NodeStarted(at.run_id, at.path, _parent(at), at.kind, at.name, _known(effect)))
+        at.record, began, problem = {}, perf_counter(), None
+        status: NodeStatus = "ok"
         try:
-            return await send(request)
-        except Exception as error:
-            record["error"] = f"{type(error).__name__}: {error}"
-            if isinstance(error, ProviderError):
-                record["http_status"] = error.status
+            result = await proceed(effect)
+            if isinstance(result, ToolResult):
+                at.record.update(result=result.content, is_error=result.is_error)
+                status = "error" if result.is_error else "ok"
+            elif at.kind == "workflow" and getattr(result, "status", None) == "paused":
+                status = "paused"
+            return result
+        except BaseException as error:
+            status = _status_after(error)
+            problem = described(error) if status == "error" else None
             raise
         finally:
-            _TRY.reset(token)
+            ending = status, (perf_counter() - began) * 1000, at.record, problem
+            self.emit(NodeFinished(at.run_id, at.path, at.kind, at.name, *ending))
 
-    return one_try
+    async def chat(self, proceed: Handler, effect: Effect) -> Said:
+        """Stream a turn's model call, and record its reply as the turn gets it."""
+        at, request, streamed = effect.at, effect.input, False
+        emit = self.emit_delta if at.parent and at.parent.kind == "agent" else None
+        speaker = at.run_id, at.path, at.parent.name if at.parent else ""
+
+        def on_text(text: str) -> None:
+            nonlocal streamed
+            if text and emit:
+                streamed = True
+                emit(TextDelta(*speaker, text))
+
+        def on_reasoning(text: str) -> None:
+            if text and emit:
+                emit(ReasoningDelta(*speaker, text))
+
+        if emit:
+            effect.input = replace(request, on_text=on_text, on_reasoning=on_reasoning)
+        try:
+            said: Said = await proceed(effect)
+        finally:
+            at.record |= _summary(self.tries.pop(at.path, []))
+        message, reply = said.message, said.reply
+        if not (streamed or message.tool_calls):  # The text beside a call may be its markup.
+            on_text(message.content)
+        if "request" not in at.record:
+            at.record.update(request=_parts(request), from_plugin=True)
+        if at.record.get("received") == _as_message(reply):
+            del at.record["received"]
+        source = message.tool_calls[0].source if message.tool_calls else None
+        at.record.update(
+            reply=message, finish=reply.finish, attempts=reply.attempts, tool_call_source=source
+        )
+        return said
+
+    async def one_try(self, proceed: Handler, effect: Effect) -> Reply:
+        """Give each request that the plugins make a record of its own, since they may overlap."""
+        at = replace(effect.at, record={})
+        self.tries.setdefault(at.path, []).append(at.record)
+        try:
+            reply: Reply = await proceed(replace(effect, at=at))
+        except Exception as error:
+            at.record["error"] = described(error)
+            raise
+        _note_received(at.record, at.record.get("raw", at.record["received"].content), reply)
+        return reply
+
+    async def send(self, proceed: Handler, effect: Effect) -> Reply:
+        """Record what one provider was asked, and what it said."""
+        record, send = effect.at.record, effect.input
+        for stale in ("sent", "http_status", "confirmation", "received", "raw"):  # Of a fallback.
+            record.pop(stale, None)
+        record["request"] = _parts(send.request)
+        try:
+            reply: Reply = await proceed(effect)
+        except ProviderError as error:
+            record["http_status"] = error.status
+            raise
+        finally:
+            if send.sent and _parts(send.sent) != record["request"]:
+                record["sent"] = _parts(send.sent)
+        record |= {name: getattr(reply.usage, name, None) for name in _AMOUNTS}
+        if not (record["cost_usd"] or (send.sent and send.provider.pricing)):
+            record["cost_usd"] = None
+        record.update(model=send.raw.model or send.provider.model, finish=reply.finish)
+        _note_received(record, send.raw.content, reply)
+        return reply
+
+    async def hook(self, proceed: Handler, effect: Effect) -> Any:
+        """Give listeners, as one piece, an answer that a hook gives in the model's place."""
+        at, answer = effect.at, await proceed(effect)
+        is_answer = at.kind == "agent" and effect.name in ("run", "on_error")
+        if is_answer and self.emit_delta and (text := readable(answer)):
+            self.emit_delta(TextDelta(at.run_id, at.path, at.name, text))
+        return answer
 
 
-def record_request(node: Node, request: ChatRequest, sent: ChatRequest) -> None:
-    """The request as the plugins left it, and as its provider got it if that differs."""
-    node.record["request"] = _parts(request)
-    node.record.pop("sent", None)
-    if node.record.pop("confirmation", None):
-        node.record.pop("received", None)
-    if sent is not request and _parts(sent) != node.record["request"]:
-        node.record["sent"] = _parts(sent)
-    if node.shared.chat_plugins:
-        _TRY.get({})["request"] = node.record["request"]
+def _parent(at: Place) -> str | None:
+    parent = at.parent
+    while parent and not parent.kind:
+        parent = parent.parent
+    return parent.path if parent else None
 
 
-def record_reply(node: Node, raw: Reply, reply: Reply, model: str, cost: float | None) -> None:
-    """What a provider said, and what was read from it."""
-    node.record["model"] = model
-    counts = {name: getattr(raw.usage, name, None) for name in _COUNTS}
-    for name, amount in (*counts.items(), ("cost_usd", cost)):
-        earlier = node.record.get(name)  # A plugin may call the model more than once.
-        node.record[name] = earlier + (amount or 0) if earlier else amount
-    _TRY.get({}).update(counts, cost_usd=cost, model=model, finish=reply.finish)
-    record_said(node, raw, reply)
+def _known(effect: Effect) -> dict[str, Any]:
+    """What is known of a node as it starts."""
+    at, given = effect.at, effect.input
+    if at.kind == "tool":
+        return {"call_id": given.id, "arguments": given.arguments, "source": given.source}
+    if at.parent is None or at.run is not at.parent.run:
+        return {"prompt": at.scope.task.content if at.scope.task else ""}
+    return {"iteration": at.iteration.number} if at.parent.kind == "loop" else at.record
 
 
-def record_said(node: Node, raw: Reply, reply: Reply) -> None:
-    """The reply as it was read from `raw`, which a replay needs as it was before the plugins."""
-    if raw.content != reply.content:
-        node.record["raw"] = raw.content
-    if node.shared.chat_plugins or "confirmation" in node.record:
-        _TRY.get({})["reply"] = node.record["received"] = as_message(reply)
+def _status_after(error: BaseException) -> NodeStatus:
+    if isinstance(error, asyncio.CancelledError | OverBudget):
+        return "cancelled"
+    return "paused" if isinstance(error, Pause) else "ok" if type(error) is FellShort else "error"
 
 
-@contextmanager
-def confirming(node: Node, number: int, doubted: Reply) -> Iterator[None]:
-    """Note that the chat's reply is put back to the model, which is not one of the tries."""
-    _TRY.get({})["confirmation"] = node.record["confirmation"] = number
-    record_said(node, doubted, doubted)
-    token = _TRY.set({})
-    try:
-        yield
-    finally:
-        _TRY.reset(token)
+def _summary(tries: list[dict[str, Any]]) -> dict[str, Any]:
+    """A chat's fields: those of its last try, and their sums. Several tries are also listed."""
+    made = [one for one in tries if "request" in one]
+    summary = {key: value for one in made[-1:] for key, value in one.items() if key != "error"}
+    for name in (*_AMOUNTS, "fallbacks"):
+        if amounts := [one[name] for one in made if one.get(name) is not None]:
+            summary[name] = sum(amounts[1:], amounts[0])
+    if len(tries) > 1:
+        unlisted = ("sent", "raw", "fallbacks")
+        summary[TRIES] = [
+            {"reply" if key == "received" else key: one[key] for key in one if key not in unlisted}
+            for one in tries
+        ]
+    return summary
 
 
-def record_outcome(node: Node, request: ChatRequest, reply: Reply, message: Message) -> None:
-    """The reply as the turn gets it."""
-    record = node.record
-    if "request" not in record:
-        record.update(request=_parts(request), from_plugin=True)
-    if "received" in record and record["received"] == as_message(reply):
-        del record["received"]
-    source = message.tool_calls[0].source if message.tool_calls else None
-    record.update(
-        reply=message, finish=reply.finish, attempts=reply.attempts, tool_call_source=source
-    )
+def _note_received(record: dict[str, Any], raw: str, reply: Reply) -> None:
+    """The reply before the plugins, which a replay needs, and the text that it was read from."""
+    record["received"] = _as_message(reply)
+    record.pop("raw", None)
+    if raw != reply.content:
+        record["raw"] = raw
+
+
+def _as_message(reply: Reply) -> Message:
+    calls = reply.tool_calls
+    return Message("assistant", reply.content, tool_calls=calls, reasoning=reply.reasoning)
 
 
 def _parts(request: ChatRequest) -> dict[str, Any]:
-    return {
-        "messages": request.messages,
-        "tools": request.tools,
-        "sampling": request.sampling,
-        "output_schema": request.output_schema,
-    }
-
-
-def as_message(reply: Reply) -> Message:
-    return Message(
-        "assistant", reply.content, tool_calls=reply.tool_calls, reasoning=reply.reasoning
-    )
+    parts = ("messages", "tools", "sampling", "output_schema")
+    return {part: getattr(request, part) for part in parts}

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 from aiohttp import ClientSession
 from msgspec import Struct
@@ -100,9 +100,6 @@ class Provider(ABC):
     parsers: Sequence[Parser] = DEFAULT_PARSERS
     tool_mode: ToolMode = "native"
     pricing: Pricing | None = None
-    # Set by a provider whose replies are already final, as a recording's are: no tool mode
-    # applies, nothing is rescued, and the cost is the one in the reply.
-    verbatim: ClassVar[bool] = False
 
     @property
     def origin(self) -> str:

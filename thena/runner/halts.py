@@ -1,7 +1,8 @@
 """How work is awaited, run side by side, and brought to a halt."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from contextlib import suppress
 from inspect import isawaitable
 from itertools import chain
 from typing import Any, TypeVar
@@ -16,27 +17,44 @@ from thena.errors import (
     ReplayError,
 )
 from thena.values.messages import ToolCall
+from thena.values.results import Status
 
 Value = TypeVar("Value")
 
 
 class Halt(BaseException):
-    """Unwinds a run past every `except Exception`, and leaves its frames to resume from."""
+    """Unwinds a run past every `except Exception`. The work beside it may finish first."""
 
 
 class Pause(Halt):
-    """These calls wait for a decision."""
+    """These calls wait, each by the path of its decision."""
 
-    def __init__(self, calls: list[ToolCall]) -> None:
+    def __init__(self, calls: dict[str, ToolCall]) -> None:
         self.calls = calls
 
 
 class OverBudget(Halt):
-    """The budget of the run that owns `meter` has reached `limit`."""
+    """The budget of `run` has reached `limit`."""
 
-    def __init__(self, meter: object, limit: str) -> None:
-        self.meter = meter
+    def __init__(self, run: object, limit: str) -> None:
+        self.run = run
         self.limit = limit
+
+
+class FellShort(Halt):
+    """A step gave no whole answer, so no later one may use it."""
+
+    def __init__(self, status: Status) -> None:
+        self.status = status
+
+
+def status_after(error: BaseException) -> str:
+    """What a report or a store calls a run that ended in `error`."""
+    if isinstance(error, OverBudget | BudgetExceededError):
+        return "over_budget"
+    if isinstance(error, Pause):
+        return "paused"
+    return "cancelled" if isinstance(error, asyncio.CancelledError) else "failed"
 
 
 _FATAL = (FatalToolError, DefinitionError, NestingError, BudgetError, CheckpointError, ReplayError)
@@ -67,50 +85,67 @@ async def resolve(value: Any) -> Any:
 
 
 async def together(
-    job: Callable[[int], Awaitable[object]],
-    count: int,
+    jobs: Sequence[Callable[[], Awaitable[object]]],
     *,
+    then: Callable[[], object] = lambda: None,
     limit: int | None = None,
     abandons: Iterable[Any] = (),
 ) -> None:
-    """Await `job(0)` to `job(count - 1)`, at most `limit` at once, and leave no task behind.
+    """Await the jobs, at most `limit` at once, and take in their work with `then`.
 
-    A failure cancels the rest and is raised as itself. A halt lets them finish first.
-    A job may swallow its cancellation, so the nodes in `abandons` are marked as well.
+    A failure cancels the rest and is raised as itself. A halt lets them finish first, and `then`
+    salvages the work so far, as it does after a deadline. A job may swallow its cancellation, so
+    the places in `abandons` are marked as well.
     """
-    workers = min(count, limit or count)
-    queue = iter(range(workers, count))
+    try:
+        if len(jobs) == 1:  # A task costs half as much as the rest of a turn.
+            await jobs[0]()
+        else:
+            await _in_tasks(jobs, min(len(jobs), limit or len(jobs)), abandons)
+    except (Halt, asyncio.CancelledError):
+        with suppress(DefinitionError):  # Work that can't be taken in must not hide the halt.
+            then()
+        raise
+    then()
+
+
+async def _in_tasks(
+    jobs: Sequence[Callable[[], Awaitable[object]]], workers: int, abandons: Iterable[Any]
+) -> None:
+    queue = iter(range(workers, len(jobs)))
     failures: list[BaseException] = []
-    overruns: list[OverBudget] = []
-    paused: dict[int, list[ToolCall]] = {}
+    ends: dict[int, Halt] = {}
+    paused: dict[int, dict[str, ToolCall]] = {}
 
     def fail(error: BaseException) -> None:
         failures.insert(0 if isinstance(error, FatalToolError) else len(failures), error)
         if len(failures) == 1:
-            for node in abandons:
-                node.abandoned = True
+            for place in abandons:
+                place.abandoned = True
             for task in tasks:
                 task.cancel()
 
     async def work(first: int) -> None:
         for index in chain([first], queue):
             try:
-                await job(index)
+                await jobs[index]()
             except Pause as pause:
                 paused[index] = pause.calls
-            except OverBudget as overrun:
-                overruns.append(overrun)
+            except Halt as halt:
+                ends[index] = halt
             except BaseException as error:
                 fail(error)
-            if failures or overruns:
+            if failures or ends:
                 return
 
     tasks = [asyncio.create_task(work(first)) for first in range(workers)]
     await outlast(tasks, on_cancel=fail)
-    if failures or overruns:
-        raise (failures or overruns)[0]
+    if failures:
+        raise failures[0]
+    if ends:  # An overrun comes first, since it may be an outer run's.
+        raise ends[min(ends, key=lambda index: (type(ends[index]) is FellShort, index))]
     if paused:
-        raise Pause([call for index in sorted(paused) for call in paused[index]])
+        raise Pause({path: call for n in sorted(paused) for path, call in paused[n].items()})
 
 
 async def outlast(

@@ -1,94 +1,104 @@
-"""A tool's own function, run within the budget and its timeout, and its outcome put in words."""
+"""A tool's own function, run within its timeout, and its outcome put in words."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextvars import copy_context
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from thena import wording
 from thena.graph.agents import Agent
 from thena.graph.as_tool import Delegation
 from thena.graph.context import RunContext
 from thena.graph.tools import RelayedError, Tool
-from thena.runner.frames import CallFrame
 from thena.runner.halts import is_being_cancelled, raise_if_fatal, resolve
-from thena.runner.place import Node
+from thena.runner.place import Place
 from thena.text import as_text, masked
 from thena.values.messages import ToolResult
 
 AS_TOOL = "as_tool"
 
 
+class Invocation(Struct):
+    """The input of an `execute` effect. It `resumes` a nested run that is already paid for."""
+
+    agent: Agent[Any]
+    tool: Tool[..., Any]
+    keywords: dict[str, Any]
+    resumes: bool
+
+
 def failure(words: str) -> ToolResult:
     return ToolResult(words, is_error=True)
 
 
-async def invoke(
-    agent: Agent[Any], tool: Tool[..., Any], keywords: dict[str, Any], node: Node, frame: CallFrame
-) -> ToolResult:
-    delegates = isinstance(tool.fn, Delegation)
-    if not (delegates and frame.started and AS_TOOL not in node.nested):  # Unless it resumes.
-        node.run.meter.reserve_tool()
-    started_before, frame.started = frame.started, True
-    if journal := node.shared.journal:
-        # A tool starts only once the store knows that it may have.
-        journal.note_effect(flush=not (tool.idempotent or delegates))
-        try:
-            await journal.save()
-        except asyncio.CancelledError:
-            frame.started = started_before
-            raise
-    deadline = None
-    if tool.timeout is not None:
-        deadline, node = asyncio.timeout(tool.timeout), node.attempt()
+def is_repeatable(tool: Tool[..., Any]) -> bool:
+    """Whether a resume may enter the tool again, once it has started."""
+    return tool.idempotent or isinstance(tool.fn, Delegation)
+
+
+def execute(
+    agent: Agent[Any], tool: Tool[..., Any], keywords: dict[str, Any], at: Place
+) -> Awaitable[ToolResult]:
+    was_begun = isinstance(tool.fn, Delegation) and at.path in at.run.shared.begun
+    resumes = was_begun and f"{at.path}/{AS_TOOL}" not in at.run.counts
+    return at.do("execute", _execute, Invocation(agent, tool, keywords, resumes))
+
+
+async def _execute(invocation: Invocation, at: Place) -> ToolResult:
+    tool, keywords, deadline = invocation.tool, invocation.keywords, None
+    caller = AS_TOOL if isinstance(tool.fn, Delegation) else "tool"
+    at.run.shared.begun.add(at.path)
+    if tool.timeout is not None:  # This try may be abandoned without abandoning the next.
+        deadline, at = asyncio.timeout(tool.timeout), replace(at, parent=at, kind=None)
     if tool.context_parameter:
-        context = RunContext(node, AS_TOOL if delegates else "tool")
-        keywords = {**keywords, tool.context_parameter: context}
+        keywords = {**keywords, tool.context_parameter: RunContext(at, caller)}
     try:
-        work = tool.fn(**keywords) if tool.is_async else _on_thread(tool.fn, keywords, node)
+        work = tool.fn(**keywords) if tool.is_async else _on_thread(tool.fn, keywords, at)
         if deadline is None:
-            return _as_result(tool, await work, node)
+            return _as_result(tool, await work, at)
         async with deadline:
-            return _as_result(tool, await work, node)
+            return _as_result(tool, await work, at)
     # A tool may wrap argparse, which exits, or await a task of its own that was cancelled.
     except (Exception, SystemExit, asyncio.CancelledError) as error:
-        if isinstance(error, asyncio.CancelledError) and (node.cancelled or is_being_cancelled()):
+        if isinstance(error, asyncio.CancelledError) and (at.cancelled or is_being_cancelled()):
+            at.abandoned = True
             raise
-        raise_if_fatal(error, from_runner=bool(node.nested))
+        raise_if_fatal(error, from_runner=f"{at.path}/{caller}" in at.run.counts)
         if deadline and deadline.expired():
-            node.abandoned = True
+            at.abandoned = True
             return failure(wording.TOOL_TIMED_OUT.format(name=tool.name, seconds=tool.timeout))
         kind = type(error).__name__
-        if agent.tool_errors == "raise":
+        if invocation.agent.tool_errors == "raise":
             if isinstance(error, Exception):
                 raise
             raise RuntimeError(f"tool {tool.name!r} raised {kind}") from error
-        message = masked(error, node.shared.redact)
+        message = masked(error, at.run.shared.redact)
         words = wording.TOOL_RAISED.format(name=tool.name, kind=kind, message=message)
         return failure(words.removesuffix(": "))
 
 
-async def _on_thread(function: Callable[..., Any], keywords: dict[str, Any], node: Node) -> Any:
+async def _on_thread(function: Callable[..., Any], keywords: dict[str, Any], at: Place) -> Any:
     def work() -> Any:
         try:
             return function(**keywords)
         except StopIteration as error:  # A future can't carry it, and would never finish.
             raise RuntimeError("it raised StopIteration") from error
 
-    loop = asyncio.get_running_loop()
-    return await resolve(
-        await loop.run_in_executor(node.shared.threads(), copy_context().run, work)
-    )
+    loop, threads = asyncio.get_running_loop(), at.run.shared.threads()
+    return await resolve(await loop.run_in_executor(threads, copy_context().run, work))
 
 
-def _as_result(tool: Tool[..., Any], value: Any, node: Node) -> ToolResult:
+def _as_result(tool: Tool[..., Any], value: Any, at: Place) -> ToolResult:
     if isinstance(value, RelayedError):
-        return failure(masked(value.content, node.shared.redact))
+        return failure(masked(value.content, at.run.shared.redact))
     if isinstance(value, ToolResult):
         return value
     try:
         return ToolResult(value.decode() if isinstance(value, bytes) else as_text(value))
     except Exception as error:  # The value's own methods may raise anything.
         is_binary = isinstance(value, bytes)
-        problem = wording.BINARY_RESULT if is_binary else masked(error, node.shared.redact)
+        problem = wording.BINARY_RESULT if is_binary else masked(error, at.run.shared.redact)
         return failure(wording.UNSENDABLE_RESULT.format(name=tool.name, problem=problem))

@@ -1,9 +1,10 @@
-"""One model call: plugins, then for each provider the budget, the tool mode and the wire."""
+"""One model call: the plugins' request, each provider of a fallback, and the reply as a message."""
 
 import asyncio
-from collections.abc import Awaitable, Sequence
+from collections.abc import Callable
 from functools import partial
 from hashlib import blake2s
+from itertools import count
 from types import MethodType
 from typing import Any
 
@@ -12,187 +13,164 @@ from msgspec.structs import replace
 
 from thena import wording
 from thena.errors import DefinitionError, ProviderError
-from thena.events import ReasoningDelta, TextDelta
 from thena.graph.agents import Agent
-from thena.layers.plugins import through
-from thena.layers.trace import (
-    as_message,
-    confirming,
-    keeping_tries,
-    record_outcome,
-    record_reply,
-    record_request,
-    record_said,
-)
-from thena.providers.base import NO_SAMPLING, ChatRequest, Finish, Provider, Reply
+from thena.providers.base import NO_SAMPLING, ChatRequest, Provider, Reply
 from thena.providers.fallback import Fallback
-from thena.providers.text_tools.doubt import Question
 from thena.providers.text_tools.exchange import Exchange
-from thena.runner.place import Node
+from thena.runner.place import Place
 from thena.runner.transcript import Transcript
 from thena.schema.shape import Mismatch, Shape
+from thena.text import text_of
+from thena.values.budget import Usage
 from thena.values.messages import Message, ToolCall
 
 
-async def chat(
-    agent: Agent[Any], turn: Node, messages: tuple[Message, ...], attempt: int
-) -> tuple[Message, Finish]:
+class Said(Struct):
+    """The result of a `chat` effect. `offered` names the tools, if plugins changed them."""
+
+    message: Message
+    reply: Reply
+    offered: list[str] | None = None
+
+
+class Send(Struct):
+    """The input of a `send` effect, and what sending it has shown.
+
+    Attributes:
+        sent: The request in the provider's tool mode.
+        raw: The reply as the provider gave it.
+        question: The messages that put a doubtful call in the reply back to the model.
+        settle: Makes the final reply of the first one and the answer to that question.
+    """
+
+    provider: Provider
+    request: ChatRequest
+    shape: Shape | None
+    is_confirmation: bool = False
+    sent: ChatRequest | None = None
+    raw: Reply | None = None
+    question: tuple[Message, ...] = ()
+    settle: Callable[[Reply, Reply], Reply] | None = None
+
+
+async def chat(agent: Agent[Any], turn: Place, messages: tuple[Message, ...], attempt: int) -> Said:
     """The model's reply to `messages`. An attempt after the first repairs an invalid answer."""
-    shared = turn.shared
-    if journal := shared.journal:
-        await journal.save()
-    provider = shared.provider or agent.provider
+    provider = turn.run.shared.provider or agent.provider
     if callable(provider) and not isinstance(provider, Provider):  # The first test is cheaper.
         provider = await _made_provider(agent, turn)
-    node = turn.child(f"chat{attempt}", "chat", provider.model or type(provider).__name__)
-    if shared.emit:
-        node.record["provider"] = type(provider).__name__
-    call = _ModelCall(agent, node, provider)
+    at = _place(turn, f"chat{attempt}", provider)
     request = ChatRequest(
         messages=messages,
         tools=agent._specs if attempt == 1 else (),
         sampling=agent.sampling or NO_SAMPLING,
         output_schema=agent._shape.schema if agent._shape else None,
-        path=node.path,
-        session=shared.session,
-        on_text=call.on_text if shared.emit_delta else None,
-        on_reasoning=call.on_reasoning if shared.emit_delta else None,
-        memo=node.memo,
+        path=at.path,
+        session=at.run.shared.session,
+        memo=at.memo,
     )
-    with node:
-        if shared.chat_plugins:
-            send = keeping_tries(node, call.send)
-            reply = await through(shared.chat_plugins, node, request, send, Reply)
-        else:
-            reply = await call.send(request)
-        message = call.finish(request, reply)
-    if journal:
-        journal.note_effect()
-    return message, reply.finish
+    return await at.do("chat", _Chat(agent, provider).said, request)
 
 
-def say_at_once(node: Node, agent: str, text: str) -> None:
-    """Give listeners, as one piece, an answer that no model streamed."""
-    if (emit := node.shared.emit_delta) and text:
-        emit(TextDelta(node.run_id, node.path, agent, text))
+def _place(outer: Place, position: str, provider: Provider) -> Place:
+    at = outer.child(position, "chat", provider.model or type(provider).__name__)
+    at.record["provider"] = type(provider).__name__
+    return at
 
 
-class _ModelCall(Struct):
-    """What happens inside the plugins, which may ask for it once, several times or never."""
+class _Chat(Struct):
+    """One chat, whose plugins may ask for a reply once, several times or never."""
 
     agent: Agent[Any]
-    node: Node
     provider: Provider
     origin: str | None = None  # Of the provider that answered.
-    streamed: bool = False
-    confirmations: int = 0
+    offered: list[str] | None = None
 
-    def send(self, request: ChatRequest) -> Awaitable[Reply]:
-        if type(self.provider) is Fallback:
-            return self._send_to_each(self.provider.members, request)
-        return self._send_to(self.provider, request)
-
-    async def _send_to_each(self, providers: Sequence[Provider], request: ChatRequest) -> Reply:
-        for provider in providers[:-1]:
-            try:
-                return await self._send_to(provider, request)
-            except ProviderError as error:
-                if self.streamed:
-                    raise
-                failure = {"model": provider.model, "error": str(error)}
-                self.node.record.setdefault("fallbacks", []).append(failure)
-                self.node.record.pop("http_status", None)
-        return await self._send_to(providers[-1], request)
-
-    async def _send_to(self, provider: Provider, request: ChatRequest) -> Reply:
-        agent, node, origin = self.agent, self.node, provider.origin
-        if (transcript := node.memo.get((origin, agent.cue))) is None:
-            transcript = node.memo[origin, agent.cue] = Transcript(origin, agent.cue)
-        request = replace(request, messages=transcript.prepare(tuple(request.messages)))
-        reply, exchange = await self._exchange(provider, request, node)
-        self.origin = origin
-        if exchange and exchange.question:
-            self.confirmations += 1
-            question = Question(self.confirmations, exchange.question)
-            answer = await self._confirm(provider, request, question, reply)
-            reply = exchange.settle(reply, answer)
-            record_said(node, exchange.raw, reply)
-        elif type(reply.opaque) is Question:  # A replayed reply is settled, but its cost recurs.
-            question, reply = reply.opaque, replace(reply, opaque=None)
-            await self._confirm(provider, request, question, reply)
-        return reply
-
-    async def _confirm(
-        self, provider: Provider, request: ChatRequest, question: Question, doubted: Reply
-    ) -> Reply:
-        """Put a doubtful call back to the model that wrote it, in a chat of its own."""
-        node = self.node.child(f"confirm{question.number}", "chat", self.node.name)
-        node.record["provider"] = type(provider).__name__
-        messages = request.messages + question.messages
-        request = replace(
-            request, messages=messages, path=node.path, on_text=None, on_reasoning=None
-        )
-        with confirming(self.node, question.number, doubted), node:
-            answer, _ = await self._exchange(provider, request, node)
-            record_outcome(node, request, answer, as_message(answer))
-        return answer
-
-    async def _exchange(
-        self, provider: Provider, request: ChatRequest, node: Node
-    ) -> tuple[Reply, Exchange | None]:
-        node.run.meter.reserve_chat(provider)
-        is_answer = partial(_fits, self.agent._shape) if self.agent._shape else None
-        exchange = None
-        if not provider.verbatim:
-            exchange = Exchange(provider, request, is_answer, confirming=node is not self.node)
-        sent = exchange.sent if exchange else request
-        if node.shared.emit:
-            record_request(node, request, sent)
-        try:
-            raw = await provider.chat(sent)
-        except ProviderError as error:
-            node.record["http_status"] = error.status
-            raise
-        if type(raw) is not Reply:
-            raise DefinitionError(f"{type(provider).__name__}.chat must return a Reply.")
-        cost = node.run.meter.charge(provider, raw.usage)
-        reply = exchange.read(raw) if exchange else raw
-        if node.shared.emit:
-            record_reply(node, raw, reply, raw.model or provider.model, cost)
-        return reply, exchange
-
-    def finish(self, request: ChatRequest, reply: Reply) -> Message:
-        """The reply as a message of the history, its calls with ids that are unique in the run."""
-        node, calls = self.node, []
+    async def said(self, request: ChatRequest, at: Place) -> Said:
+        reply = await at.do("request", self._reply, request)
         is_private = reply.reasoning or reply.opaque is not None
-        for call in reply.tool_calls:
-            is_private = is_private or (call.id and not self.provider.verbatim)
-            calls.append(_identified(call, node))
+        is_private = is_private or any(call.id for call in reply.tool_calls)
         message = Message(
             "assistant",
             reply.content,
             agent=self.agent.name,
-            tool_calls=tuple(calls),
+            tool_calls=_identified(reply, at),
             reasoning=reply.reasoning,
             opaque=reply.opaque,
-            origin=(self.origin or self.provider.origin) if is_private else None,
+            origin=(self.origin or self.provider.origin or None) if is_private else None,
         )
-        if node.shared.emit:
-            if not (self.streamed or calls):  # The text beside a call may be its markup.
-                say_at_once(node, self.agent.name, message.content)
-            record_outcome(node, request, reply, message)
-        return message
+        return Said(message, reply, self.offered)
 
-    def on_text(self, text: str) -> None:
-        node = self.node
-        if text and (emit := node.shared.emit_delta):
-            self.streamed = True
-            emit(TextDelta(node.shared.handle.id, node.path, self.agent.name, text))
+    async def _reply(self, request: ChatRequest, at: Place) -> Reply:
+        """Try each provider in turn, until one answers or has streamed text."""
+        if request.tools is not self.agent._specs:
+            self.offered = [tool.name for tool in request.tools]
+        if type(self.provider) is not Fallback:
+            return await self._reply_of(self.provider, request, at)
+        streamed: list[str] = []
+        if on_text := request.on_text:
+            request = replace(request, on_text=partial(_noting, streamed, on_text))
+        *others, last = self.provider.members
+        for provider in others:
+            try:
+                return await self._reply_of(provider, request, at)
+            except ProviderError as error:
+                if streamed:
+                    raise
+                failure = {"model": provider.model, "error": text_of(error)}
+                at.record.setdefault("fallbacks", []).append(failure)
+        return await self._reply_of(last, request, at)
 
-    def on_reasoning(self, text: str) -> None:
-        node = self.node
-        if text and (emit := node.shared.emit_delta):
-            emit(ReasoningDelta(node.shared.handle.id, node.path, self.agent.name, text))
+    async def _reply_of(self, provider: Provider, request: ChatRequest, at: Place) -> Reply:
+        key = provider.origin, self.agent.cue
+        transcript = at.memo.get(key) or at.memo.setdefault(key, Transcript(*key))
+        request = replace(request, messages=transcript.prepare(tuple(request.messages)))
+        send = Send(provider, request, self.agent._shape)
+        reply = await at.do("send", _send, send)
+        if send.question:
+            reply = await _confirmed(send, reply, at)
+        self.origin = key[0]
+        return reply
+
+
+def _noting(streamed: list[str], on_text: Callable[[str], None], text: str) -> None:
+    streamed[:1] = streamed or text[:1]
+    on_text(text)
+
+
+async def _send(send: Send, at: Place) -> Reply:
+    provider, is_answer = send.provider, partial(_fits, send.shape) if send.shape else None
+    exchange = Exchange(provider, send.request, is_answer, confirming=send.is_confirmation)
+    send.sent = exchange.sent
+    raw = await provider.chat(exchange.sent)
+    if type(raw) is not Reply:
+        raise DefinitionError(f"{type(provider).__name__}.chat must return a Reply.")
+    if usage := raw.usage:  # A provider tells of tokens. The runner counts the calls.
+        cost = provider.pricing.cost(usage) if provider.pricing else usage.cost_usd
+        usage = replace(usage, cost_usd=cost, chat_calls=0, tool_calls=0, unmetered_calls=0)
+    send.raw = raw if usage == raw.usage else replace(raw, usage=usage)
+    reply = exchange.read(send.raw)
+    send.question, send.settle = exchange.question, exchange.settle
+    return reply
+
+
+async def _confirmed(first: Send, reply: Reply, outer: Place) -> Reply:
+    """Put a doubtful call back to the model that wrote it, in a chat of its own."""
+    number = outer.record["confirmation"] = outer.run.count(f"{outer.path}/confirm")
+    at = _place(outer, f"confirm{number}", first.provider)
+
+    async def said(request: ChatRequest, at: Place) -> Said:
+        send = Send(first.provider, request, first.shape, is_confirmation=True)
+        answer = await at.do("send", _send, send)
+        calls, reasoning = answer.tool_calls, answer.reasoning
+        return Said(
+            Message("assistant", answer.content, tool_calls=calls, reasoning=reasoning), answer
+        )
+
+    messages = first.request.messages + first.question
+    asked = replace(first.request, messages=messages, path=at.path, on_text=None, on_reasoning=None)
+    answer = (await at.do("chat", said, asked)).reply
+    reply = first.settle(reply, answer) if first.settle else reply
+    return replace(reply, usage=reply.usage and reply.usage + (answer.usage or Usage()))
 
 
 def _fits(shape: Shape, text: str) -> bool:
@@ -203,22 +181,24 @@ def _fits(shape: Shape, text: str) -> bool:
     return True
 
 
-def _identified(call: ToolCall, node: Node) -> ToolCall:
-    """The call with a name, and with an id that no other in the run has."""
-    taken, call_id, salt = node.shared.call_ids, call.id, 0
-    while not call_id or call_id in taken:
-        # Nine alphanumerics is the one form that every server accepts.
-        call_id, salt = blake2s(f"{node.path}#{salt}".encode()).hexdigest()[:9], salt + 1
-    taken.add(call_id)
-    node.shared.ledger.call_ids.append(call_id)
-    if call_id is call.id and call.name:
-        return call
-    return replace(call, id=call_id, name=call.name or wording.UNNAMED_TOOL)
+def _identified(reply: Reply, at: Place) -> tuple[ToolCall, ...]:
+    """The reply's calls, each with a name, and with an id that no other in the run has."""
+    taken, salts, calls = at.run.shared.call_ids, count(), []
+    for call in reply.tool_calls:
+        call_id = call.id
+        while not call_id or call_id in taken:
+            # Nine alphanumerics is the one form that every server accepts.
+            call_id = blake2s(f"{at.path}#{next(salts)}".encode()).hexdigest()[:9]
+        taken.add(call_id)
+        is_whole = call_id is call.id and call.name
+        name = call.name or wording.UNNAMED_TOOL
+        calls.append(call if is_whole else replace(call, id=call_id, name=name))
+    return tuple(calls)
 
 
-async def _made_provider(agent: Agent[Any], node: Node) -> Provider:
+async def _made_provider(agent: Agent[Any], at: Place) -> Provider:
     """What the agent's provider function returns. It is called once a run."""
-    made = node.shared.made_providers
+    made: dict[object, tuple[object, asyncio.Lock, list[Provider]]] = at.run.shared.notes
     # A function may have no hash, and a method is a new object each time that it is looked up.
     key = agent.provider if isinstance(agent.provider, MethodType) else id(agent.provider)
     if key not in made:
@@ -226,7 +206,7 @@ async def _made_provider(agent: Agent[Any], node: Node) -> Provider:
     function, lock, providers = made[key]
     async with lock:  # Parallel branches may ask at once.
         if not providers:
-            provider = await node.call("provider", function)
+            provider = await at.hook("provider", function)
             if not isinstance(provider, Provider):
                 raise DefinitionError(
                     f"agent {agent.name!r}: its provider function returned "

@@ -1,233 +1,213 @@
-"""Where the runner is: one node of one run."""
+"""Where the runner is, and the one seam through which it does anything impure.
 
-import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+Two rules make a run safe to watch, limit, pause and resume:
+
+1. User code and I/O run only inside an effect, whose path comes from its position in the graph.
+2. Whatever the runner does between effects follows from their results, and so can be done again.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Executor
-from inspect import isawaitable
-from time import perf_counter
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import partial
+from time import monotonic
+from typing import Any, Literal, TypeAlias, TypeVar, TypeVarTuple
 
 from aiohttp import ClientSession
 from msgspec import Struct, field
-from msgspec.structs import replace
 
-from thena.app.handle import Run
-from thena.errors import DefinitionError
-from thena.events import Event, NodeFinished, NodeKind, NodeStarted, NodeStatus
-from thena.graph.context import RunContext
+from thena.graph.context import Held, Iteration, RunContext
 from thena.graph.conversation import Scope
-from thena.graph.plugins import Plugin
-from thena.graph.steps import Step, identify
-from thena.layers.budget import Meter
 from thena.providers.base import Provider
-from thena.recording.masking.secrets import Redact
-from thena.runner.frames import Ledger, RunFrame
-from thena.runner.halts import OverBudget, Pause
+from thena.runner.cleanups import Cleanups
+from thena.runner.halts import OverBudget, resolve
 from thena.values.budget import Budget, Usage
-from thena.values.messages import Prompt
-from thena.values.results import RunResult
+from thena.values.messages import Prompt, ToolCall
+from thena.values.results import NodeKind, RunResult
 
-if TYPE_CHECKING:
-    from thena.durable.codec import Packer
-    from thena.durable.journal import Journal
+Input = TypeVar("Input")
+Result = TypeVar("Result")
+Given = TypeVarTuple("Given")
 
-Frame = TypeVar("Frame", bound=Struct)
+Kind: TypeAlias = Literal[
+    "run",  # A run from its first step to its result.
+    "nest",  # A request for a nested run.
+    "step",  # One step of the graph.
+    "recall",  # Work whose result a resumed run must get again.
+    "items",  # The same, for the items of an `each`.
+    "hook",  # A user's callback.
+    "chat",  # A model call as the turn sees it,
+    "request",  # as the plugins see it,
+    "send",  # and one try of one provider.
+    "tool",  # A tool call as the turn sees it,
+    "invoke",  # as the plugins see it,
+    "execute",  # and one execution of its function.
+]
+
+
+class Effect(Struct):
+    """`work(input, at)`, on its way through the layers of its kind."""
+
+    at: "Place"
+    work: Callable[[Any, "Place"], Awaitable[Any]]
+    input: Any
+    name: str = ""  # Tells it from the other effects at its place.
+
+    @property
+    def path(self) -> str:
+        return f"{self.at.path}/{self.name}" if self.name else self.at.path
+
+
+Handler: TypeAlias = Callable[[Effect], Awaitable[Any]]
+Layer: TypeAlias = Callable[[Handler, Effect], Awaitable[Any]]
+
+
+def perform(effect: Effect) -> Awaitable[Any]:
+    return effect.work(effect.input, effect.at)
+
+
+def stack(*layers: Layer | None) -> Handler:
+    """An effect's way through `layers`, outermost first. One that is off is `None`."""
+    handler: Handler = perform
+    for layer in filter(None, reversed(layers)):
+        handler = partial(layer, handler)
+    return handler
 
 
 class Shared(Struct, kw_only=True):
     """What a run has in common with every run nested in it."""
 
-    handle: Run[Any]
+    seam: Mapping[Kind, Handler]
+    run_id: str
     data: Any
     session: ClientSession
     threads: Callable[[], Executor]
     provider: Provider | None  # Stands in for every agent's.
-    chat_plugins: Sequence[Plugin]
-    tool_plugins: Sequence[Plugin]
-    emit: Callable[[Event], None] | None  # Set when someone observes.
-    emit_delta: Callable[[Event], None] | None  # Set when the model should stream.
-    redact: Redact | None
-    journal: "Journal | None"  # Set when the run is durable.
-    nest: Callable[["Node", str, Step[Any], Prompt, Budget | None], Awaitable[RunResult[Any]]]
-    ledger: Ledger = field(default_factory=Ledger)
+    redact: Callable[[str], str] | None
+    warn: Callable[[str, BaseException], None]
+    is_cancelled: Callable[[], bool]
     call_ids: set[str] = set()
-    made_providers: dict[object, tuple[object, asyncio.Lock, list[Provider]]] = {}
+    notes: dict[object, Any] = {}  # What is worked out once a run, by whatever it is about.
+    pending: dict[str, ToolCall] = {}  # As the run paused.
+    finished: set[str] = set()  # The paths of the effects that finished before a resume,
+    begun: set[str] = set()  # and of the steps that had begun then, and the tools in flight.
 
 
-class Execution(Struct):
+class Standing(Struct):
+    """What a run has spent, and whether it was told to stop."""
+
+    usage: Usage = Usage()
+    stopped: bool = False
+
+
+class Execution(Struct, eq=False):
     """What each run has to itself, nested or not."""
 
-    frame: RunFrame
-    meter: Meter
-    depth: int = 0
-    can_pause: bool = True
-    packer: "Packer | None" = None  # Knows the types in its graph, when the run is durable.
-    cleanups: list[Callable[[], object]] = []
-    # The end of each nested run in progress, and the task that it runs in.
-    nested: dict[asyncio.Future[None], asyncio.Task[Any] | None] = {}
-    # If the run is halted, these put the work of its unfinished steps into the result.
-    salvage: list[Callable[[], object]] = []
-
-
-class Node(Struct, eq=False):
-    """One step, model call or tool call. It inherits its surroundings, and `with` records it."""
-
     shared: Shared
-    run: Execution
-    scope: Scope
-    memo: dict[Any, Any]  # Lasts as long as the scope, and holds its history as encoded.
-    state: Any
-    item: Any
-    iteration: int
-    iteration_path: str
+    budget: Budget | None
+    cleanups: Cleanups
+    outers: "tuple[Execution, ...]"  # The runs around it, from the app's own.
+    can_pause: bool = True
+    standing: Standing = field(default_factory=Standing)
+    started: float = field(default_factory=monotonic)
+    counts: dict[str, int] = {}
+    # A user's code may swallow these: its own overrun, and by caller those of its nested runs.
+    overrun: OverBudget | None = None
+    overruns: dict[str, OverBudget] = {}
 
-    parent: "Node | None"
+    @property
+    def chain(self) -> "tuple[Execution, ...]":
+        return (*self.outers, self)
+
+    def count(self, path: str) -> int:
+        """The next number, from 1, for what may happen several times at one path."""
+        self.counts[path] = self.counts.get(path, 0) + 1
+        return self.counts[path]
+
+
+class Place(Struct, eq=False):
+    """One step, model call or tool call of a run, and the surroundings that it inherits."""
+
+    run: Execution
+    parent: "Place | None"
     path: str
     kind: NodeKind | None  # With none, it has no record of its own.
     name: str
+    scope: Scope
+    memo: dict[Any, Any]  # Holds the scope's history as it was encoded.
+    state: Held
+    item: Held
+    iteration: Iteration
     record: dict[str, Any] = {}
-    nested: dict[str, int] = {}  # How many runs each caller here has nested.
-    status: NodeStatus = "ok"
     abandoned: bool = False
-    began: float = 0.0
 
     def __repr__(self) -> str:
-        return f"Node({self.path!r})"
+        return f"Place({self.path!r})"
 
-    def child(self, position: str, kind: NodeKind | None, name: str) -> "Node":
-        return Node(
-            self.shared,
-            self.run,
-            self.scope,
-            self.memo,
-            self.state,
-            self.item,
-            self.iteration,
-            self.iteration_path,
-            self,
-            f"{self.path}/{position}",
-            kind,
-            name,
+    def child(self, position: str, kind: NodeKind | None, name: str) -> "Place":
+        path, scope, memo = f"{self.path}/{position}", self.scope, self.memo
+        return Place(
+            self.run, self, path, kind, name, scope, memo, self.state, self.item, self.iteration
         )
 
-    def step(self, position: object, step: Step[Any]) -> "Node":
-        """The node of the step at `position` inside this one."""
-        kind, name = identify(step)
-        return self.child(f"{position}:{name}", kind, name)
+    def do(
+        self,
+        kind: Kind,
+        work: Callable[[Input, "Place"], Awaitable[Result]],
+        input: Input,
+        name: str = "",
+    ) -> Awaitable[Result]:
+        """`work(input, self)`, inside the layers that this run has for `kind`."""
+        return self.run.shared.seam[kind](Effect(self, work, input, name))
 
-    def attempt(self) -> "Node":
-        """This same place, for a try that can be abandoned without abandoning the next."""
-        return replace(self, parent=self, kind=None)
+    def recall(
+        self, name: str, work: Callable[[*Given, "Place"], Awaitable[Result]], *given: *Given
+    ) -> Awaitable[Result]:
+        """`work(*given, self)`, once: a resumed run gets the result that it gave."""
+        return self.do("recall", _call, partial(work, *given, self), name)
 
-    async def call(
-        self, caller: str, callback: Any, *before: object, after: tuple[object, ...] = ()
-    ) -> Any:
-        """`callback(*before, ctx, *after)`, sync or async, once earlier effects are saved.
-
-        `caller` names the callback in the paths of the runs that it nests.
-        """
-        if journal := self.shared.journal:
-            await journal.save()
-        self.run.meter.check_time()
-        value = callback(*before, RunContext(self, caller), *after)
-        if isawaitable(value):
-            value = await value
-        if journal:
-            journal.note_effect()
-        return value
-
-    # Progress
-
-    def keep(self, frame: Frame) -> Frame:
-        """`frame`, brought to where a resumed run left it, and saved from now on."""
-        if (journal := self.shared.journal) and self.run.packer:
-            journal.keep(self.path, frame, self.run.packer)
-        return frame
-
-    def converse(self, scope: Scope) -> Scope:
-        """Give this node, and those below it, a conversation of their own."""
-        self.scope, self.memo = self.keep(scope), {}
-        return scope
-
-    def skip(self) -> bool:
-        """Whether to pass this node by: it finished before a resume, or the run was stopped."""
-        if self.cancelled:  # A tool or a hook swallowed the cancellation.
-            raise asyncio.CancelledError
-        journal = self.shared.journal
-        if journal is None:
-            return self.run.frame.stopped
-        begun = self.path in journal.begun
-        if skip := self.path in journal.finished or (self.run.frame.stopped and not begun):
-            journal.leave(self.path, finished=False)
-        return skip
-
-    # The record
-
-    def __enter__(self) -> None:
-        if (emit := self.shared.emit) and self.kind:
-            parent = self.parent
-            if parent and parent.kind == "loop":
-                self.record["iteration"] = parent.iteration
-            while parent and not parent.kind:
-                parent = parent.parent
-            above = parent.path if parent else None
-            emit(NodeStarted(self.run_id, self.path, above, self.kind, self.name, self.record))
-            self.record, self.began = {}, perf_counter()
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if journal := self.shared.journal:
-            journal.leave(self.path, finished=error is None)
-        problem = None if error is None else self._cut_short(error)
-        if (emit := self.shared.emit) and self.kind:
-            took = (perf_counter() - self.began) * 1000
-            ending = (self.status, took, self.record, problem)
-            emit(NodeFinished(self.run_id, self.path, self.kind, self.name, *ending))
-
-    def _cut_short(self, error: BaseException) -> str | None:
-        """Set the status that `error` leaves, and return its words if it is a failure."""
-        if isinstance(error, asyncio.CancelledError | OverBudget):
-            self.status, self.abandoned = "cancelled", True
-        elif isinstance(error, Pause):
-            self.status = "paused"
-        else:
-            self.status = "error"
-            return f"{type(error).__name__}: {error}"
-        return None
+    def hook(
+        self, name: str, callback: Any, *before: object, after: tuple[object, ...] = ()
+    ) -> Awaitable[Any]:
+        """A user's `callback(*before, ctx, *after)`, sync or async."""
+        bound = partial(callback, *before, RunContext(self, name), *after)
+        return self.do("hook", _call, lambda: resolve(bound()), name)
 
     # What a RunContext asks of it
 
     @property
     def run_id(self) -> str:
-        return self.shared.handle.id
+        return self.run.shared.run_id
 
     @property
     def data(self) -> Any:
-        return self.shared.data
+        return self.run.shared.data
 
     @property
     def usage(self) -> Usage:
-        return self.run.meter.usage
+        return self.run.standing.usage
 
     @property
     def cancelled(self) -> bool:
-        node: Node | None = self
-        while node and not node.abandoned:
-            node = node.parent
-        return node is not None or self.shared.handle._cancelled
-
-    def stop(self) -> None:
-        self.run.frame.stopped = True
-
-    def defer(self, cleanup: Callable[[], object]) -> None:
-        if not callable(cleanup):
-            raise DefinitionError("ctx.defer takes the function, as in ctx.defer(file.close).")
-        self.run.cleanups.append(cleanup)
+        at: Place | None = self
+        while at and not at.abandoned:
+            at = at.parent
+        return at is not None or self.run.shared.is_cancelled()
 
     def annotate(self, fields: dict[str, Any]) -> None:
         self.record.update(fields)
 
+    def stop(self) -> None:
+        self.run.standing.stopped = True
+
+    def defer(self, cleanup: Callable[[], object]) -> None:
+        self.run.cleanups.add(cleanup)
+
     def nest(
-        self, caller: str, step: Step[Any], prompt: Prompt, budget: Budget | None
+        self, caller: str, step: Any, prompt: Prompt, budget: Budget | None
     ) -> Awaitable[RunResult[Any]]:
-        count = self.nested[caller] = self.nested.get(caller, 0) + 1
-        return self.shared.nest(self, f"{caller}.{count}", step, prompt, budget)
+        # Its work takes the whole runner, which lies above this module, so the seam supplies it.
+        return self.do("nest", _call, (step, prompt, budget), caller)
+
+
+def _call(work: Any, at: Place) -> Any:
+    return work()

@@ -1,23 +1,31 @@
-"""The runner: one `match` over the kinds of step, and a function for each.
+"""The runner: one `match` over the kinds of step.
 
-Every step continues from its frame, so the same code starts a run and resumes one.
+The same code starts a run and resumes one: on a resume, each finished effect returns at once.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 from math import inf
 from typing import Any
 
-from thena.durable.item_identity import places_in, rejoined
 from thena.errors import DefinitionError
 from thena.graph.agents import Agent
-from thena.graph.context import until_answered
+from thena.graph.context import Held, Iteration, until_answered
 from thena.graph.conversation import Scope
-from thena.graph.steps import Branch, Each, Loop, Parallel, Seq, Step, Workflow, children
-from thena.runner.frames import BranchFrame, EachFrame, ItemFrame, LoopFrame, StateFrame
-from thena.runner.halts import Halt, OverBudget, together
-from thena.runner.place import Node
+from thena.graph.steps import (
+    Branch,
+    Each,
+    Loop,
+    Parallel,
+    Seq,
+    Step,
+    Workflow,
+    children,
+    identify,
+)
+from thena.runner.halts import FellShort, OverBudget, together
+from thena.runner.place import Place
 from thena.runner.turn import take_turn
 from thena.text import readable
 from thena.values.media import Image
@@ -25,207 +33,196 @@ from thena.values.messages import Message, user_message
 from thena.values.results import LoopOutcome, StoppedBy
 
 
-async def run_step(step: Step[Any], node: Node) -> None:
-    """Run one step at its node. What it makes is left in the node's scope."""
-    if node.skip():
+def place_of(step: Step[Any], outer: Place, position: object) -> Place:
+    kind, name = identify(step)
+    at = outer.child(f"{position}:{name}", kind, name)
+    if isinstance(step, Workflow) and step.state:
+        at.state = Held(None)
+    return at
+
+
+async def run_step(step: Step[Any], at: Place) -> None:
+    """Run a step, unless the run was stopped before it began. What it makes is in the scope."""
+    if at.cancelled:  # A tool or a hook swallowed the cancellation.
+        raise asyncio.CancelledError
+    shared = at.run.shared
+    if at.run.standing.stopped and at.path not in shared.begun and at.path not in shared.finished:
         return
-    with node:
-        match step:
-            case Agent():
-                await take_turn(step, node)
-            case Loop():
-                await _run_loop(step, node)
-            case Seq():
-                for index, inner in enumerate(step.steps):
-                    await run_step(inner, node.step(index, inner))
-            case Parallel():
-                await _run_parallel(step, node)
-            case Branch():
-                await _run_branch(step, node)
-            case Each():
-                await _run_each(step, node)
-            case Workflow():
-                if step.state:
-                    hold_state(step, node)
-                await run_step(step.step, node.step(0, step.step))
-            case _:
-                await _run_function(step, node)
-    if journal := node.shared.journal:
-        journal.save_soon()
+    try:
+        await at.do("step", _run, step)
+    except (asyncio.CancelledError, OverBudget):
+        at.abandoned = True  # So that a thread which it has left behind can give up.
+        raise
 
 
-def hold_state(workflow: Workflow[Any], node: Node, seed: Any = None) -> None:
-    """Give the node its state: the saved one, else `seed`, else a new one."""
-    frame = node.keep(StateFrame())
-    if frame.state is None:
+async def _run(step: Step[Any], at: Place) -> None:
+    match step:
+        case Agent():
+            await take_turn(step, at)
+            _end_if_short(at)
+        case Loop():
+            await _run_loop(step, at)
+        case Seq():
+            for index, inner in enumerate(step.steps):
+                await run_step(inner, place_of(inner, at, index))
+        case Parallel():
+            await _run_parallel(step, at)
+        case Branch():
+            route = await at.recall("route", _route, step)
+            at.record["route"] = str([*step.routes, "default"][route])
+            inner = children(step)[route]
+            await run_step(inner, place_of(inner, at, route))
+        case Each():
+            await _run_each(step, at)
+        case Workflow():
+            make_state(step, at)
+            await run_step(step.step, place_of(step.step, at, 0))
+        case _:
+            await _run_function(step, at)
+
+
+def _end_if_short(at: Place) -> None:
+    """Work that fell short feeds no later step. In a loop's body, the loop may yet mend it."""
+    if at.scope.fell_short and not (at.parent and at.parent.iteration.number):
+        raise FellShort(at.scope.status)
+
+
+def make_state(workflow: Workflow[Any], at: Place) -> None:
+    """Give a workflow its state, unless it has a saved or a given one."""
+    if workflow.state and at.state.value is None:
         try:
-            frame.state = workflow.state() if seed is None and workflow.state else seed
+            at.state.value = workflow.state()
         except TypeError as error:
             raise DefinitionError(
                 f"workflow {workflow.name!r}: its state can't be made ({error}). "
                 "Give every field a default, or pass run(state=...)."
             ) from error
-    node.state = frame.state
 
 
-async def _run_function(function: Any, node: Node) -> None:
-    value = await node.call("step", function)
-    if overrun := node.run.meter.overrun if node.nested else None:
-        raise overrun  # The function may have swallowed it, and so worked with a part missing.
+async def _run_function(function: Any, at: Place) -> None:
+    value = await at.hook("step", function)
+    if overrun := at.run.overruns.get(at.path):
+        raise overrun  # The function swallowed it, and so worked with a part missing.
     if value is not None:
-        node.scope.output = node.record["output"] = value
-        node.scope.status = "done"
-    if journal := node.shared.journal:
-        journal.note_effect(flush=True)
+        at.scope.conclude(value, "done")
+        at.record["output"] = value
 
 
-async def _run_branch(branch: Branch[Any], node: Node) -> None:
-    frame = node.keep(BranchFrame())
-    keys = list(branch.routes)
-    if frame.route is None:
-        key = await node.call("select", branch.select)
-        if key not in keys and branch.default is None:
-            raise DefinitionError(
-                f"branch at {node.path}: select returned {key!r:.60}, but the routes are {keys}. "
-                "Add that route, or a default=."
-            )
-        frame.route = keys.index(key) if key in keys else len(keys)
-    node.record["route"] = str([*keys, "default"][frame.route])
-    step = children(branch)[frame.route]
-    await run_step(step, node.step(frame.route, step))
+async def _route(branch: Branch[Any], at: Place) -> int:
+    key, keys = await at.hook("select", branch.select), list(branch.routes)
+    if key not in keys and branch.default is None:
+        raise DefinitionError(
+            f"branch at {at.path}: select returned {key!r:.60}, but the routes are {keys}. "
+            "Add that route, or a default=."
+        )
+    return keys.index(key) if key in keys else len(keys)
 
 
-async def _run_loop(loop: Loop[Any], node: Node) -> None:
-    frame = node.keep(LoopFrame())
+async def _run_loop(loop: Loop[Any], at: Place) -> None:
+    n, fails, stopped_by = 0, 0, None
     try:
-        while True:
-            node.iteration, prefix = frame.iteration, f"{frame.iteration}."
-            node.iteration_path = f"{node.path}/{prefix}"
+        while stopped_by is None:
+            n += 1
+            at.iteration = Iteration(n, f"{at.path}/{n}.")
             for index, step in enumerate(loop.steps):
-                await run_step(step, node.step(f"{prefix}{index}", step))
-            frame.stopped_by = frame.stopped_by or await _reason_to_stop(loop, node, frame)
-            if frame.stopped_by:
-                break
-            frame.iteration += 1
-            if frame.iteration % 32 == 0:  # A body that never waits must still be cancellable.
+                await run_step(step, place_of(step, at, f"{n}.{index}"))
+            stopped_by, fails = await at.recall(f"verdict{n}", _verdict, loop, fails)
+            if n % 32 == 0:  # A body that never waits must still be cancellable.
                 await asyncio.sleep(0)
     except OverBudget:
-        node.run.salvage.append(partial(setattr, node.scope, "loop", _outcome(node, "budget")))
+        _end_loop(at, "budget")
         raise
-    node.scope.loop = _outcome(node, frame.stopped_by)
-    if frame.stopped_by in ("max_fails", "max_iterations"):
-        node.scope.status = "exhausted"
+    _end_loop(at, stopped_by)
+    if stopped_by in ("max_fails", "max_iterations"):
+        at.scope.status = "exhausted"
+        at.scope.fell_short = not (loop.on_exhausted or (at.parent and at.parent.iteration.number))
         if loop.on_exhausted:
-            await node.call("on_exhausted", loop.on_exhausted, after=(frame.iteration,))
+            await at.hook("on_exhausted", loop.on_exhausted, after=(n,))
+    _end_if_short(at)
 
 
-async def _reason_to_stop(loop: Loop[Any], node: Node, frame: LoopFrame) -> StoppedBy | None:
-    if frame.counted < frame.iteration:
-        fails = frame.fails + 1 if node.scope.failed_under(node.iteration_path) else 0
-        if fails and loop.on_fail:
-            await node.call(f"on_fail{frame.iteration}", loop.on_fail, after=(fails,))
-        frame.fails, frame.counted = fails, frame.iteration
-    if node.run.frame.stopped:
-        return "stop"
-    if loop.until is until_answered:  # It has no effects to save, unlike a user's callback.
-        met = node.scope.answered_under(node.iteration_path)
+async def _verdict(loop: Loop[Any], fails: int, at: Place) -> tuple[StoppedBy | None, int]:
+    """Why the loop stops here, if it does, and how many iterations in a row have failed."""
+    n, path = at.iteration
+    fails = fails + 1 if at.scope.failed_under(path) else 0
+    if fails and loop.on_fail:
+        await at.recall(f"on_fail{n}", _on_fail, loop, fails)
+    if at.run.standing.stopped:
+        return "stop", fails
+    if loop.until is until_answered:  # It is no code of the user's, and so needs no save.
+        met = at.scope.answered_under(path)
     else:
-        met = await node.call(f"until{frame.iteration}", loop.until)
-    if met or node.run.frame.stopped:
-        return "until" if met else "stop"
-    if frame.fails >= (loop.max_fails or inf):
-        return "max_fails"
-    return "max_iterations" if frame.iteration >= (loop.max_iterations or inf) else None
+        met = await at.hook(f"until{n}", loop.until)
+    if met or at.run.standing.stopped:
+        return "until" if met else "stop", fails
+    if fails >= (loop.max_fails or inf):
+        return "max_fails", fails
+    return "max_iterations" if n >= (loop.max_iterations or inf) else None, fails
 
 
-def _outcome(node: Node, stopped_by: StoppedBy) -> LoopOutcome:
-    node.record.update(iterations=node.iteration, stopped_by=stopped_by)
-    return LoopOutcome(iterations=node.iteration, stopped_by=stopped_by)
+async def _on_fail(loop: Loop[Any], fails: int, at: Place) -> None:
+    await at.hook(f"on_fail{at.iteration.number}", loop.on_fail, after=(fails,))
 
 
-async def _run_parallel(parallel: Parallel[Any], node: Node) -> None:
-    start = node.scope.fork()
-    branches = [node.step(index, step) for index, step in enumerate(parallel.steps)]
-    scopes = [start.fork() for _ in branches]
-    scopes[-1].status = node.scope.status  # If it makes no output, it passes the earlier one on.
-    for branch, scope in zip(branches, scopes, strict=True):
-        branch.converse(scope)
+def _end_loop(at: Place, stopped_by: StoppedBy) -> None:
+    at.scope.loop = LoopOutcome(iterations=at.iteration.number, stopped_by=stopped_by)
+    at.record.update(iterations=at.iteration.number, stopped_by=stopped_by)
 
-    async def run_branch(index: int) -> None:
-        await run_step(parallel.steps[index], branches[index])
+
+async def _run_parallel(parallel: Parallel[Any], at: Place) -> None:
+    start = at.scope.fork()
+    branches = [place_of(step, at, index) for index, step in enumerate(parallel.steps)]
+    for index, branch in enumerate(branches):
+        # In a loop, a branch goes on from the history that it encoded the last time.
+        branch.scope, branch.memo = start.fork(), at.memo.setdefault(("branch", index), {})
+    last = branches[-1].scope  # If it makes no output, it passes the earlier one on.
+    last.status, last.fell_short = at.scope.status, at.scope.fell_short
 
     def merge() -> None:
         for branch in branches:
-            node.scope.merge(branch.scope, start, branch.path)
-        node.scope.gather(scopes, node.path)
-        node.scope.output, node.scope.loop = scopes[-1].output, scopes[-1].loop
+            at.scope.merge(branch.scope, start, branch.path)
+        at.scope.gather([branch.scope for branch in branches], at.path)
+        at.scope.output, at.scope.loop = last.output, last.loop
 
-    try:
-        await together(run_branch, len(branches), abandons=branches)
-    except (Halt, asyncio.CancelledError):
-        node.run.salvage.append(merge)
-        raise
-    merge()
+    jobs = [partial(run_step, *pair) for pair in zip(parallel.steps, branches, strict=True)]
+    await together(jobs, then=merge, abandons=branches)
 
 
-async def _run_each(each: Each[Any], node: Node) -> None:
-    frame = node.keep(EachFrame())
-    if frame.items is None:
-        frame.items = _listed(await node.call("items", each.items), node)
-        frame.places = places_in(node.state, frame.items) if node.shared.journal else None
-        node.scope.output = None  # It is about to be replaced, and so need not be saved again.
-    items = frame.items
-    scopes = [Scope()] * len(items)
-    node.record["items"] = len(items)
+async def _run_each(each: Each[Any], at: Place) -> None:
+    items = await at.do("items", _items, each, "items")
+    at.record["items"] = len(items)
+    ends = [Scope()] * len(items)
 
     async def run_item(index: int) -> None:
-        child, task = node.step(index, each.step), _as_prompt(items[index])
-        held = child.keep(ItemFrame(items[index]))
-        if frame.places and index in frame.places:
-            held.item = rejoined(held.item, node.state, frame.places[index])
-        child.item = held.item
-        scope = child.converse(
-            Scope([task], node.scope.memory.copy(), node.scope.filed.copy(), task)
-        )
-        await run_step(each.step, child)
-        scopes[index] = Scope(output=scope.output, status=scope.status, last_turns=scope.last_turns)
+        child, task = place_of(each.step, at, index), _as_prompt(items[index])
+        child.scope = Scope([task], at.scope.memory.copy(), at.scope.filed.copy(), task)
+        child.item, child.memo = Held(items[index]), {}
+        try:
+            await run_step(each.step, child)
+        except FellShort:
+            ends[index] = child.scope.ending()
+            raise
+        ends[index] = child.scope.ending()
 
     def collect() -> None:
-        node.scope.gather(scopes, node.path)
-        node.scope.output = node.scope.outputs.copy()
+        at.scope.gather(ends, at.path)
+        at.scope.output = at.scope.outputs.copy()
 
-    try:
-        left = await _restore_finished(each, node, len(items), run_item)
-        limit = each.concurrency
-        await together(lambda at: run_item(left[at]), len(left), limit=limit, abandons=[node])
-    except (Halt, asyncio.CancelledError):
-        node.run.salvage.append(collect)
-        raise
-    collect()
+    order = list(range(len(items)))
+    if finished := at.run.shared.finished:  # Their outputs are work so far, should the run halt.
+        order.sort(key=lambda index: place_of(each.step, at, index).path not in finished)
+    jobs = [partial(run_item, index) for index in order]
+    await together(jobs, then=collect, limit=each.concurrency, abandons=[at])
 
 
-async def _restore_finished(
-    each: Each[Any], node: Node, count: int, run_item: Callable[[int], Awaitable[None]]
-) -> Sequence[int]:
-    """Take the outputs of the items that finished before a resume, and return the other items."""
-    journal, left = node.shared.journal, []
-    if journal is None or not journal.finished:
-        return range(count)
-    for index in range(count):
-        if node.step(index, each.step).path in journal.finished:
-            await run_item(index)
-        else:
-            left.append(index)
-        if index % 32 == 31:  # There may be thousands, and none of them waits.
-            await asyncio.sleep(0)
-    return left
-
-
-def _listed(items: object, node: Node) -> tuple[Any, ...]:
+async def _items(each: Each[Any], at: Place) -> tuple[Any, ...]:
+    items = await at.hook("items", each.items)
     if isinstance(items, str | bytes) or not isinstance(items, Iterable):
         kind = type(items).__name__
-        raise DefinitionError(f"each at {node.path}: items must return a list, not {kind}.")
-    return tuple(items)
+        raise DefinitionError(f"each at {at.path}: items must return a list, not {kind}.")
+    listed = tuple(items)
+    at.scope.output = None  # It is about to be replaced, and so need not be saved again.
+    return listed
 
 
 def _as_prompt(item: Any) -> Message:

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from thena import wording
 from thena.errors import DefinitionError
+from thena.prefixes import shared_prefix
 from thena.values.messages import Message, ToolCall, ToolResult
 
 NOT_RUN = ToolResult(wording.NOT_RUN, is_error=True)
@@ -55,31 +56,35 @@ class Transcript:
     two in a row. So each gets the cue after it, where it stays, which keeps prompt caches valid.
     """
 
-    __slots__ = ("_cue", "_notes", "_origin", "_prepared", "_seen")
+    __slots__ = ("_cue", "_marks", "_notes", "_origin", "_prepared", "_seen")
 
     def __init__(self, origin: str, cue: str) -> None:
         self._origin, self._cue = origin, cue
         self._seen: tuple[Message, ...] = ()
         self._prepared: list[Message] = []
         self._notes: list[Message] = []  # System messages inside the history.
+        self._marks = [(0, 0, 0)]  # The lengths of those three after each turn, to go back to.
 
     def prepare(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
         has_head = getattr(messages and messages[0], "role", None) == "system"
-        head, body = messages[:has_head], messages[has_head:]
-        if body[: len(self._seen)] != self._seen:
-            self._seen, self._prepared, self._notes = (), [], []
-        prepared = self._prepared
-        for message in paired(body[len(self._seen) :]):
+        head, body, prepared = messages[:has_head], messages[has_head:], self._prepared
+        kept = shared_prefix(self._seen, body)
+        while self._marks[-1][0] > kept:
+            self._marks.pop()
+        seen, was_prepared, noted = self._marks[-1]
+        del prepared[was_prepared:], self._notes[noted:]
+        for message in paired(body[seen:]):
             if message.role == "assistant":
                 self._add_reply(message)
             else:
                 (self._notes if message.role == "system" else prepared).append(message)
         self._seen = body
+        self._marks.append((len(body), len(prepared), len(self._notes)))
         if self._notes:
             head = (Message("system", "\n\n".join(one.content for one in (*head, *self._notes))),)
         if not prepared or prepared[-1].role == "assistant":
             return (*head, *prepared, Message("user", self._cue))
-        return head + tuple(prepared)
+        return (*head, *prepared)
 
     def _add_reply(self, message: Message) -> None:
         if not message.tool_calls and not message.content.strip():

@@ -1,82 +1,99 @@
-"""An agent's turn, in phases: ask the model, then either run its calls or take its answer."""
+"""An agent's turn: ask the model, then either run its calls or take its answer."""
 
-import asyncio
 from functools import partial
-from typing import Any
+from itertools import count
+from typing import Any, TypeAlias
 
 from thena import wording
 from thena.errors import BudgetError, DefinitionError, OutputError
 from thena.graph.agents import Agent
 from thena.graph.conversation import Scope
-from thena.runner.frames import TurnFrame
-from thena.runner.halts import Halt, raise_if_fatal, together
-from thena.runner.model import chat, say_at_once
-from thena.runner.place import Node
-from thena.runner.tools import Call
-from thena.runner.transcript import result_message
+from thena.providers.base import Finish
+from thena.runner.halts import raise_if_fatal, together
+from thena.runner.model import chat
+from thena.runner.place import Place
+from thena.runner.tools import OUTCOME_UNKNOWN, call_tool
+from thena.runner.transcript import NOT_RUN, result_message
 from thena.schema.shape import Mismatch
-from thena.text import readable
+from thena.text import described, readable
 from thena.values.messages import Message, ToolResult
 from thena.values.results import Status, Turn
 
-_STATUS: dict[str, Status] = {"stop": "done", "length": "truncated", "refusal": "unanswered"}
+# A model's reply, how it finished, the tools offered if not the agent's, and what to repair in it.
+_Reply: TypeAlias = tuple[Message, Finish, list[str] | None, str | None]
 
 
-async def take_turn(agent: Agent[Any], node: Node) -> None:
-    frame = node.keep(TurnFrame())
+async def take_turn(agent: Agent[Any], at: Place) -> None:
     if agent.run:
-        last = node.scope.history[-1].content if node.scope.history else ""
-        if (answer := await node.call("run", agent.run, last)) is not None:
-            _answer_for(agent, node, frame, answer)
+        last = at.scope.history[-1].content if at.scope.history else ""
+        if (answer := await at.hook("run", agent.run, last)) is not None:
+            _answer_with(agent, at, answer)
         return
     try:
-        reply = frame.reply or await _ask(agent, node, frame)
+        repairs: tuple[Message, ...] = ()
+        for attempt in count(1):
+            reply, finish, offered, repair = await at.recall(
+                f"reply{attempt}", _ask, agent, repairs
+            )
+            if repair is None:
+                break
+            repairs += reply, Message("user", repair)
         if reply.tool_calls:
-            await _act(agent, node, frame, reply)
+            await _act(agent, at, reply, finish, offered)
         else:
-            await _answer(agent, node, frame, reply)
+            await _answer(agent, at, reply, finish)
+        at.record["output"] = at.scope.output
     except Exception as error:
         raise_if_fatal(error)
         if agent.on_error is None or isinstance(error, BudgetError):
             raise
-        if (answer := await node.call("on_error", agent.on_error, error)) is None:
+        if (answer := await at.hook("on_error", agent.on_error, error)) is None:
             raise
-        node.record["recovered_from"] = f"{type(error).__name__}: {error}"
-        _answer_for(agent, node, frame, answer)
+        at.record["recovered_from"] = described(error)
+        _answer_with(agent, at, answer)
 
 
-async def _ask(agent: Agent[Any], node: Node, frame: TurnFrame) -> Message:
-    """Call the model until it gives a reply that can be used: once, unless it needs repair."""
-    while frame.reply is None:
-        attempt = len(frame.repairs) // 2 + 1
-        if agent.before_prompt and frame.prompt is None:
-            prompt = await node.call(f"before_prompt{attempt}", agent.before_prompt, agent.prompt)
-            if not isinstance(prompt, str | None):
-                raise DefinitionError(f"agent {agent.name!r}: before_prompt must return a string.")
-            frame.prompt = agent.prompt if prompt is None else prompt
-        reply, frame.finish = await chat(agent, node, _messages(agent, node.scope, frame), attempt)
-        frame.prompt = None
-        if problem := agent._shape and _why_invalid(agent, frame, reply):
-            if attempt > agent.output_retries:
-                raise OutputError(
-                    f"agent {agent.name!r} gave no valid answer in {attempt} tries: {problem}. "
-                    "Raise output_retries, simplify the type, or use a stronger model.",
-                    text=reply.content,
-                )
-            frame.repairs += reply, Message("user", wording.INVALID_OUTPUT.format(problem=problem))
-        else:
-            frame.reply = reply
-    return frame.reply
+async def _ask(agent: Agent[Any], repairs: tuple[Message, ...], at: Place) -> _Reply:
+    """One model call. `repairs` are the invalid answers before it, each with what was wrong."""
+    attempt, prompt = len(repairs) // 2 + 1, agent.prompt
+    if agent.before_prompt:
+        prompt = await at.recall(f"before_prompt{attempt}", _prompt, agent, attempt)
+    said = await chat(agent, at, _messages(agent, prompt, at.scope, repairs), attempt)
+    reply, finish = said.message, said.reply.finish
+    try:
+        if agent._shape and _is_answer(reply, finish):
+            agent._shape.read(reply.content)
+    except Mismatch as problem:
+        if attempt <= agent.output_retries:
+            return (
+                reply,
+                finish,
+                None,
+                wording.INVALID_OUTPUT.format(problem=problem.told(at.run.shared.redact)),
+            )
+        raise OutputError(
+            f"agent {agent.name!r} gave no valid answer in {attempt} tries: {problem}. "
+            "Raise output_retries, simplify the type, or use a stronger model.",
+            text=reply.content,
+        ) from None
+    return reply, finish, said.offered, None
 
 
-def _messages(agent: Agent[Any], scope: Scope, frame: TurnFrame) -> tuple[Message, ...]:
+async def _prompt(agent: Agent[Any], attempt: int, at: Place) -> str:
+    prompt = await at.hook(f"before_prompt{attempt}", agent.before_prompt, agent.prompt)
+    if not isinstance(prompt, str | None):
+        raise DefinitionError(f"agent {agent.name!r}: before_prompt must return a string.")
+    return agent.prompt if prompt is None else str(prompt)
+
+
+def _messages(
+    agent: Agent[Any], system: str, scope: Scope, tail: tuple[Message, ...]
+) -> tuple[Message, ...]:
     """One system message, the history, and what is said for this call alone."""
-    system = agent.prompt if frame.prompt is None else frame.prompt
     if scope.memory:
         memory = wording.MEMORY.format(entries="\n".join(map(str, scope.memory)))
         system = f"{system}\n\n{memory}" if system else memory
     head = (Message("system", system),) if system else ()
-    tail = frame.repairs
     if scope.last_turns and not tail:
         last = scope.last_turns[-1]
         if not last.calls and last.failed and last.agent == agent.name:
@@ -84,105 +101,100 @@ def _messages(agent: Agent[Any], scope: Scope, frame: TurnFrame) -> tuple[Messag
     return (*head, *scope.history, *tail)
 
 
-def _is_answer(frame: TurnFrame, reply: Message) -> bool:
-    return not reply.tool_calls and frame.finish != "refusal" and bool(reply.content.strip())
+def _is_answer(reply: Message, finish: Finish) -> bool:
+    return not reply.tool_calls and finish != "refusal" and bool(reply.content.strip())
 
 
-def _value(agent: Agent[Any], reply: Message) -> Any:
-    return agent._shape.read(reply.content) if agent._shape else reply.content
-
-
-def _why_invalid(agent: Agent[Any], frame: TurnFrame, reply: Message) -> str | None:
-    try:
-        if _is_answer(frame, reply):
-            _value(agent, reply)
-    except Mismatch as problem:
-        return str(problem)
-    return None
-
-
-async def _act(agent: Agent[Any], node: Node, frame: TurnFrame, reply: Message) -> None:
+async def _act(
+    agent: Agent[Any], at: Place, reply: Message, finish: Finish, offered: list[str] | None
+) -> None:
     """Run the reply's calls at once, and store it with their results in the order asked."""
-    calls = [Call(agent, node, index, call) for index, call in enumerate(reply.tool_calls)]
+    calls, begun = reply.tool_calls, at.run.shared.begun
+    places = [at.child(f"tool{index}", "tool", call.name) for index, call in enumerate(calls)]
+    finished: dict[int, ToolResult] = {}
+
+    async def run_call(index: int) -> None:
+        finished[index] = await places[index].do("tool", work, calls[index])
+        begun.discard(places[index].path)
+
+    def store() -> None:
+        results = tuple(
+            finished.get(index) or (OUTCOME_UNKNOWN if place.path in begun else NOT_RUN)
+            for index, place in enumerate(places)
+        )
+        at.scope.history.append(reply)
+        at.scope.history += map(partial(result_message, agent=agent.name), calls, results)
+        texts = [results[index].content for index in sorted(finished)]
+        output = "\n".join(texts) if texts else at.scope.output
+        _conclude(at, reply, output, "truncated" if finish == "length" else "unanswered", results)
+
+    work = partial(call_tool, agent, offered)
     try:
-        if len(calls) == 1:
-            await calls[0].run()
-        else:
-            nodes = [call.node for call in calls]
-            await together(lambda index: calls[index].run(), len(calls), abandons=nodes)
-    except (Halt, asyncio.CancelledError):
-        node.run.salvage.append(partial(_store, node, frame, reply, calls))
+        await together(
+            [partial(run_call, n) for n in range(len(calls))], then=store, abandons=places
+        )
+    except Exception:
+        if finished or any(place.path in begun for place in places):
+            store()  # If `on_error` answers, the model must still learn what was done.
         raise
-    _store(node, frame, reply, calls)
 
 
-def _store(node: Node, frame: TurnFrame, reply: Message, calls: list[Call]) -> None:
-    history, results, texts = node.scope.history, [], []
-    history.append(reply)
-    for call in calls:
-        result = call.result
-        history.append(result_message(call.asked, result, node.name))
-        results.append(result)
-        if call.frame.final:
-            texts.append(result.content)
-    status: Status = "truncated" if frame.finish == "length" else "unanswered"
-    output = "\n".join(texts) if texts else node.scope.output
-    _conclude(node, reply, output, status, tuple(results))
-
-
-async def _answer(agent: Agent[Any], node: Node, frame: TurnFrame, reply: Message) -> None:
-    """Store a reply that has no calls. `after_response` sees it only if it is an answer."""
-    status = _STATUS[frame.finish]
-    if not _is_answer(frame, reply):
+async def _answer(agent: Agent[Any], at: Place, reply: Message, finish: Finish) -> None:
+    """Store a reply that has no calls. `after_response` sees it only if it is a whole answer."""
+    status: Status = "truncated" if finish == "length" else "done"
+    if not _is_answer(reply, finish):
         if reply.content.strip():
-            node.scope.history.append(reply)
-        _conclude(node, reply, reply.content, "unanswered" if status == "done" else status)
+            at.scope.history.append(reply)
+        _conclude(at, reply, reply.content, "unanswered" if status == "done" else status)
+        at.scope.fell_short = True
         return
-    if frame.said is None:
-        _say(agent, node, frame, reply, _value(agent, reply), status)
-    if agent.after_response:
-        answer = await node.call("after_response", agent.after_response, node.scope.output)
+    value = agent._shape.read(reply.content) if agent._shape else reply.content
+    _say(agent, at, reply, value, status)
+    if agent.after_response and status == "done":
+        answer = await at.hook("after_response", agent.after_response, value)
         if answer is not None:
-            _say(agent, node, frame, _spoken(agent, answer), answer, status)
+            _say(agent, at, _spoken(agent, answer), answer, status)
 
 
-def _answer_for(agent: Agent[Any], node: Node, frame: TurnFrame, answer: Any) -> None:
+def _answer_with(agent: Agent[Any], at: Place, answer: Any) -> None:
     """Take an answer that came from a hook, and not from the model."""
-    message = _spoken(agent, answer)
-    say_at_once(node, agent.name, message.content)
-    _say(agent, node, frame, message, answer, "done" if message.content.strip() else "unanswered")
+    message, at.record["output"] = _spoken(agent, answer), answer
+    _say(agent, at, message, answer, "done" if message.content.strip() else "unanswered")
 
 
 def _spoken(agent: Agent[Any], answer: Any) -> Message:
     return Message("assistant", readable(answer), agent=agent.name)
 
 
-def _say(
-    agent: Agent[Any], node: Node, frame: TurnFrame, message: Message, output: Any, status: Status
-) -> None:
+def _say(agent: Agent[Any], at: Place, message: Message, output: Any, status: Status) -> None:
     """Put an answer in the memory or the history, in place of this turn's earlier one."""
-    history = node.scope.history
+    history, last = at.scope.history, at.scope.last_turns[-1:]
+    is_second = last and last[0].path == at.path and not last[0].calls
+    said = (n for n in reversed(range(len(history))) if _is_text_of(last[0], history[n]))
     if agent.output_to == "memory":
         entry = wording.MEMORY_ENTRY.format(agent=agent.name, answer=message.content)
-        node.scope.file(agent.name, entry)
-    elif frame.said is not None and frame.said in reversed(history):
-        history[-1 - history[::-1].index(frame.said)] = message
+        at.scope.file(agent.name, entry)
+    elif is_second and (earlier := next(said, None)) is not None:
+        history[earlier] = message
     else:
         history.append(message)
-    frame.said = message
-    _conclude(node, message, output, status)
+    _conclude(at, message, output, status)
+
+
+def _is_text_of(turn: Turn, message: Message) -> bool:
+    return (message.role, message.agent, message.content) == ("assistant", turn.agent, turn.text)
 
 
 def _conclude(
-    node: Node, reply: Message, output: Any, status: Status, results: tuple[ToolResult, ...] = ()
+    at: Place, reply: Message, output: Any, status: Status, results: tuple[ToolResult, ...] = ()
 ) -> None:
     turn = Turn(
-        agent=node.name,
-        path=node.path,
+        agent=at.name,
+        path=at.path,
         text=reply.content,
         calls=tuple(reply.tool_calls),
         results=results,
         truncated=status == "truncated",
     )
-    node.scope.output, node.scope.status, node.scope.last_turns = output, status, (turn,)
-    node.record["output"] = output
+    at.scope.conclude(output, status)
+    at.scope.last_turns = (turn,)

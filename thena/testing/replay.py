@@ -6,16 +6,17 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 from os import PathLike
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import msgspec
 
 from thena.errors import ContextOverflowError, ProviderError, ReplayError
+from thena.layers.replay import Recording
 from thena.prefixes import shared_prefix
-from thena.providers.base import ChatRequest, Provider, Reply
-from thena.providers.text_tools.doubt import Question
+from thena.providers.base import ChatRequest, Reply
 from thena.recording.display.terminal import printable
-from thena.recording.masking.nodes import REPLIES, TRIES, Json, Masker, with_tries
+from thena.recording.entries import REPLIES, TRIES, Json, with_tries
+from thena.recording.masking.nodes import Masker
 from thena.recording.masking.secrets import Redact, redact_secrets
 from thena.recording.reading import nodes, read_report, unpack_chat
 from thena.values.budget import Usage
@@ -28,7 +29,7 @@ _GRACE_SECONDS = 0.5
 _UNMASK = "Record with a stand-in for the secret, or with redact=None on both the app and Replay."
 
 
-class Replay(Provider):
+class Replay(Recording):
     """Answers each model call from a report, by its path, while tools and hooks run for real.
 
     Pass it as `App(step, provider=Replay(path))`. It keeps no position, so it serves any number of
@@ -40,7 +41,6 @@ class Replay(Provider):
     """
 
     model = "replay"
-    verbatim = True
 
     def __init__(
         self, report_path: str | PathLike[str], *, redact: Redact | None = redact_secrets
@@ -62,38 +62,48 @@ class Replay(Provider):
         replies = [c[form] for c in self._calls for form in REPLIES if c.get(form) is not None]
         self._said = {self._report["messages"][index]["content"] for index in replies}
 
-    async def chat(self, request: ChatRequest) -> Reply:
+    async def replay(
+        self, request: ChatRequest, used: dict[Any, Any]
+    ) -> tuple[Reply, tuple[Message, ...]]:
         asked = self._masked(request)
         node = self._recorded(request.path, asked)
-        chat = unpack_chat(self._report, self._next_try(request, node))
+        chat = unpack_chat(self._report, self._next_try(node, used.get(node["path"], 0)))
         self._compare(request.path, _comparable(chat["request"]), asked)
         message = chat.get("received") or chat.get("reply")
         is_confirmation = node["path"].rpartition("/")[0] in self._chats  # Its answer is not used.
         if message and "masked" in chat and not is_confirmation:
             self._refuse_masked(request, message, chat["masked"])
-        if TRIES in node["data"]:
-            request.memo[self, request.path] += 1
+        used[node["path"]] = used.get(node["path"], 0) + 1
         if message is None:
             await self._fail(request.path, chat)
         # A run may edit its history, and the next one needs the arguments as they were.
         calls = msgspec.json.encode(message.get("tool_calls", []))
-        return Reply(
+        reply = Reply(
             message["content"],
             tool_calls=msgspec.json.decode(calls, type=tuple[ToolCall, ...]),
             usage=_usage(chat),
             finish=chat.get("finish") or "stop",
             reasoning=message.get("reasoning", ""),
             model=chat.get("model"),
-            opaque=self._question(node["path"], chat.get("confirmation")),
         )
+        return reply, self._question(node["path"], chat.get("confirmation"))
 
-    def _question(self, path: str, number: int | None) -> Question | None:
+    def check_all_used(self, used: dict[Any, Any]) -> None:
+        for path, node in self._chats.items():
+            replies = [call for call in _calls(node) if call.get("reply") is not None]
+            if replies and not node["data"].get("from_plugin") and used.get(path, 0) < len(replies):
+                raise ReplayError(
+                    f"The run ended without the model call at {path}, which {self._name} has a "
+                    "reply to. Its course has changed. If that is meant, record the run again."
+                )
+
+    def _question(self, path: str, number: int | None) -> tuple[Message, ...]:
         """What the model was asked about its reply. A budget may have kept that from being sent."""
-        if (node := self._chats.get(f"{path}/confirm{number}")) is None or number is None:
-            return None
+        if (node := self._chats.get(f"{path}/confirm{number}")) is None:
+            return ()
         sent = unpack_chat(self._report, node["data"]).get("request") or {"messages": []}
-        asked = (Message(one["role"], one["content"]) for one in sent["messages"][-2:])
-        return Question(number, tuple(asked))
+        asked = tuple(Message(one["role"], one["content"]) for one in sent["messages"][-2:])
+        return asked or (Message("user", ""),)
 
     def _recorded(self, path: str, asked: Json) -> Json:
         """The call at `path`, or the same in a nested run that was started in another order."""
@@ -109,15 +119,13 @@ class Replay(Provider):
             raise self._unrecorded(path)
         return node
 
-    def _next_try(self, request: ChatRequest, node: Json) -> Json:
-        """The recorded call whose turn it is. The count is in the memo, which is the run's own."""
+    def _next_try(self, node: Json, made: int) -> Json:
+        """The recorded call whose turn it is."""
         if TRIES not in node["data"]:
             return {**node["data"], "error": node["error"]}
-        tries: list[Json] = [one for one in node["data"][TRIES] if one.get("request")]
-        made: int = request.memo.setdefault((self, request.path), 0)
-        if made == len(tries):
+        if made == len(tries := _calls(node)):
             raise ReplayError(
-                f"At {request.path}, the plugins call the model more than the {made} times in "
+                f"At {node['path']}, the plugins call the model more than the {made} times in "
                 f"{self._name}. If that is meant, record the run again."
             )
         return tries[made]
@@ -186,6 +194,11 @@ class Replay(Provider):
             f"The report {self._name} has no model call at {path}. {hint}. The graph, a name in "
             "it or the run's course has changed. If that is meant, record the run again."
         )
+
+
+def _calls(chat: Json) -> list[Json]:
+    """The data of each call that a chat made of its model."""
+    return [one for one in chat["data"].get(TRIES, [chat["data"]]) if one.get("request")]
 
 
 def _unnumbered(path: str) -> str:

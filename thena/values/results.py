@@ -19,6 +19,9 @@ from thena.values.messages import Message, ToolCall, ToolResult
 Status: TypeAlias = Literal[
     "done", "exhausted", "unanswered", "truncated", "stopped", "over_budget", "paused"
 ]
+NodeKind: TypeAlias = Literal[
+    "workflow", "loop", "parallel", "branch", "each", "function", "agent", "chat", "tool"
+]
 StoppedBy: TypeAlias = Literal["until", "max_iterations", "max_fails", "budget", "stop"]
 
 State_co = TypeVar("State_co", covariant=True, default=Any)
@@ -52,10 +55,9 @@ class Turn(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     @property
     def failed(self) -> bool:
         """Whether every tool call failed, or the reply was blank."""
-        for result in self.results:
-            if not result.is_error:
-                return False
-        return bool(self.calls) or not self.text.strip()
+        if self.calls:
+            return all(result.is_error for result in self.results)
+        return not self.text.strip()
 
 
 class LoopOutcome(Struct, frozen=True, kw_only=True):
@@ -105,8 +107,12 @@ class RunResult(Generic[State_co]):
     @overload
     def output_as(self, kind: Any) -> Any: ...
     def output_as(self, kind: Any) -> Any:
-        """The output, validated as a type or a JSON Schema dict. Raises `OutputError`."""
-        if self.status in ("unanswered", "truncated"):
+        """The output, validated as a type or a JSON Schema dict.
+
+        Raises:
+            OutputError: If it does not fit, or the run is not `done`.
+        """
+        if self.status != "done":
             raise OutputError(f"The run has no whole answer: it is {self.status}.", text=self.text)
         if type(self.output) is kind:
             return self.output

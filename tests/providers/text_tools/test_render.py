@@ -123,7 +123,7 @@ async def test_an_edited_history_is_rendered_anew(mode):
 
     model = Scripted(CALLS[mode], Reply(), "Hi.", "Bye.", tool_mode=mode)
     agent = Agent("adder", model, tools=[add])
-    await run(seq(agent, agent, add_note, agent, edit, agent), "Go.")
+    await run(loop(agent, agent, add_note, agent, edit, agent), "Go.")
     noted, edited = (request.messages for request in model.requests[2:])
     assert noted[-2].role == "assistant" and noted[-1].content.startswith(
         "Tool result: 3\n\nA note."

@@ -19,6 +19,7 @@ from thena import (
     Reply,
     branch,
     each,
+    loop,
     run,
     seq,
 )
@@ -78,7 +79,7 @@ async def test_the_log_tells_what_was_unusual(capsys):
         Scripted(ProviderError("down")), Scripted(Reply("A", finish="length", attempts=3))
     )
     agent = Agent("agent", model)
-    step = seq(branch(lambda ctx: "left", {"left": agent}), each(lambda ctx: ["a"], agent), agent)
+    step = loop(branch(lambda ctx: "left", {"left": agent}), each(lambda ctx: ["a"], agent), agent)
     with pytest.raises(DefinitionError):
         await run(step, "Go", log=True, plugins=[Plugin("cache", chat=cache)])
 

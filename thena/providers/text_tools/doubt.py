@@ -5,19 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Container, Sequence
 from enum import IntEnum
 
-from msgspec import Struct
-
 from thena import wording
 from thena.parsing.scanner import Markup
 from thena.providers.text_tools.echoes import Echo
 from thena.values.messages import Message, ToolCall
-
-
-class Question(Struct, frozen=True):
-    """The messages that put a reply back to its model, and which time that is in one chat."""
-
-    number: int
-    messages: tuple[Message, ...]
 
 
 class _Trust(IntEnum):
