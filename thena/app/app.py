@@ -11,7 +11,7 @@ from aiohttp import ClientSession
 from msgspec.structs import replace
 
 from thena.app.handle import Run, current_run
-from thena.app.launch import Launch, execute
+from thena.app.launch import Launch, execute, seam
 from thena.app.options import (
     Decisions,
     ReportOption,
@@ -77,6 +77,7 @@ class App(Generic[Own]):
         defaults = Launch(
             workflow=workflow,
             plugins=tuple(plugins),
+            plain_seam=seam(plugins),
             provider=provider,
             durability=as_durability(workflow, checkpoints),
             log=log,
@@ -173,7 +174,7 @@ class App(Generic[Own]):
                 bar.update()
 
         try:
-            await together([partial(run_one, n) for n in range(len(listed))], limit=concurrency)
+            await together(run_one, range(len(listed)), limit=concurrency)
         finally:
             if bar is not None:
                 bar.close()

@@ -19,7 +19,7 @@ from thena.recording.display.log import Log, warn
 from thena.recording.masking.secrets import Redact
 from thena.runner.halts import uninterrupted
 from thena.runner.nested import begin, run_nested, run_to_end
-from thena.runner.place import Handler, Kind, Shared, stack
+from thena.runner.place import Seam, Shared, stack
 from thena.runner.steps import make_state
 from thena.runner.transcript import paired
 from thena.values.budget import Budget
@@ -27,7 +27,7 @@ from thena.values.messages import Message
 from thena.values.results import RunResult
 
 if TYPE_CHECKING:
-    from thena.durable.journal import Durability
+    from thena.durable.journal import Durability, Journal
     from thena.layers.trace import Trace
     from thena.recording.recorder import Recorder
     from thena.recording.report.files import Report
@@ -38,6 +38,7 @@ class Launch(Struct, frozen=True, kw_only=True):
 
     workflow: Workflow[Any]
     plugins: Sequence[Plugin]
+    plain_seam: Seam  # For the runs that are neither saved nor watched, composed once.
     provider: Provider | None
     durability: "Durability | None"
     log: Log
@@ -56,13 +57,14 @@ class Launch(Struct, frozen=True, kw_only=True):
 async def execute(launch: Launch, resources: Resources, run: Run[Any]) -> RunResult[Any]:
     recorder = _recorder(launch, run)
     shared = Shared(
-        seam=_seam(launch, run, recorder),
+        seam=_seam_of(launch, run, recorder),
         run_id=run.id,
         data=launch.data,
         session=await resources.open(),
         threads=resources.threads,
         provider=launch.provider,
         redact=launch.redact,
+        mask=partial(_masked, launch.redact),
         warn=partial(warn, redact=launch.redact),
         is_cancelled=lambda: run._cancelled,
     )
@@ -77,7 +79,7 @@ async def execute(launch: Launch, resources: Resources, run: Run[Any]) -> RunRes
         result = await root.do("run", run_to_end, launch.workflow)
     finally:
         report_path = await uninterrupted(recorder.close()) if recorder else None
-    return replace(result, report_path=report_path, _mask=partial(_masked, launch.redact))
+    return replace(result, report_path=report_path) if report_path else result
 
 
 class _Off:
@@ -90,13 +92,18 @@ class _Off:
 _OFF: Any = _Off()
 
 
-def _seam(launch: Launch, run: Run[Any], recorder: "Recorder | None") -> dict[Kind, Handler]:
-    """The layers of each kind of effect, outermost first. Their order is the policy."""
+def _seam_of(launch: Launch, run: Run[Any], recorder: "Recorder | None") -> Seam:
+    if not (launch.durability or recorder):
+        return launch.plain_seam
     decisions = None if launch.task else launch.decisions
     journal = launch.durability.journal(run.id, decisions, recorder) if launch.durability else _OFF
-    trace = _trace(launch, run, recorder) if recorder else _OFF
-    chat_plugins = (partial(plugins.around_request, one) for one in launch.plugins if one.chat)
-    tool_plugins = (partial(plugins.around_call, one) for one in launch.plugins if one.tool)
+    return seam(launch.plugins, journal, _trace(launch, run, recorder) if recorder else _OFF)
+
+
+def seam(around: Sequence[Plugin], journal: "Journal" = _OFF, trace: "Trace" = _OFF) -> Seam:
+    """The layers of each kind of effect, outermost first. Their order is the policy."""
+    chat_plugins = (partial(plugins.around_request, one) for one in around if one.chat)
+    tool_plugins = (partial(plugins.around_call, one) for one in around if one.tool)
     return {
         "run": stack(journal.own, trace.node, replay.check_end),
         "nest": run_nested,

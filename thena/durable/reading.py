@@ -79,5 +79,5 @@ async def saved_run(store: Checkpoints, run_id: str) -> SavedRun:
         pending=msgspec.convert(pending, list[ToolCall]),
         output=ending.output,
         error=ending.error,
-        usage=msgspec.convert(progress.values.get(progress.root, {}).get("usage", {}), Usage),
+        usage=msgspec.convert(progress.values.get(progress.root, {}), Usage),
     )

@@ -9,7 +9,6 @@ from itertools import accumulate
 from typing import Any
 
 from thena.durable.format import Progress
-from thena.values.budget import Usage
 
 
 def upgrade(progress: Progress) -> None:
@@ -24,8 +23,6 @@ def upgrade(progress: Progress) -> None:
     asked = {}
     for path, fields in progress.values.items():
         progress.begun[path] |= fields.get("started", False)
-        if spent := fields.keys() & Usage.__struct_fields__:
-            fields["usage"] = {name: fields[name] for name in spent}
         for name in fields.keys() & {"state", "item"}:
             progress.texts[f"{path}#{name}"] = json.dumps(fields[name])
         if fields.get("final"):

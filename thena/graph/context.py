@@ -1,7 +1,7 @@
 """What hooks, tools and function steps see of the run, and the base class of steps."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Generic, NamedTuple, Protocol, TypeAlias
+from typing import Any, Generic, Protocol, TypeAlias
 
 from msgspec import Struct
 from typing_extensions import TypeVar
@@ -33,7 +33,7 @@ class Held(Struct, eq=False):
     value: Any
 
 
-class Iteration(NamedTuple):
+class Iteration(Struct, frozen=True, gc=False):
     """One pass of the enclosing loop, and the start of the paths in it. Outside a loop it is 0."""
 
     number: int
@@ -186,4 +186,4 @@ class RunContext(Generic[State_co, Data_co]):
 
 def until_answered(ctx: RunContext[Any]) -> bool:
     """Whether the iteration's last turn had text and no tool call; after branches, each one's."""
-    return ctx._position.scope.answered_under(ctx._position.iteration.path)
+    return ctx._position.scope.outcome_under(ctx._position.iteration.path) == "answered"

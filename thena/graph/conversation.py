@@ -1,6 +1,6 @@
 """One conversation in progress. A run, each parallel branch and each item of `each` has its own."""
 
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -8,6 +8,9 @@ from msgspec.structs import replace
 from thena.errors import DefinitionError
 from thena.values.messages import Message
 from thena.values.results import LoopOutcome, Status, Turn
+
+
+Outcome: TypeAlias = Literal["answered", "failed", "acted"]
 
 
 class Scope(Struct):
@@ -30,15 +33,12 @@ class Scope(Struct):
         turns = self.last_turns
         return turns if turns and turns[0].path.startswith(path) else ()
 
-    def answered_under(self, path: str) -> bool:
-        """Whether the last turns were taken under `path`, and all had text and no tool call."""
-        turns = self.turns_under(path)
-        return bool(turns) and not any(turn.calls or turn.failed for turn in turns)
-
-    def failed_under(self, path: str) -> bool:
-        """Whether the last turns were taken under `path`, and all failed."""
-        turns = self.turns_under(path)
-        return bool(turns) and all(turn.failed for turn in turns)
+    def outcome_under(self, path: str) -> Outcome:
+        """Whether the last turns under `path` all had text and no tool call, or all failed."""
+        outcomes = set[Outcome]()
+        for turn in self.turns_under(path):
+            outcomes.add("failed" if turn.failed else "acted" if turn.calls else "answered")
+        return outcomes.pop() if len(outcomes) == 1 else "acted"
 
     def conclude(self, output: Any, status: Status) -> None:
         self.output, self.status, self.fell_short = output, status, status == "truncated"

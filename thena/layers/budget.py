@@ -8,60 +8,63 @@ from time import monotonic
 from typing import Any
 
 from thena.errors import BudgetError
-from thena.providers.base import Reply
+from thena.providers.base import Provider, Reply
 from thena.runner.halts import OverBudget
 from thena.runner.place import Effect, Execution, Handler
-from thena.values.budget import Usage
-
-_CHAT, _TOOL, _UNMETERED = Usage(chat_calls=1), Usage(tool_calls=1), Usage(unmetered_calls=1)
 
 
 async def charge_chat(proceed: Handler, effect: Effect) -> Reply:
-    chain, provider = effect.at.run.chain, effect.input.provider
-    for run in chain:
+    runs, provider = _runs(effect), effect.input.provider
+    for run in runs:
         if run.budget:
             if run.budget.max_cost_usd is not None and not provider.pricing:
                 raise BudgetError(
                     f"max_cost_usd can't be measured: {provider.origin} has no prices. "
                     "Give it pricing=Pricing(input, output), or limit max_tokens instead."
                 )
-            _check(run, max_chat_calls=run.standing.usage.chat_calls, **_amounts(run))
-    _spend(chain, _CHAT)
+            _check(run, max_chat_calls=run.standing.chat_calls, **_amounts(run))
+    for run in runs:
+        run.standing.chat_calls += 1
     reply: Reply = await proceed(effect)
-    _spend(chain, reply.usage or _UNMETERED)
-    for run in () if reply.usage else chain:
-        for name in ("max_tokens", "max_cost_usd"):
-            if getattr(run.budget, name, None) is not None:
-                raise BudgetError(
-                    f"{name} can't be measured: {provider.origin or provider.model} replied with "
-                    "no usage. Limit max_chat_calls instead."
-                )
+    if (usage := reply.usage) is None:
+        _charge_unmetered(runs, provider)
+        return reply
+    for run in runs:
+        spent = run.standing
+        spent.input_tokens += usage.input_tokens
+        spent.output_tokens += usage.output_tokens
+        spent.cached_tokens += usage.cached_tokens
+        spent.cost_usd += usage.cost_usd
     return reply
 
 
 def charge_tool(proceed: Handler, effect: Effect) -> Awaitable[Any]:
-    if not effect.input.resumes:
-        chain = effect.at.run.chain
-        for run in chain:
-            if run.budget:
-                _check(run, max_tool_calls=run.standing.usage.tool_calls, **_amounts(run))
-        _spend(chain, _TOOL)
+    runs = () if effect.input.resumes else _runs(effect)
+    for run in runs:
+        if run.budget:
+            _check(run, max_tool_calls=run.standing.tool_calls, **_amounts(run))
+    for run in runs:
+        run.standing.tool_calls += 1
     return proceed(effect)
 
 
 def check_time(proceed: Handler, effect: Effect) -> Awaitable[Any]:
     """A timer can't interrupt code that never waits, so the time is checked before each hook."""
-    for run in effect.at.run.chain:
+    for run in _runs(effect):
         if run.budget:
             _check(run, max_seconds=monotonic() - run.started)
     return proceed(effect)
 
 
+def _runs(effect: Effect) -> tuple[Execution, ...]:
+    return (*effect.at.run.outers, effect.at.run)
+
+
 def _amounts(run: Execution) -> dict[str, float]:
-    usage = run.standing.usage
+    spent = run.standing
     return {
-        "max_tokens": usage.input_tokens + usage.output_tokens,
-        "max_cost_usd": usage.cost_usd,
+        "max_tokens": spent.input_tokens + spent.output_tokens,
+        "max_cost_usd": spent.cost_usd,
         "max_seconds": monotonic() - run.started,
     }
 
@@ -73,6 +76,13 @@ def _check(run: Execution, **spent: float) -> None:
             raise run.overrun
 
 
-def _spend(chain: tuple[Execution, ...], usage: Usage) -> None:
-    for run in chain:
-        run.standing.usage += usage
+def _charge_unmetered(runs: tuple[Execution, ...], provider: Provider) -> None:
+    for run in runs:
+        run.standing.unmetered_calls += 1
+    for budget in [run.budget for run in runs if run.budget]:
+        for name in ("max_tokens", "max_cost_usd"):
+            if getattr(budget, name) is not None:
+                raise BudgetError(
+                    f"{name} can't be measured: {provider.origin or provider.model} replied with "
+                    "no usage. Limit max_chat_calls instead."
+                )

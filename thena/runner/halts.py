@@ -85,23 +85,24 @@ async def resolve(value: Any) -> Any:
 
 
 async def together(
-    jobs: Sequence[Callable[[], Awaitable[object]]],
+    job: Callable[[Value], Awaitable[object]],
+    inputs: Sequence[Value],
     *,
     then: Callable[[], object] = lambda: None,
     limit: int | None = None,
     abandons: Iterable[Any] = (),
 ) -> None:
-    """Await the jobs, at most `limit` at once, and take in their work with `then`.
+    """Await `job` for each input, at most `limit` at once, and take the work in with `then`.
 
     A failure cancels the rest and is raised as itself. A halt lets them finish first, and `then`
     salvages the work so far, as it does after a deadline. A job may swallow its cancellation, so
     the places in `abandons` are marked as well.
     """
     try:
-        if len(jobs) == 1:  # A task costs half as much as the rest of a turn.
-            await jobs[0]()
+        if len(inputs) == 1:  # A task costs half as much as the rest of a turn.
+            await job(inputs[0])
         else:
-            await _in_tasks(jobs, min(len(jobs), limit or len(jobs)), abandons)
+            await _in_tasks(job, inputs, limit or len(inputs), abandons)
     except (Halt, asyncio.CancelledError):
         with suppress(DefinitionError):  # Work that can't be taken in must not hide the halt.
             then()
@@ -110,9 +111,13 @@ async def together(
 
 
 async def _in_tasks(
-    jobs: Sequence[Callable[[], Awaitable[object]]], workers: int, abandons: Iterable[Any]
+    job: Callable[[Any], Awaitable[object]],
+    inputs: Sequence[Any],
+    limit: int,
+    abandons: Iterable[Any],
 ) -> None:
-    queue = iter(range(workers, len(jobs)))
+    workers = min(len(inputs), limit)
+    queue = iter(range(workers, len(inputs)))
     failures: list[BaseException] = []
     ends: dict[int, Halt] = {}
     paused: dict[int, dict[str, ToolCall]] = {}
@@ -128,7 +133,7 @@ async def _in_tasks(
     async def work(first: int) -> None:
         for index in chain([first], queue):
             try:
-                await jobs[index]()
+                await job(inputs[index])
             except Pause as pause:
                 paused[index] = pause.calls
             except Halt as halt:

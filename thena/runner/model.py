@@ -1,10 +1,11 @@
 """One model call: the plugins' request, each provider of a fallback, and the reply as a message."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from hashlib import blake2s
 from itertools import count
+from operator import attrgetter
 from types import MethodType
 from typing import Any
 
@@ -23,6 +24,8 @@ from thena.schema.shape import Mismatch, Shape
 from thena.text import text_of
 from thena.values.budget import Usage
 from thena.values.messages import Message, ToolCall
+
+_ID = attrgetter("id")
 
 
 class Said(Struct):
@@ -87,29 +90,32 @@ class _Chat(Struct):
 
     async def said(self, request: ChatRequest, at: Place) -> Said:
         reply = await at.do("request", self._reply, request)
-        is_private = reply.reasoning or reply.opaque is not None
-        is_private = is_private or any(call.id for call in reply.tool_calls)
+        calls = reply.tool_calls
+        is_private = reply.reasoning or reply.opaque is not None or any(map(_ID, calls))
         message = Message(
             "assistant",
             reply.content,
             agent=self.agent.name,
-            tool_calls=_identified(reply, at),
+            tool_calls=_identified(calls, at) if calls else (),
             reasoning=reply.reasoning,
             opaque=reply.opaque,
             origin=(self.origin or self.provider.origin or None) if is_private else None,
         )
         return Said(message, reply, self.offered)
 
-    async def _reply(self, request: ChatRequest, at: Place) -> Reply:
-        """Try each provider in turn, until one answers or has streamed text."""
+    def _reply(self, request: ChatRequest, at: Place) -> Awaitable[Reply]:
         if request.tools is not self.agent._specs:
             self.offered = [tool.name for tool in request.tools]
-        if type(self.provider) is not Fallback:
-            return await self._reply_of(self.provider, request, at)
+        if type(self.provider) is Fallback:
+            return self._reply_of_any(self.provider, request, at)
+        return self._reply_of(self.provider, request, at)
+
+    async def _reply_of_any(self, fallback: Fallback, request: ChatRequest, at: Place) -> Reply:
+        """Try each provider in turn, until one answers or has streamed text."""
         streamed: list[str] = []
         if on_text := request.on_text:
             request = replace(request, on_text=partial(_noting, streamed, on_text))
-        *others, last = self.provider.members
+        *others, last = fallback.members
         for provider in others:
             try:
                 return await self._reply_of(provider, request, at)
@@ -144,11 +150,9 @@ async def _send(send: Send, at: Place) -> Reply:
     raw = await provider.chat(exchange.sent)
     if type(raw) is not Reply:
         raise DefinitionError(f"{type(provider).__name__}.chat must return a Reply.")
-    if usage := raw.usage:  # A provider tells of tokens. The runner counts the calls.
-        cost = provider.pricing.cost(usage) if provider.pricing else usage.cost_usd
-        usage = replace(usage, cost_usd=cost, chat_calls=0, tool_calls=0, unmetered_calls=0)
-    send.raw = raw if usage == raw.usage else replace(raw, usage=usage)
-    reply = exchange.read(send.raw)
+    if raw.usage and provider.pricing:
+        raw = replace(raw, usage=replace(raw.usage, cost_usd=provider.pricing.cost(raw.usage)))
+    send.raw, reply = raw, exchange.read(raw)
     send.question, send.settle = exchange.question, exchange.settle
     return reply
 
@@ -181,10 +185,10 @@ def _fits(shape: Shape, text: str) -> bool:
     return True
 
 
-def _identified(reply: Reply, at: Place) -> tuple[ToolCall, ...]:
-    """The reply's calls, each with a name, and with an id that no other in the run has."""
+def _identified(asked: Sequence[ToolCall], at: Place) -> tuple[ToolCall, ...]:
+    """The calls, each with a name, and with an id that no other in the run has."""
     taken, salts, calls = at.run.shared.call_ids, count(), []
-    for call in reply.tool_calls:
+    for call in asked:
         call_id = call.id
         while not call_id or call_id in taken:
             # Nine alphanumerics is the one form that every server accepts.

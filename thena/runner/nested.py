@@ -1,6 +1,7 @@
 """One run from its first step to its result, whether it is the app's or nested in another."""
 
 import asyncio
+from contextlib import nullcontext
 from typing import Any
 
 from thena.errors import BudgetExceededError, DefinitionError, NestingError
@@ -33,7 +34,8 @@ def begin(
     """The root of a run, with a conversation, a state and a budget of its own."""
     if budget is not None and not isinstance(budget, Budget):
         raise DefinitionError("Pass budget=Budget(...).")
-    run = Execution(shared, budget, Cleanups(shared.warn), caller.run.chain if caller else ())
+    outers = (*caller.run.outers, caller.run) if caller else ()
+    run = Execution(shared, budget, Cleanups(shared.warn), outers)
     state, item = Held(None), Held(None)
     return Place(run, caller, name, "workflow", name, scope, {}, state, item, Iteration(0, ""))
 
@@ -75,33 +77,35 @@ async def run_to_end(workflow: Workflow[Any], at: Place) -> RunResult[Any]:
         raise
     finally:
         await run.cleanups.run()
-        at.record["usage"] = at.usage
+        usage = at.record["usage"] = at.usage
     return RunResult(
         output=scope.output,
         status=status,
         state=at.state.value,
         history=scope.history,
-        usage=at.usage,
+        usage=usage,
         run_id=at.run_id,
         pending=list(halt.calls.values()) if isinstance(halt, Pause) else [],
         _last_status=scope.status,
+        _mask=run.shared.mask,
     )
 
 
 async def _run_until_halted(workflow: Workflow[Any], at: Place) -> Halt | None:
     """Run the steps. A halt is returned if it is this run's, and raised if an outer run's."""
     run = at.run
-    deadline = asyncio.timeout(run.budget.max_seconds if run.budget else None)
+    seconds = run.budget.max_seconds if run.budget else None
+    deadline = None if seconds is None else asyncio.timeout(seconds)
     halt: Halt | None = None
     try:
         try:
-            async with deadline:
+            async with deadline or nullcontext():
                 await run_step(workflow.step, place_of(workflow.step, at, 0))
         except BaseExceptionGroup as group:
             raise_if_fatal(group)
             raise
     except TimeoutError:
-        if not deadline.expired():
+        if not (deadline and deadline.expired()):
             raise
     except FellShort as short:
         halt = short
@@ -114,7 +118,7 @@ async def _run_until_halted(workflow: Workflow[Any], at: Place) -> Halt | None:
             raise
         run.shared.pending = pause.calls
         return pause
-    if deadline.expired():
+    if deadline and deadline.expired():
         return OverBudget(run, "max_seconds")
     if at.cancelled:  # Its last step swallowed the cancellation.
         raise asyncio.CancelledError

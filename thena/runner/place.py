@@ -13,7 +13,7 @@ from time import monotonic
 from typing import Any, Literal, TypeAlias, TypeVar, TypeVarTuple
 
 from aiohttp import ClientSession
-from msgspec import Struct, field
+from msgspec import Struct, convert, field
 
 from thena.graph.context import Held, Iteration, RunContext
 from thena.graph.conversation import Scope
@@ -59,30 +59,32 @@ class Effect(Struct):
 
 Handler: TypeAlias = Callable[[Effect], Awaitable[Any]]
 Layer: TypeAlias = Callable[[Handler, Effect], Awaitable[Any]]
+Seam: TypeAlias = Mapping[Kind, Handler | None]
 
 
-def perform(effect: Effect) -> Awaitable[Any]:
+def _perform(effect: Effect) -> Awaitable[Any]:
     return effect.work(effect.input, effect.at)
 
 
-def stack(*layers: Layer | None) -> Handler:
+def stack(*layers: Layer | None) -> Handler | None:
     """An effect's way through `layers`, outermost first. One that is off is `None`."""
-    handler: Handler = perform
+    handler: Handler | None = None
     for layer in filter(None, reversed(layers)):
-        handler = partial(layer, handler)
+        handler = partial(layer, handler or _perform)
     return handler
 
 
 class Shared(Struct, kw_only=True):
     """What a run has in common with every run nested in it."""
 
-    seam: Mapping[Kind, Handler]
+    seam: Seam
     run_id: str
     data: Any
     session: ClientSession
     threads: Callable[[], Executor]
     provider: Provider | None  # Stands in for every agent's.
     redact: Callable[[str], str] | None
+    mask: Callable[[object], object]  # The same for a value, which a result shows in a notebook.
     warn: Callable[[str, BaseException], None]
     is_cancelled: Callable[[], bool]
     call_ids: set[str] = set()
@@ -93,9 +95,15 @@ class Shared(Struct, kw_only=True):
 
 
 class Standing(Struct):
-    """What a run has spent, and whether it was told to stop."""
+    """A run's `Usage` while it is still growing, and whether the run was told to stop."""
 
-    usage: Usage = Usage()
+    chat_calls: int = 0
+    tool_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cost_usd: float = 0.0
+    unmetered_calls: int = 0
     stopped: bool = False
 
 
@@ -113,10 +121,6 @@ class Execution(Struct, eq=False):
     # A user's code may swallow these: its own overrun, and by caller those of its nested runs.
     overrun: OverBudget | None = None
     overruns: dict[str, OverBudget] = {}
-
-    @property
-    def chain(self) -> "tuple[Execution, ...]":
-        return (*self.outers, self)
 
     def count(self, path: str) -> int:
         """The next number, from 1, for what may happen several times at one path."""
@@ -157,13 +161,16 @@ class Place(Struct, eq=False):
         name: str = "",
     ) -> Awaitable[Result]:
         """`work(input, self)`, inside the layers that this run has for `kind`."""
-        return self.run.shared.seam[kind](Effect(self, work, input, name))
+        handler = self.run.shared.seam[kind]
+        return handler(Effect(self, work, input, name)) if handler else work(input, self)
 
     def recall(
         self, name: str, work: Callable[[*Given, "Place"], Awaitable[Result]], *given: *Given
     ) -> Awaitable[Result]:
         """`work(*given, self)`, once: a resumed run gets the result that it gave."""
-        return self.do("recall", _call, partial(work, *given, self), name)
+        if handler := self.run.shared.seam["recall"]:
+            return handler(Effect(self, _call, partial(work, *given, self), name))
+        return work(*given, self)
 
     def hook(
         self, name: str, callback: Any, *before: object, after: tuple[object, ...] = ()
@@ -184,7 +191,7 @@ class Place(Struct, eq=False):
 
     @property
     def usage(self) -> Usage:
-        return self.run.standing.usage
+        return convert(self.run.standing, Usage, from_attributes=True)
 
     @property
     def cancelled(self) -> bool:

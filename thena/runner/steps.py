@@ -5,7 +5,6 @@ The same code starts a run and resumes one: on a resume, each finished effect re
 
 import asyncio
 from collections.abc import Iterable
-from functools import partial
 from math import inf
 from typing import Any
 
@@ -143,14 +142,15 @@ async def _run_loop(loop: Loop[Any], at: Place) -> None:
 
 async def _verdict(loop: Loop[Any], fails: int, at: Place) -> tuple[StoppedBy | None, int]:
     """Why the loop stops here, if it does, and how many iterations in a row have failed."""
-    n, path = at.iteration
-    fails = fails + 1 if at.scope.failed_under(path) else 0
+    n, path = at.iteration.number, at.iteration.path
+    outcome = at.scope.outcome_under(path)
+    fails = fails + 1 if outcome == "failed" else 0
     if fails and loop.on_fail:
         await at.recall(f"on_fail{n}", _on_fail, loop, fails)
     if at.run.standing.stopped:
         return "stop", fails
     if loop.until is until_answered:  # It is no code of the user's, and so needs no save.
-        met = at.scope.answered_under(path)
+        met = outcome == "answered"
     else:
         met = await at.hook(f"until{n}", loop.until)
     if met or at.run.standing.stopped:
@@ -184,8 +184,8 @@ async def _run_parallel(parallel: Parallel[Any], at: Place) -> None:
         at.scope.gather([branch.scope for branch in branches], at.path)
         at.scope.output, at.scope.loop = last.output, last.loop
 
-    jobs = [partial(run_step, *pair) for pair in zip(parallel.steps, branches, strict=True)]
-    await together(jobs, then=merge, abandons=branches)
+    pairs = list(zip(parallel.steps, branches, strict=True))
+    await together(lambda pair: run_step(*pair), pairs, then=merge, abandons=branches)
 
 
 async def _run_each(each: Each[Any], at: Place) -> None:
@@ -211,8 +211,7 @@ async def _run_each(each: Each[Any], at: Place) -> None:
     order = list(range(len(items)))
     if finished := at.run.shared.finished:  # Their outputs are work so far, should the run halt.
         order.sort(key=lambda index: place_of(each.step, at, index).path not in finished)
-    jobs = [partial(run_item, index) for index in order]
-    await together(jobs, then=collect, limit=each.concurrency, abandons=[at])
+    await together(run_item, order, then=collect, limit=each.concurrency, abandons=[at])
 
 
 async def _items(each: Each[Any], at: Place) -> tuple[Any, ...]:

@@ -16,7 +16,7 @@ from thena.graph.agents import Agent
 from thena.graph.tools import Tool
 from thena.runner.halts import Pause
 from thena.runner.invocation import execute, failure, is_repeatable
-from thena.runner.place import Place, perform
+from thena.runner.place import Place
 from thena.schema.arguments import Vetted
 from thena.schema.shape import Mismatch
 from thena.text import as_text
@@ -55,7 +55,7 @@ async def _outcome(
     has_guard = agent.before_tool or agent.after_tool or tool.approval or shared.finished
     call = None
     try:
-        if not has_guard and shared.seam["invoke"] is perform:  # Nobody need be shown the call.
+        if not has_guard and not shared.seam["invoke"]:  # Nobody need be shown the call.
             return None, await execute(agent, tool, tool.bind(asked.arguments), at)
         first = tool.vet(asked.arguments)
         chosen = await at.recall("before_tool", _before_tool, agent, _as_seen(asked, first))

@@ -68,12 +68,9 @@ class Transcript:
     def prepare(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
         has_head = getattr(messages and messages[0], "role", None) == "system"
         head, body, prepared = messages[:has_head], messages[has_head:], self._prepared
-        kept = shared_prefix(self._seen, body)
-        while self._marks[-1][0] > kept:
-            self._marks.pop()
-        seen, was_prepared, noted = self._marks[-1]
-        del prepared[was_prepared:], self._notes[noted:]
-        for message in paired(body[seen:]):
+        if body[: len(self._seen)] != self._seen:
+            self._go_back(shared_prefix(self._seen, body))
+        for message in paired(body[self._marks[-1][0] :]):
             if message.role == "assistant":
                 self._add_reply(message)
             else:
@@ -85,6 +82,13 @@ class Transcript:
         if not prepared or prepared[-1].role == "assistant":
             return (*head, *prepared, Message("user", self._cue))
         return (*head, *prepared)
+
+    def _go_back(self, kept: int) -> None:
+        """Forget the turns from the one in which the history was edited, or merged with another."""
+        while self._marks[-1][0] > kept:
+            self._marks.pop()
+        _, prepared, noted = self._marks[-1]
+        del self._prepared[prepared:], self._notes[noted:]
 
     def _add_reply(self, message: Message) -> None:
         if not message.tool_calls and not message.content.strip():

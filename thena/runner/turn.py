@@ -118,21 +118,20 @@ async def _act(
         begun.discard(places[index].path)
 
     def store() -> None:
-        results = tuple(
-            finished.get(index) or (OUTCOME_UNKNOWN if place.path in begun else NOT_RUN)
-            for index, place in enumerate(places)
-        )
         at.scope.history.append(reply)
-        at.scope.history += map(partial(result_message, agent=agent.name), calls, results)
-        texts = [results[index].content for index in sorted(finished)]
+        results, texts = [], []
+        for index, call in enumerate(calls):
+            if result := finished.get(index):
+                texts.append(result.content)
+            results.append(result or (OUTCOME_UNKNOWN if places[index].path in begun else NOT_RUN))
+            at.scope.history.append(result_message(call, results[-1], agent.name))
         output = "\n".join(texts) if texts else at.scope.output
-        _conclude(at, reply, output, "truncated" if finish == "length" else "unanswered", results)
+        status: Status = "truncated" if finish == "length" else "unanswered"
+        _conclude(at, reply, output, status, tuple(results))
 
     work = partial(call_tool, agent, offered)
     try:
-        await together(
-            [partial(run_call, n) for n in range(len(calls))], then=store, abandons=places
-        )
+        await together(run_call, range(len(calls)), then=store, abandons=places)
     except Exception:
         if finished or any(place.path in begun for place in places):
             store()  # If `on_error` answers, the model must still learn what was done.

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeAlias, overload
 
@@ -56,7 +57,7 @@ class Turn(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     def failed(self) -> bool:
         """Whether every tool call failed, or the reply was blank."""
         if self.calls:
-            return all(result.is_error for result in self.results)
+            return all(map(attrgetter("is_error"), self.results))
         return not self.text.strip()
 
 
