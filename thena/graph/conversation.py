@@ -9,7 +9,6 @@ from thena.errors import DefinitionError
 from thena.values.messages import Message
 from thena.values.results import LoopOutcome, Status, Turn
 
-
 Outcome: TypeAlias = Literal["answered", "failed", "acted"]
 
 
