@@ -38,7 +38,8 @@ from thena.providers.http.client import post_json
 from thena.providers.http.retry import Retry
 from thena.providers.settings import Pricing, Sampling
 from thena.recording.masking.secrets import redact_secrets
-from thena.values.budget import Budget, Usage
+from thena.usage import Usage
+from thena.values.budget import Budget
 from thena.values.media import Image
 from thena.values.messages import Message, ToolCall, ToolResult, ToolSpec
 from thena.values.results import LoopOutcome, RunResult, Turn

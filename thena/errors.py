@@ -22,10 +22,9 @@ ThenaError
 └── ReplayError              a run differs from its recording
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from thena.values.budget import Usage
+from thena.usage import Usage
 
 
 class ThenaError(Exception):
@@ -75,7 +74,7 @@ class BudgetError(ThenaError):
 class BudgetExceededError(BudgetError):
     """A `Budget(mode="raise")` ran out. `limit` names the field, as in `"max_tokens"`."""
 
-    def __init__(self, limit: str, usage: "Usage") -> None:
+    def __init__(self, limit: str, usage: Usage) -> None:
         super().__init__(
             f"The run reached its {limit} with {usage}. "
             'Raise that limit, or use mode="stop" to get the work so far.'

@@ -11,7 +11,7 @@ from thena.durable.format import Changes, Ending, Progress, damaged, decode_entr
 from thena.durable.store import Checkpoints
 from thena.durable.upgrade_v1 import upgrade
 from thena.text import readable
-from thena.values.budget import Usage
+from thena.usage import Usage
 from thena.values.messages import ToolCall
 
 _FOLDED_ON_THE_LOOP = 65_536  # Bytes. So few are quicker to fold than to wait for a free thread.

@@ -9,7 +9,8 @@ from typing_extensions import TypeVar
 from thena.graph.conversation import Scope
 from thena.graph.mermaid import flowchart
 from thena.graph.outline import Outlined
-from thena.values.budget import Budget, Usage
+from thena.usage import Usage
+from thena.values.budget import Budget
 from thena.values.messages import Message, Prompt
 from thena.values.results import LoopOutcome, RunResult, State_co, Turn
 

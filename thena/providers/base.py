@@ -10,7 +10,7 @@ from msgspec import Struct
 from thena.errors import DefinitionError
 from thena.parsing import DEFAULT_PARSERS, Parser
 from thena.providers.settings import Pricing, Sampling, ToolMode
-from thena.values.budget import Usage
+from thena.usage import Usage
 from thena.values.messages import Message, ToolCall, ToolSpec
 
 Finish: TypeAlias = Literal["stop", "length", "refusal"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from thena.errors import DefinitionError
-from thena.values.budget import Usage
+from thena.usage import Usage
 
 ToolMode: TypeAlias = Literal["native", "prompt", "constrained"]
 

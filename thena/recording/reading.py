@@ -13,7 +13,7 @@ from thena.errors import ReportError
 from thena.recording.entries import Entry, Index, Json
 from thena.recording.report.dedupe import unpack_chat
 from thena.recording.report.tree import VERSION, Node, Opening, Tree, nodes
-from thena.values.budget import Usage
+from thena.usage import Usage
 from thena.values.messages import Role, ToolCall, ToolSpec
 
 __all__ = ["FILE_NAME", "VERSION", "nodes", "read_report", "unpack_chat"]

@@ -22,7 +22,7 @@ from thena.runner.place import Place
 from thena.runner.transcript import Transcript
 from thena.schema.shape import Mismatch, Shape
 from thena.text import text_of
-from thena.values.budget import Usage
+from thena.usage import Usage
 from thena.values.messages import Message, ToolCall
 
 _ID = attrgetter("id")

@@ -20,7 +20,8 @@ from thena.graph.conversation import Scope
 from thena.providers.base import Provider
 from thena.runner.cleanups import Cleanups
 from thena.runner.halts import OverBudget, resolve
-from thena.values.budget import Budget, Usage
+from thena.usage import Usage
+from thena.values.budget import Budget
 from thena.values.messages import Prompt, ToolCall
 from thena.values.results import NodeKind, RunResult
 

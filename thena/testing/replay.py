@@ -19,7 +19,7 @@ from thena.recording.entries import REPLIES, TRIES, Json, with_tries
 from thena.recording.masking.nodes import Masker
 from thena.recording.masking.secrets import Redact, redact_secrets
 from thena.recording.reading import nodes, read_report, unpack_chat
-from thena.values.budget import Usage
+from thena.usage import Usage
 from thena.values.messages import Message, ToolCall
 
 _NESTED_RUN = re.compile(r"(/[^/:\d][^/:]*)\.(\d+)'*:")

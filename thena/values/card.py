@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from html import escape
 
 from thena.text import readable
-from thena.values.budget import Usage
+from thena.usage import Usage
 from thena.values.messages import Message, ToolCall
 
 # A notebook stores what it shows, so a long run is shown in part.

@@ -13,7 +13,7 @@ from typing_extensions import TypeVar
 from thena.errors import OutputError
 from thena.schema.shape import Mismatch, shape_of
 from thena.text import readable
-from thena.values.budget import Usage
+from thena.usage import Usage
 from thena.values.card import Card
 from thena.values.messages import Message, ToolCall, ToolResult
 

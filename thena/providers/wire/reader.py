@@ -15,7 +15,7 @@ from thena.providers.http.encoding import UNREADABLE, decode_with_halves, rejoin
 from thena.providers.http.faults import BROKEN_CONNECTION, Fault, reported, unreadable
 from thena.providers.http.sse import DONE, Events
 from thena.providers.wire.calls import WireCall, tool_call
-from thena.values.budget import Usage
+from thena.usage import Usage
 
 _LINGER_SECONDS = 0.1
 

@@ -12,7 +12,7 @@ from thena.recording.masking.names import MASK
 from thena.recording.masking.secrets import Redact
 from thena.recording.masking.values import Snapshots, encode_settled
 from thena.text import encodable
-from thena.values.budget import Usage
+from thena.usage import Usage
 from thena.values.messages import Message, ToolSpec
 from thena.values.results import Status, StoppedBy
 

@@ -12,7 +12,7 @@ from thena.events import NodeFinished, NodeKind, NodeStarted, NodeStatus
 from thena.recording.entries import TRIES, Added, Entry, Json
 from thena.recording.masking.values import encode_settled, settled
 from thena.recording.report.dedupe import Layout
-from thena.values.budget import Usage
+from thena.usage import Usage
 
 VERSION = 1
 
