@@ -4,7 +4,12 @@ import json
 from collections.abc import Iterable
 from contextlib import suppress
 from copy import copy
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from math import isfinite
+from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 import msgspec
 from msgspec import Raw
@@ -17,7 +22,8 @@ from thena.schema.shape import Mismatch, Shape, shape_of
 from thena.text import plain, readable
 from thena.values.messages import Message, ToolCall, ToolResult
 
-_SCALARS = {str, int, float, bool, type(None)}
+_SCALARS = {str, int, bool, type(None)}
+_ALWAYS_DECLARED = bytes | date | datetime | time | timedelta | Decimal | Path | UUID
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset, "dict": dict}
 _OWN: dict[type, str] = {Message: "message", ToolCall: "call", ToolResult: "result"}
 _OWN_BY_TAG = {tag: kind for kind, tag in _OWN.items()}
@@ -57,6 +63,7 @@ class Packer:
         self._states: set[type] = set()
         self._learn(Message)
         self._learn_graph(workflow)
+        self._learn(_ALWAYS_DECLARED)
 
     def extended(self, workflow: Workflow[Any]) -> "Packer":
         """A packer for a nested run, which knows the classes of its graph too."""
@@ -70,6 +77,8 @@ class Packer:
         kind = type(value)
         if kind in _SCALARS:
             return value
+        if kind is float:
+            return value if isfinite(value) else {"float": str(value)}
         if kind is list:
             parts = value.copy()  # In one step, since a sync tool's thread may be editing it.
             return parts if _are_scalars(parts) else [self.pack(part) for part in parts]
@@ -95,8 +104,8 @@ class Packer:
             return {key: self.unpack(item) for key, item in value.items()}
         if tag in _COLLECTIONS:
             return _COLLECTIONS[tag](self.unpack(value))
-        if tag == "json":
-            return value
+        if tag in ("json", "float"):
+            return value if tag == "json" else float(value)
         if tag in _OWN_BY_TAG:
             return msgspec.convert(value, _OWN_BY_TAG[tag])
         if shape := self._shapes.get(tag.removeprefix("class ")):
@@ -124,7 +133,7 @@ class Packer:
             return encoded(self.pack(value))
 
     def check_seed(self, state: object) -> None:
-        if type(state) not in (*self._names, *_SCALARS, list, dict):
+        if type(state) not in (*self._names, *_SCALARS, float, list, dict):
             raise DefinitionError(
                 f"state= is a {type(state).__name__}, which a checkpoint can't bring back. "
                 "Declare that very class with Workflow(state=...)."

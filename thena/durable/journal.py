@@ -68,11 +68,11 @@ class Journal:
             Keeper(self._lease, self._durability.packer, progress),
         )
         self._lease.complete = self._keeper.complete
-        self._runs: dict[bytes, list[str]] = {}  # The saved runs' paths, by graph and prompt.
+        self._runs: dict[tuple[str, bytes], list[str]] = {}  # Saved paths, by caller and prompt.
         with_tasks = (path for path, saved in progress.values.items() if saved.get("task"))
         for path in sorted(with_tasks, key=lambda path: (len(path), path)):
-            saved = progress.values[path]
-            self._runs.setdefault(encoded((saved.get("shape"), saved["task"])), []).append(path)
+            task = encoded(progress.values[path]["task"])
+            self._runs.setdefault((path.rpartition("/")[0], task), []).append(path)
 
     # Effects
 
@@ -258,9 +258,11 @@ class Journal:
         start = position.rpartition(".")[0] + "."
         # The graph behind a tool is a part of the app's, which is known to be the same.
         shape = None if start.endswith(f"/{AS_TOOL}.") else outline_digest(effect.input)
-        saved = self._runs.get(encoded((shape, at.scope.task)), []) if self._runs else []
+        saved = self._runs.get((at.path.rpartition("/")[0], encoded(at.scope.task)), []) if self._runs else []
         for path in saved:
-            if path.removeprefix(start).removesuffix(end).rstrip("'").isdigit():
+            its_shape = self._progress.values[path].get("shape")
+            is_callers = path.removeprefix(start).removesuffix(end).rstrip("'").isdigit()
+            if is_callers and (its_shape == shape or has_digest(effect.input, its_shape)):
                 saved.remove(path)
                 at.path = path
                 return
