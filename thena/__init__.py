@@ -52,7 +52,7 @@ _LAZY = {
     "Ollama": "thena.providers.ollama",
     "OpenAIChat": "thena.providers.openai.chat",
     "OpenAIResponses": "thena.providers.openai.responses",
-    "Report": "thena.recording.report.files",
+    "Report": "thena.recording.writing.files",
     "context_window": "thena.context.window",
 }
 
@@ -63,7 +63,7 @@ if TYPE_CHECKING:
     from thena.providers.ollama import Ollama
     from thena.providers.openai.chat import OpenAIChat
     from thena.providers.openai.responses import OpenAIResponses
-    from thena.recording.report.files import Report
+    from thena.recording.writing.files import Report
 else:
 
     def __getattr__(name: str) -> object:

@@ -1,6 +1,7 @@
 """Any value as text that a model can be sent."""
 
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
@@ -111,3 +112,9 @@ def masked(value: object, redact: Callable[[str], str] | None) -> str:
 def shortened(text: str, limit: int) -> str:
     """`text`, without its middle if it is longer than `limit`."""
     return text if len(text) <= limit else f"{text[: limit // 2]}...{text[3 - limit // 2 :]}"
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with whatever a terminal would act on written as its escape."""
+    controls = r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+    return re.sub(controls, lambda control: repr(control[0])[1:-1], text)

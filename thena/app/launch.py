@@ -15,8 +15,9 @@ from thena.graph.plugins import Plugin
 from thena.graph.steps import Workflow
 from thena.layers import budget, plugins, replay
 from thena.providers.base import Provider
-from thena.recording.display.log import Log, warn
+from thena.recording.display.log import Log
 from thena.recording.masking.secrets import Redact
+from thena.recording.masking.warnings import warn
 from thena.runner.halts import uninterrupted
 from thena.runner.nested import begin, run_nested, run_to_end
 from thena.runner.place import Seam, Shared, stack
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from thena.durable.journal import Durability, Journal
     from thena.layers.trace import Trace
     from thena.recording.recorder import Recorder
-    from thena.recording.report.files import Report
+    from thena.recording.writing.files import Report
 
 
 class Launch(Struct, frozen=True, kw_only=True):

@@ -23,7 +23,7 @@ from thena.values.messages import Message
 
 if TYPE_CHECKING:  # An app that neither reports nor saves never imports these.
     from thena.durable.journal import Durability
-    from thena.recording.report.files import Report
+    from thena.recording.writing.files import Report
 
 ReportOption: TypeAlias = Union[str, PathLike[str], "Report", None]
 Decisions: TypeAlias = Mapping[str, bool | str]
@@ -79,7 +79,7 @@ def check_decisions(decisions: object) -> None:
 def as_report(report: ReportOption) -> "Report | None":
     if report is None:
         return None
-    from thena.recording.report.files import Report
+    from thena.recording.writing.files import Report
 
     if not isinstance(report, str | PathLike | Report):
         raise DefinitionError(f"report= is a folder or a Report, not {report!r:.60}.")

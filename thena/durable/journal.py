@@ -258,7 +258,11 @@ class Journal:
         start = position.rpartition(".")[0] + "."
         # The graph behind a tool is a part of the app's, which is known to be the same.
         shape = None if start.endswith(f"/{AS_TOOL}.") else outline_digest(effect.input)
-        saved = self._runs.get((at.path.rpartition("/")[0], encoded(at.scope.task)), []) if self._runs else []
+        saved = (
+            self._runs.get((at.path.rpartition("/")[0], encoded(at.scope.task)), [])
+            if self._runs
+            else []
+        )
         for path in saved:
             its_shape = self._progress.values[path].get("shape")
             is_callers = path.removeprefix(start).removesuffix(end).rstrip("'").isdigit()

@@ -8,12 +8,13 @@ from time import perf_counter
 from msgspec.structs import replace
 
 from thena.events import Event, NodeFinished, NodeStarted
-from thena.recording.display.log import Log, log_listener, warn
+from thena.recording.display.log import Log, log_listener
 from thena.recording.entries import Copies, Entry
 from thena.recording.masking.nodes import Masker
 from thena.recording.masking.secrets import Redact, redact_secrets
-from thena.recording.report.files import Report
-from thena.recording.report.record import Record
+from thena.recording.masking.warnings import warn
+from thena.recording.writing.files import Report
+from thena.recording.writing.record import Record
 
 # The characters of one event that are masked on the event loop, if the rest can wait.
 _ALLOWANCE = 4096

@@ -14,11 +14,11 @@ from thena.errors import ContextOverflowError, ProviderError, ReplayError
 from thena.layers.replay import Recording
 from thena.prefixes import shared_prefix
 from thena.providers.base import ChatRequest, Reply
-from thena.recording.display.terminal import printable
 from thena.recording.entries import REPLIES, TRIES, Json, with_tries
 from thena.recording.masking.nodes import Masker
 from thena.recording.masking.secrets import Redact, redact_secrets
 from thena.recording.reading import nodes, read_report, unpack_chat
+from thena.text import printable
 from thena.usage import Usage
 from thena.values.messages import Message, ToolCall
 

@@ -16,7 +16,7 @@ from msgspec.structs import asdict, replace
 
 from thena.events import Event, NodeFinished, NodeStarted
 from thena.recording.entries import Numbers, Tables, with_parts
-from thena.recording.report.index import summarize
+from thena.recording.writing.index import summarize
 
 _MISSING = "The viewer does not hold this run. It has yet to start, or made room for newer ones."
 _TOO_LARGE = "This run outgrew the viewer's max_bytes, so its later steps are not shown."

@@ -12,7 +12,7 @@ from aiohttp import web
 from thena.errors import ReportError
 from thena.recording.display.html import render_report
 from thena.recording.reading import read_report, sources
-from thena.recording.report.index import render_index, summarize
+from thena.recording.writing.index import render_index, summarize
 from thena.text import encodable
 from thena.viewer.loopback import page
 

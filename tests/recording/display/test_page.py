@@ -7,7 +7,7 @@ import pytest
 
 from tests.browser import MARKUP, browser_page, rows, shows
 from thena import Agent, Image, Report, each, loop, parallel, run, seq, tool
-from thena.recording.report.index import add_to_index
+from thena.recording.writing.index import add_to_index
 from thena.testing import Scripted, call
 
 pytestmark = pytest.mark.real

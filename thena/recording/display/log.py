@@ -1,14 +1,12 @@
-"""The `log=` option, and thena's own warnings."""
+"""The `log=` option."""
 
-import logging
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, Protocol, TypeAlias
 
 from thena.errors import DefinitionError
 from thena.events import Event, NodeFinished, NodeStarted
-from thena.recording.display.terminal import Tree, printable
-from thena.recording.masking.secrets import Redact, redact_secrets
+from thena.recording.display.terminal import Tree
 
 _CONTENT = frozenset(
     {"arguments", "output", "prompt", "raw", "result"}
@@ -39,17 +37,6 @@ def log_listener(log: Log) -> Callable[[Event], None]:
     if isinstance(log, bool | str):
         return Tree(verbose=log == "verbose").draw
     return partial(_log_fields, log)
-
-
-def warn(message: str, error: BaseException | None = None, *, redact: Redact | None = None) -> None:
-    """Log a masked warning on the standard logger `thena`, without the error's cause."""
-    if error is not None:
-        try:
-            words = str(error)
-        except Exception:
-            words = ""
-        message = f"{message} {type(error).__name__}: {redact(words) if redact else words}"
-    logging.getLogger("thena").warning("%s", printable(redact_secrets(message)))
 
 
 def _log_fields(logger: StructuredLogger, event: Event) -> None:

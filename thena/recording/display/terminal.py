@@ -4,7 +4,6 @@ Lines are only ever added, and each says which run and which branch it belongs t
 survives a pipe, a notebook and a thousand runs at once.
 """
 
-import re
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from typing import Any, TypeAlias
 import msgspec
 
 from thena.events import Event, NodeFinished, NodeStarted
+from thena.text import printable
 
 MAX_TEXT = 400
 
@@ -27,7 +27,6 @@ _MARKS = {
     "paused": ("‖", CYAN),
 }
 # Control codes, line breaks, what reorders a line, and lone surrogates.
-_CONTROLS = r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 _LANES = {"parallel": "branch", "each": "item"}
 _SHOWN_WHEN_VERBOSE = ("prompt", "arguments", "result", "raw")
 
@@ -97,11 +96,6 @@ class Tree:
             )
             for line in entry["lines"]
         )
-
-
-def printable(text: str) -> str:
-    """`text` on one line, with whatever a terminal would act on written as its escape."""
-    return re.sub(_CONTROLS, lambda control: repr(control[0])[1:-1], text)
 
 
 def _opening(event: NodeStarted) -> list[Piece]:

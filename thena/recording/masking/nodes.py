@@ -7,7 +7,7 @@ from msgspec.json import encode
 from msgspec.structs import asdict
 
 from thena.events import NodeKind
-from thena.recording.entries import REPLIES, REQUESTS, TRIES, Json, Numbers, Tables, with_tries
+from thena.recording.entries import REPLIES, REQUESTS, TRIES, Json, Numbers, Tables
 from thena.recording.masking.names import MASK
 from thena.recording.masking.secrets import Redact
 from thena.recording.masking.values import Snapshots, encode_settled
@@ -15,8 +15,6 @@ from thena.text import encodable
 from thena.usage import Usage
 from thena.values.messages import Message, ToolSpec
 from thena.values.results import Status, StoppedBy
-
-__all__ = ["REPLIES", "TRIES", "Json", "Masker", "error_type", "is_label", "with_tries"]
 
 # Readers act on thena's own keys and words, so `redact` never sees them.
 _KEYS = {

@@ -15,9 +15,9 @@ from uuid import UUID
 
 import msgspec
 
-from thena.recording.display.log import warn
 from thena.recording.masking.names import MASK, is_password_name, is_secret_name
 from thena.recording.masking.secrets import Redact
+from thena.recording.masking.warnings import warn
 from thena.text import encodable
 from thena.values.media import Image
 from thena.values.messages import Message, ToolCall

@@ -1,1 +1,1 @@
-"""The run report, and its files."""
+"""The report as a document: its tree of nodes, and the tables that they share."""

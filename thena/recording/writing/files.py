@@ -7,10 +7,10 @@ from pathlib import Path
 
 from thena.errors import DefinitionError, ReportError
 from thena.recording.display.html import escaped, record_page, render_report
-from thena.recording.display.log import warn
+from thena.recording.masking.warnings import warn
 from thena.recording.reading import FILE_NAME, RECORDS
-from thena.recording.report.index import add_to_index
 from thena.recording.report.tree import Tree
+from thena.recording.writing.index import add_to_index
 
 _TEMPORARY = ".tmp"
 

@@ -7,14 +7,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from thena.errors import ReportError
-from thena.recording.display.log import warn
 from thena.recording.entries import Entry, Json
 from thena.recording.masking.values import encode_settled
+from thena.recording.masking.warnings import warn
 from thena.recording.reading import RECORD_VERSION, read_report, sources
 from thena.recording.report.content import WithoutContent
-from thena.recording.report.files import Folder, Report
-from thena.recording.report.threads import THREADS
 from thena.recording.report.tree import Opening, Tree
+from thena.recording.writing.files import Folder, Report
+from thena.recording.writing.threads import THREADS
 
 
 class Record:

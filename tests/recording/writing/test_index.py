@@ -6,13 +6,13 @@ import pytest
 from tests.browser import MARKUP
 from tests.recording.runs import entries
 from thena import Agent, ReportError, run
-from thena.recording.report.index import add_to_index
+from thena.recording.writing.index import add_to_index
 from thena.testing import Scripted
 
 WRITER = """
 import sys
 from pathlib import Path
-from thena.recording.report.index import add_to_index
+from thena.recording.writing.index import add_to_index
 
 print(flush=True)
 input()

@@ -45,7 +45,7 @@ from thena.testing import Replay, Scripted, call
 
 CHILD = """
 import asyncio, os, signal, sys, time
-from tests.recording.report.test_record import dying
+from tests.recording.writing.test_record import dying
 from thena import App
 from thena.checkpoints import SqliteCheckpoints
 
