@@ -9,7 +9,7 @@ from msgspec import Struct
 from thena.errors import DefinitionError
 from thena.parsing.cursor import Place
 from thena.parsing.formats import JSON_ANSWER, PASSAGES
-from thena.parsing.markers import Markers
+from thena.parsing.markers import Markers, markers_of
 from thena.parsing.parser import ANY_TOOL, Parser
 from thena.parsing.passages import Passage
 
@@ -42,9 +42,9 @@ def chain_of(parsers: tuple[Parser, ...], names: tuple[str, ...]) -> Chain:
     for openers, reader in rows:
         for first in {opener[0] for opener in openers}:
             alike = tuple(opener for opener in openers if opener[0] == first)
-            readers.setdefault(first, []).append((_openers(alike), reader))
+            readers.setdefault(first, []).append((markers_of(alike, opening=True), reader))
     heads = {opener[:_HEAD_LENGTH] for openers, _ in rows for opener in openers}
-    return Chain(_openers(tuple(sorted(heads))), readers)
+    return Chain(markers_of(tuple(sorted(heads)), opening=True), readers)
 
 
 @lru_cache(maxsize=32)
@@ -63,11 +63,6 @@ def sign_of_markup(parsers: tuple[Parser, ...]) -> Callable[[str], object]:
             return bool
         signs.add(marks[0])
     return re.compile(f"[{''.join(map(re.escape, sorted(signs)))}]").search
-
-
-@lru_cache(maxsize=1024)
-def _openers(openers: tuple[str, ...]) -> Markers:
-    return Markers(openers, opening=True)
 
 
 def spelled_out(parser: Parser, names: Iterable[str]) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ again later. So code that reads through a cursor is right for streams without kn
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, NoReturn, Protocol
 
@@ -25,6 +25,8 @@ _MOST_SKIPPED = 16
 MAX_STEPS = 50_000
 MARKUP_STEPS = 20
 _REREAD_PER_STEP = 16
+
+_compiled: Callable[[str], re.Pattern[str]] = cache(re.compile)
 
 
 class Cursor(Protocol):
@@ -231,8 +233,3 @@ class Place:
         if found.end() == len(self.text) and not self.final:
             raise Incomplete
         return found.end()
-
-
-@cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern)

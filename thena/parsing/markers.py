@@ -51,10 +51,10 @@ class Markers:
         return re.compile("|".join(branches) or "(?!)")
 
 
-@lru_cache(maxsize=256)
-def markers_of(markers: tuple[str, ...]) -> Markers:
+@lru_cache(maxsize=1280)
+def markers_of(markers: tuple[str, ...], *, opening: bool = False) -> Markers:
     """The same `Markers` for the same strings, so that they are compiled once."""
-    return Markers(markers)
+    return Markers(markers, opening=opening)
 
 
 def _tree(markers: list[str], *, whole: bool, partial: bool) -> str:
