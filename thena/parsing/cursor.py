@@ -186,9 +186,9 @@ class Place:
         self.steps += (self.at - to) // _REREAD_PER_STEP
         self.at = to
 
-    def decline(self) -> list[Any]:
-        """Find no calls, and go back to the opener's end, so that the rest is searched afresh."""
-        self.back(self.start + len(self.opener))
+    def decline(self, to: int | None = None) -> list[Any]:
+        """Find no calls and go back, by default to the opener's end. The rest is read afresh."""
+        self.back(self.start + len(self.opener) if to is None else to)
         return []
 
     def spend(self, steps: int = 1) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from thena import wording
@@ -85,8 +86,7 @@ def read_python_call(place: Place) -> list[Call]:
     if printed:
         name = place.name()
     if not name or not place.peek(r"\(?"):
-        place.back(start)
-        return []
+        return place.decline(start)
     place.tool = declared_name(name, place.tools)
     source = place.bracketed(literals.PYTHON, "(")
     arguments = literals.decode(f"{{{source[1:-1]}}}", literals.PYTHON)
@@ -129,15 +129,11 @@ def _read_another(place: Place) -> list[Call]:
     start = place.at
     place.take(",")
     if place.sees('{ "', "{ '"):
-        try:
-            calls = _read_json(place)
-        except NoCall:
-            calls = []
-    else:
-        calls = read_python_call(place) if place.text[start - 1] in ");" else []
-    if not calls:
-        place.back(start)
-    return calls
+        with suppress(NoCall):
+            return _read_json(place)
+    elif place.text[start - 1] in ");":
+        return read_python_call(place) or place.decline(start)
+    return place.decline(start)
 
 
 def _is_mentioned(place: Place) -> bool:

@@ -43,19 +43,16 @@ def read_inline_code(place: Place) -> list[Call]:
     calls = _read_values(place)
     if calls and place.take("`") and not place.peek(r"\s*+.?").strip():
         return calls
-    place.back(place.start)
-    return []
+    return place.decline(place.start)
 
 
 def read_introduced_json(place: Place) -> list[Call]:
     """Read JSON after an opener that may as well be prose, such as `<tools>`."""
     fenced = place.take(*tags.FENCES)
     calls = _read_values(place) if place.sees(*JSON_OPENERS) else []
-    if not calls:
-        return place.decline()
-    if fenced:
+    if calls and fenced:
         close_fence(place)
-    return calls
+    return calls or place.decline()
 
 
 def read_fence(place: Place) -> list[Call]:
@@ -114,8 +111,7 @@ def read_name_and_json(place: Place) -> list[Call]:
             return [(name, arguments)]
     if place.sees("</function>"):
         place.fail(wording.MALFORMED)
-    place.back(brace)
-    return []
+    return place.decline(brace)
 
 
 def read_action(place: Place) -> list[Call]:
@@ -145,15 +141,13 @@ def read_action(place: Place) -> list[Call]:
 
 def _read_fenced_calls(place: Place) -> list[Call]:
     """Read the calls that are next in a fence, with a marker or without. Else read nothing."""
-    start, calls = place.at, []
+    start = place.at
     if place.sees(*tags.WRAPPERS, *tags.FUNCTION_OPENERS, *tags.INVOKE_OPENERS):
         with suppress(NoCall):
-            calls = list(read_wrapped(place))
+            return list(read_wrapped(place))
     elif place.sees(*JSON_OPENERS):
-        calls = _read_values(place)
-    if not calls:
-        place.back(start)
-    return calls
+        return _read_values(place) or place.decline(start)
+    return place.decline(start)
 
 
 def _read_values(place: Place) -> list[Call]:
