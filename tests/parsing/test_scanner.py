@@ -177,6 +177,7 @@ def test_a_flood_of_one_opener_gives_no_call(unit):
         ({"type": ["string", "null"]}, "none", "none"),
         ({"oneOf": [{"type": "string"}, {"type": "integer"}]}, "12", 12),
         ({"$ref": "#/$defs/Code"}, "12", "12"),
+        ({"$ref": "#/$defs/Loop/anyOf/1"}, "12", "12"),
         ({"allOf": [{"$ref": "#/$defs/Loop"}]}, "true", "true"),
         ({"enum": ["1", "2"]}, "1", "1"),
         ({"const": 1}, "1", 1),

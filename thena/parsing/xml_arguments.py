@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
@@ -10,6 +11,7 @@ from thena import wording
 from thena.parsing.cursor import Place
 from thena.parsing.literals import decode_text
 from thena.parsing.markers import markers_of
+from thena.schema.refs import target_of
 
 _JSON_TYPES = {
     type(None): {"null"},
@@ -56,8 +58,9 @@ DSML = Elements("<|DSML|parameter ", ">", "</|DSML|parameter>", "</|DSML|invoke>
 
 def read_parameters(place: Place, elements: Elements) -> dict[str, Any]:
     """Read the arguments of a call to `place.tool`, up to the call's end."""
-    root = place.tools.get(place.tool, {})
-    schema = _resolved(root.get("$ref", "#"), root) or {}
+    schema = root = place.tools.get(place.tool, {})
+    with suppress(LookupError):
+        schema = target_of(root["$ref"], root)
     properties = schema.get("properties", {})
     arguments: dict[str, Any] = {}
     while place.take(elements.key):
@@ -197,11 +200,6 @@ def _types(schema: Any, root: dict[str, Any]) -> set[str]:
         pending += [*part.get("anyOf", ()), *part.get("oneOf", ()), *part.get("allOf", ())]
         if (reference := part.get("$ref")) and reference not in followed:
             followed.add(reference)
-            pending.append(_resolved(reference, root))
+            with suppress(LookupError):
+                pending.append(target_of(reference, root))
     return types
-
-
-def _resolved(reference: str, root: Any) -> Any:
-    for step in reference.split("/")[1:]:
-        root = root.get(step) if isinstance(root, dict) else None
-    return root
