@@ -128,8 +128,6 @@ class Scanner:
             self._held.append(last)
             self._scan(final=True)
         content = "".join(part for part in self.parts if not isinstance(part, Markup))
-        if not self._has_markup and not self.calls:
-            return Rescued(content)
         thoughts = ("".join(thought).strip() for thought in self._thoughts)
         runnable = [call.error is None and call.name in self._tools for call in self.calls]
         return Rescued(
