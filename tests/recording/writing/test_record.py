@@ -40,7 +40,7 @@ from thena import (
 )
 from thena.checkpoints import SqliteCheckpoints
 from thena.recording.reading import read_report
-from thena.recording.report import threads
+from thena.recording.writing import threads
 from thena.testing import Replay, Scripted, call
 
 CHILD = """

@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 from thena.errors import DefinitionError
 from thena.events import Event, NodeFinished, NodeStarted
 from thena.recording.display.terminal import Tree
+from thena.text import printable
 
 _CONTENT = frozenset(
     {"arguments", "output", "prompt", "raw", "result"}
