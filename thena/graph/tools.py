@@ -10,7 +10,7 @@ from inspect import Parameter
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Protocol, Self, TypeAlias, overload
 
-from typing_extensions import ParamSpec, TypeVar
+from typing_extensions import ParamSpec, TypedDict, TypeVar, Unpack
 
 from thena import wording
 from thena.errors import DefinitionError
@@ -150,26 +150,18 @@ class _Decorator(Protocol):
     def __call__(self, fn: Callable[_Rest, _Result], /) -> Tool[_Rest, _Result]: ...
 
 
+class _Options(TypedDict, total=False):
+    name: str | None
+    description: str | None
+    timeout: float | None
+    approval: Approval
+    idempotent: bool
+
+
 @overload
-def tool(
-    fn: Callable[_Rest, _Result],
-    /,
-    *,
-    name: str | None = None,
-    description: str | None = None,
-    timeout: float | None = None,
-    approval: Approval = False,
-    idempotent: bool = False,
-) -> Tool[_Rest, _Result]: ...
+def tool(fn: Callable[_Rest, _Result], /, **options: Unpack[_Options]) -> Tool[_Rest, _Result]: ...
 @overload
-def tool(
-    *,
-    name: str | None = None,
-    description: str | None = None,
-    timeout: float | None = None,
-    approval: Approval = False,
-    idempotent: bool = False,
-) -> _Decorator: ...
+def tool(**options: Unpack[_Options]) -> _Decorator: ...
 def tool(
     fn: Callable[..., Any] | None = None,
     /,
@@ -213,8 +205,7 @@ def _declare(options: dict[str, Any], fn: Any) -> Tool | _ToolMethod:
 def _inherited(fn: Callable[..., Any]) -> dict[str, Any]:
     """The options of a tool under a partial or a decorator, which must not lose its approval."""
     if isinstance(fn, Tool):
-        options = ("name", "description", "timeout", "approval", "idempotent")
-        return {name: getattr(fn, name) for name in options}
+        return {name: getattr(fn, name) for name in _Options.__annotations__}
     inner = fn.func if isinstance(fn, partial) else getattr(fn, "__wrapped__", None)
     return _inherited(inner) if inner else {}
 
