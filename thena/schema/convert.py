@@ -33,15 +33,12 @@ def stand_in(schema: Schema, convert: Converter) -> Any:
     return StandIn("StandIn", (), {"schema": schema, "convert": convert})
 
 
-class Conversion:
+class Conversion(msgspec.Struct, frozen=True):
     """One pass over one JSON value. Unless it is `strict`, `"3"` passes for an `int`."""
 
-    __slots__ = ("outcomes", "stand_ins", "strict")
-
-    def __init__(self, stand_ins: dict[Any, Any], outcomes: dict[Any, Any], strict: bool) -> None:
-        self.stand_ins = stand_ins
-        self.outcomes = outcomes
-        self.strict = strict
+    stand_ins: dict[Any, Any]
+    outcomes: dict[Any, Any] = {}
+    strict: bool = False
 
     def convert(self, value: Any, hint: Any) -> Any:
         """`value` as a translated hint's type, or an error that says why not."""

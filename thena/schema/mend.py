@@ -64,8 +64,8 @@ def _options(schema: Any, root: Schema) -> list[Schema]:
 
 def _joined(first: Schema, second: Schema) -> Schema:
     joined = second | first
-    for keyword in first.keys() & second.keys() & {"properties"}:
-        joined[keyword] = second[keyword] | first[keyword]
+    if "properties" in first and "properties" in second:
+        joined["properties"] = second["properties"] | first["properties"]
     return joined | {"required": [*first.get("required", ()), *second.get("required", ())]}
 
 

@@ -77,11 +77,9 @@ def shape_of_parameters(parameters: Sequence[Field]) -> Shape:
 
 
 def _typed_shape(translator: Translator, schema: Schema, converter: Converter) -> Shape:
-    stand_ins = translator.stand_ins
-
     def convert(value: Any) -> Any:
         try:
-            return converter(copied(value), Conversion(stand_ins, {}, False))
+            return converter(copied(value), Conversion(translator.stand_ins))
         except (ThenaError, Mismatch):
             raise
         except Exception as error:  # A type's own checks may raise anything.

@@ -32,9 +32,9 @@ def shown(value: Any, written: Any, path: tuple[str | int, ...] = ()) -> Any:
         raise (TypeError if written is None else Mismatch)(located(wording.NOT_FINITE, path))
     if value is None or type(value) in (str, int, float, bool):
         return value
-    parts = _parts(value, written if isinstance(written, dict) else {})
+    given = written if isinstance(written, dict) else {}
+    parts = _parts(value, given)
     if isinstance(parts, Mapping):
-        given = written if isinstance(written, dict) else {}
         fields = {}
         for name, part in parts.items():
             key = as_text(shown(name, None))
