@@ -5,7 +5,6 @@ from collections.abc import Container, Iterator
 from contextlib import suppress
 from enum import Enum
 from functools import lru_cache
-from itertools import filterfalse
 from pathlib import Path
 from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
 
@@ -62,17 +61,16 @@ def losses(value: Any, back: Any) -> Iterator[str]:
         if _is_record(kind) and _is_record(type(back)):
             yield f"a {kind.__name__} would come back as a {type(back).__name__}"
     elif _is_record(kind):
-        saved, unsaved = _fields(value.__class__)
-        for name in unsaved:
-            if getattr(value, name, None) != getattr(back, name, None):
+        for name, is_saved in _is_saved_by_field(value.__class__).items():
+            if is_saved:
+                yield from losses(getattr(value, name), getattr(back, name))
+            elif getattr(value, name, None) != getattr(back, name, None):
                 yield f"{kind.__name__}.{name} is not saved, and would come back changed"
-        for name in saved:
-            yield from losses(getattr(value, name), getattr(back, name))
 
 
 def unsaved_fields(kind: type) -> list[str]:
     """The fields of a class that its JSON can't bring back."""
-    return _fields(kind)[1]
+    return [name for name, is_saved in _is_saved_by_field(kind).items() if not is_saved]
 
 
 def _is_record(kind: type) -> bool:
@@ -84,16 +82,14 @@ def _is_model(kind: type) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _fields(kind: Any) -> tuple[list[str], list[str]]:
-    """The names of the fields that are saved, and of those that are not."""
+def _is_saved_by_field(kind: Any) -> dict[str, bool]:
+    """The name of each field, and whether its value is saved."""
     if dataclasses.is_dataclass(kind):
-        is_saved = {field.name: field.init for field in dataclasses.fields(kind)}
-    elif _is_model(kind):
-        is_saved = dict.fromkeys(kind.__private_attributes__, False)
-        is_saved |= {name: _is_read_back(kind, name) for name in kind.model_fields}
-    else:
-        is_saved = dict.fromkeys(getattr(kind, "__struct_fields__", ()), True)
-    return list(filter(is_saved.get, is_saved)), list(filterfalse(is_saved.get, is_saved))
+        return {field.name: field.init for field in dataclasses.fields(kind)}
+    if _is_model(kind):
+        private = dict.fromkeys(kind.__private_attributes__, False)
+        return private | {name: _is_read_back(kind, name) for name in kind.model_fields}
+    return dict.fromkeys(getattr(kind, "__struct_fields__", ()), True)
 
 
 def _is_read_back(model: Any, name: str) -> bool:
