@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import signal
 from unittest.mock import Mock
 
@@ -17,6 +18,9 @@ from tests.servers import temporal as temporal_server
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+# Each test process has one core, and more threads would only make the local model spin.
+os.environ.setdefault("RAYON_NUM_THREADS", "1")
 
 
 class MockedResponse(aiohttp.ClientResponse):
@@ -94,14 +98,15 @@ def interruptible():
     signal.signal(signal.SIGINT, before)
 
 
-@pytest.fixture(scope="session")
+# A model server's prompt cache can tip a reply, so no file inherits one from another.
+@pytest.fixture(scope="module")
 def ollama():
     """Ollama's URL. It serves `smol360`, `bare` (no tool support) and `minilm` (embeddings)."""
     with models.ollama() as url:
         yield url
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def llama_server():
     """llama-server's URL, without `/v1`."""
     with models.llama_server() as url:

@@ -12,6 +12,7 @@ import pytest
 pytestmark = [pytest.mark.real, pytest.mark.timeout(1200)]
 
 CHECKOUT = Path(__file__).parent.parent
+UV = (sys.executable, "-m", "uv")
 
 
 def run(*command, cwd):
@@ -38,19 +39,24 @@ def repository(tmp_path_factory):
 @pytest.fixture(scope="module")
 def wheel(repository, tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", repository, cwd=folder)
+    run(*UV, "build", "--wheel", "--out-dir", ".", repository, cwd=folder)
     [file] = folder.glob("*.whl")
     return file
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
+@pytest.fixture(scope="module", params=["wheel with uv", "git with pip"])
 def installed(request, repository, wheel, tmp_path_factory):
     """The programs of a fresh environment that has thena, its `local` extra and pytest."""
-    # The pip that comes with Python 3.11 refuses a git URL without a host.
-    url = wheel.as_uri() if request.param == "wheel" else f"git+file://localhost{repository}"
     folder = tmp_path_factory.mktemp("environment")
-    run(sys.executable, "-m", "venv", ".", cwd=folder)
-    run(folder / "bin/pip", "install", f"thena[local] @ {url}", "pytest", cwd=folder)
+    if request.param == "wheel with uv":
+        run(*UV, "venv", "--python", sys.executable, folder, cwd=folder)
+        install, url = (*UV, "pip", "install", "--python", folder), wheel.as_uri()
+    else:
+        run(sys.executable, "-m", "venv", folder, cwd=folder)
+        # The pip that comes with Python 3.11 refuses a git URL without a host.
+        url = f"git+file://localhost{repository}"
+        install = (folder / "bin/pip", "install", "--no-compile")
+    run(*install, f"thena[local] @ {url}", "pytest", cwd=folder)
     yield folder / "bin"
     shutil.rmtree(folder)
 

@@ -1,9 +1,9 @@
 """Run the fast suite on newer Pythons, and on the oldest dependencies that thena allows.
 
-    python -m tests.versions [3.12] [3.13] [oldest]
+    python -m tests.versions [newest] [oldest]
 
-Each run has a fresh environment with only the `test` extra. The Pythons, and uv's downloads, are
-cached.
+Each run has a fresh environment with only the `test` extra, and a Python of its own, so that with
+`make test` on 3.11 three runs cover three Pythons. The Pythons, and uv's downloads, are cached.
 """
 
 import subprocess
@@ -12,10 +12,12 @@ import tempfile
 import tomllib
 from pathlib import Path
 
+from uv import find_uv_bin
+
 from tests.servers.installs import SetupError, conda, execute
 
 ROOT = Path(__file__).parent.parent
-PYTHONS = {"3.12": "3.12", "3.13": "3.13", "oldest": "3.11"}
+PYTHONS = {"newest": "3.13", "oldest": "3.12"}
 EXTRAS_IN_THE_FAST_SUITE = ["mcp", "notebook", "otel", "qdrant"]
 
 
@@ -28,8 +30,7 @@ def oldest_dependencies():
 
 
 def passes(name):
-    version = PYTHONS[name]
-    uv = conda("uv", "uv") / "uv"
+    version, uv = PYTHONS[name], find_uv_bin()
     interpreter = conda(f"python{version}", f"python={version}") / "python"
     with tempfile.TemporaryDirectory() as folder:
         python = Path(folder, "venv", "bin", "python")
@@ -38,7 +39,8 @@ def passes(name):
         [wheel] = Path(folder).glob("*.whl")
         choice = oldest_dependencies() if name == "oldest" else []
         execute(uv, "pip", "install", "--python", python, f"{wheel}[test]", *choice)
-        print(f"== {name}", *execute(uv, "pip", "freeze", "--python", python).split(), flush=True)
+        packages = execute(uv, "pip", "freeze", "--python", python).split()
+        print(f"== The {name} dependencies, on Python {version}:", *packages, flush=True)
         # An older anyio's pytest plugin, which no test uses, fails to load in the latest pytest.
         command = [python, "-m", "pytest", "--quiet", "-p", "no:anyio"]
         command += ["--numprocesses=logical", "--maxprocesses=4", "--dist=loadfile"]
