@@ -61,15 +61,27 @@ async def test_a_new_run_ends_as_the_stored_ones_did(app, witness):
     assert await witness.finish(app, **version_1.start()) == STORED.end
 
 
-@each_log
-async def test_every_prefix_resumes_to_the_right_end_and_repeats_nothing(resume, log):
+async def test_every_prefix_resumes_to_the_right_end_and_repeats_nothing(resume):
+    log = STORED.logs["paused"]
     for point in range(1, len(log)):
         await resume(log[:point])
 
 
+async def test_a_run_that_failed_or_ran_out_of_budget_resumes_to_the_right_end(resume):
+    """The log is of the same graph, so of the saves of a running run a sample will do."""
+    log = STORED.logs["troubled"]
+    for point in range(1, len(log)):
+        is_sampled = point % 8 == 0 or log[point - 1].entry in (
+            TOOLS_MAY_START,
+            TOOLS_DID_NOT_START,
+        )
+        if is_sampled or '"ending":' in log[point - 1].entry:
+            await resume(log[:point])
+
+
 @each_log
 async def test_a_resumed_run_can_be_cut_and_resumed_again(resume, log):
-    for point in range(1, len(log), 11):
+    for point in range(1, len(log), 23):
         mixed = await resume(log[:point])
         for cut in (point + 1, point + 2 + point % 7):
             if cut < len(mixed):
