@@ -13,21 +13,14 @@ from typing import Any
 
 from msgspec import json
 
-from thena.errors import (
-    ContextOverflowError,
-    DefinitionError,
-    ProviderError,
-    ThenaError,
-    missing_extra,
-)
+from thena.errors import DefinitionError, ProviderError, missing_extra
 from thena.parsing import DEFAULT_PARSERS, Parser
 from thena.providers.base import ChatRequest, Provider, Reply, check_settings
 from thena.providers.http.client import DEFAULT_TIMEOUT, check_timeout
 from thena.providers.http.encoding import encode
-from thena.providers.http.faults import Fault, disconnected
+from thena.providers.http.faults import Fault, disconnected, judged
 from thena.providers.settings import Pricing, Sampling, ToolMode, overlay
-from thena.providers.wire.finishes import finish_of
-from thena.providers.wire.reader import Reader
+from thena.providers.wire.reader import Reader, finish_of
 from thena.text import encodable
 
 # A tiny model is unreliable when it samples, and may repeat itself until its context is full.
@@ -37,8 +30,6 @@ _DEFAULT_SAMPLING = Sampling(temperature=0, max_tokens=1024)
 # the grammar can't enforce, which are still checked when the value is validated.
 _SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _GRAMMAR_OPTIONS = {"x-guidance": {"lenient": True, **_SPACING}}
-
-_WEIGHTS, _WEIGHTS_INDEX = "model.safetensors", "model.safetensors.index.json"
 
 
 @dataclass(frozen=True)
@@ -89,7 +80,7 @@ class Local(Provider):
             while not reader.ended:
                 reader.take(await worker.next_chunk(call, self.timeout))
         except Fault as fault:
-            raise fault.error(f"Local({self.model!r})", (), 1) from None
+            raise fault.error(f"Local({self.model!r})", (), 1) from fault.__cause__
         finally:
             call.abandoned = True
         reader.model = self.model
@@ -105,10 +96,8 @@ class _LocalReader(Reader):
         self.text.add(choice.delta.content)
         if choice.finish_reason:
             self.ended, self.finish = True, finish_of(choice.finish_reason)
-            usage, details = event.usage, event.usage.prompt_tokens_details
-            self.count(
-                usage.prompt_tokens, usage.completion_tokens, details and details.cached_tokens
-            )
+            cached = getattr(event.usage.prompt_tokens_details, "cached_tokens", 0)
+            self.count(event.usage.prompt_tokens, event.usage.completion_tokens, cached)
 
 
 class _Call:
@@ -169,7 +158,7 @@ class _Worker:
                 if not call.abandoned:
                     self._generate(call)
         except BaseException as error:  # A panic in Rust is no Exception.
-            call.send(_explained(error, self._model, loaded=self._runner is not None))
+            call.send(_explained(error, loaded=self._runner is not None))
 
     def _load(self) -> None:
         engine = _engine()
@@ -190,23 +179,17 @@ class _Worker:
 _worker_of = cache(_Worker)
 
 
-def _explained(error: BaseException, model: str, *, loaded: bool) -> ThenaError:
-    if isinstance(error, ThenaError):
-        return error
+def _explained(error: BaseException, *, loaded: bool) -> Exception:
     words = str(error).strip().partition("\n")[0] or type(error).__name__
-    if not loaded:
-        failure = ProviderError(
-            f"Local({model!r}) can't be loaded: {words.rstrip('.')}. Name a folder, or a model on "
-            "the Hugging Face Hub, that holds a chat model as safetensors. A model's first use "
-            "needs the network."
-        )
-    elif "sequence length is greater" in words:
-        failure = ContextOverflowError(
-            f"Local({model!r}): {words.partition(',')[0]} tokens, which is the model's context. "
-            "Shorten the history, for instance with the context_window plugin."
-        )
+    failure: Exception
+    if isinstance(error, ImportError):
+        failure = missing_extra("Local", "local")
+    elif loaded:
+        failure = judged("failed", words.partition(", perhaps")[0], transient=False)
     else:
-        failure = ProviderError(f"Local({model!r}) failed: {words}")
+        fix = "Name a folder, or a model on the Hugging Face Hub, that holds a chat model as "
+        fix += "safetensors. A model's first use needs the network."
+        failure = Fault("can't be loaded", words, fix=fix)
     failure.__cause__ = error
     return failure
 
@@ -217,8 +200,6 @@ def _engine() -> Any:
     os.environ.setdefault("RUST_LOG", "off")
     try:
         import mistralrs
-    except ImportError as error:
-        raise missing_extra("Local", "local") from error
     finally:
         if not chosen:
             del os.environ["RUST_LOG"]
@@ -239,10 +220,7 @@ def _folder(model: str) -> Path:
 
 def _download(name: str, *, local_files_only: bool) -> Path:
     """The model's folder in the Hub's cache. The weights come last, so they mark it as whole."""
-    try:
-        from huggingface_hub import hf_hub_download, snapshot_download
-    except ImportError as error:
-        raise missing_extra("Local", "local") from error
+    from huggingface_hub import hf_hub_download, snapshot_download
 
     settings = snapshot_download(
         name,
@@ -251,10 +229,9 @@ def _download(name: str, *, local_files_only: bool) -> Path:
         local_files_only=local_files_only,
     )
     folder = Path(settings)
-    index = folder / _WEIGHTS_INDEX
-    shards = (
-        json.decode(index.read_bytes())["weight_map"].values() if index.exists() else [_WEIGHTS]
-    )
+    shards = ["model.safetensors"]
+    if (index := folder / "model.safetensors.index.json").exists():
+        shards = json.decode(index.read_bytes())["weight_map"].values()
     # One by one, because snapshot_download's threads would hold up an exit until they finish.
     for shard in sorted(set(shards)):
         hf_hub_download(name, shard, revision=folder.name, local_files_only=local_files_only)

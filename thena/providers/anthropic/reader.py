@@ -1,18 +1,18 @@
 """Reading a reply of Anthropic's Messages API."""
 
 from collections import defaultdict
+from types import NoneType
 from typing import Any
 
-from msgspec import Struct, json
-from msgspec.structs import asdict
+from msgspec import Struct, field, json
 
-from thena.providers.base import ChatRequest
 from thena.providers.http.encoding import encode, rejoined
 from thena.providers.http.faults import Fault, reported, unreadable
 from thena.providers.wire.calls import Function, WireCall, argument_texts, tool_call
-from thena.providers.wire.finishes import finish_of
 from thena.providers.wire.part_order import Part
-from thena.providers.wire.reader import Event, Reader
+from thena.providers.wire.reader import Event, Reader, finish_of
+
+_COUNTS = "input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens"
 
 
 class _Delta(Struct, gc=False):
@@ -23,17 +23,10 @@ class _Delta(Struct, gc=False):
     stop_reason: str | None = None
 
 
-class _Usage(Struct, gc=False):
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cache_creation_input_tokens: int | None = None
-    cache_read_input_tokens: int | None = None
-
-
 class _Message(Event, gc=False):
     content: list[dict[str, Any]] | None = None
     stop_reason: str | None = None
-    usage: _Usage | None = None
+    usage: dict[str, Any] | None = None
 
 
 class _Event(_Message, gc=False):
@@ -78,13 +71,11 @@ class AnthropicReader(Reader):
     """A Messages reply. Its `opaque` holds the order of its blocks, if any must go back whole."""
 
     decoder = json.Decoder(_Event)
-    _is_paused = _is_between_blocks = False
-
-    def __init__(self, request: ChatRequest) -> None:
-        super().__init__(request)
-        self._blocks: dict[object, _Block] = {}
-        self._at: dict[int | None, _Block] = {}
-        self._counts: dict[str, int] = {}
+    _blocks: dict[object, _Block] = field(default_factory=dict)
+    _at: dict[int | None, _Block] = field(default_factory=dict)
+    _counts: dict[str, int] = field(default_factory=dict)
+    _is_paused: bool = False
+    _is_between_blocks: bool = False
 
     def take(self, event: _Event) -> None:
         kind = event.type
@@ -119,19 +110,20 @@ class AnthropicReader(Reader):
         return None if is_plain else {"parts": [block.part() for block in blocks]}
 
     def _take_message(self, message: _Message) -> None:
-        self.model = message.model or None
+        self.model = message.model
         self._count(message.usage)
         for fields in message.content or ():
             self._start(None, fields)
 
     def _start(self, index: int | None, fields: dict[str, Any]) -> None:
         """Open a block, unless it is a call that is sent again."""
-        if not all(isinstance(fields.get(key), str | None) for key in ("type", "id", "name")):
+        kind, id, name = fields.get("type"), fields.get("id"), fields.get("name")
+        if not {type(kind), type(id), type(name)} <= {str, NoneType}:
             raise unreadable(encode(fields), "a content block is malformed")
-        key = (index, encode(fields)) if fields.get("id") else len(self._blocks)
+        key = (index, encode(fields)) if id else len(self._blocks)
         self._at[index] = self._blocks.setdefault(key, _Block(fields, defaultdict(list)))
         self._is_between_blocks = False
-        if fields.get("type") == "text":
+        if kind == "text":
             self.text.add(str(fields.get("text") or ""))
         elif fields.get("thinking"):
             self.reasoning.add(str(fields["thinking"]))
@@ -145,10 +137,8 @@ class AnthropicReader(Reader):
         elif delta.thinking:
             block.fragments["thinking"].append(delta.thinking)
             self.reasoning.add(delta.thinking)
-        elif delta.signature:
-            block.fragments["signature"].append(delta.signature)
-        elif delta.partial_json:
-            block.fragments["partial_json"].append(delta.partial_json)
+        elif piece := delta.signature or delta.partial_json:
+            block.fragments["signature" if delta.signature else "partial_json"].append(piece)
 
     def _stopped(self, reason: str | None) -> None:
         if reason == "schema_enforcement_failed":
@@ -156,10 +146,9 @@ class AnthropicReader(Reader):
             raise Fault("could not make its reply fit the schema", reason, fix=fix)
         self.finish, self._is_paused = finish_of(reason), reason == "pause_turn"
 
-    def _count(self, update: _Usage | None) -> None:
+    def _count(self, usage: dict[str, Any] | None) -> None:
         """Later counts are totals, so each replaces the one before it."""
-        counts = self._counts
-        counts |= {name: n for name, n in asdict(update or _Usage()).items() if n is not None}
-        if "input_tokens" in counts or "output_tokens" in counts:
-            read = sum(n for name, n in counts.items() if name != "output_tokens")
-            self.count(read, counts.get("output_tokens"), counts.get("cache_read_input_tokens"))
+        self._counts |= {name: n for name, n in (usage or {}).items() if type(n) is int}
+        fresh, stored, cached, written = map(self._counts.get, _COUNTS)
+        if fresh is not None or written is not None:
+            self.count((fresh or 0) + (stored or 0) + (cached or 0), written, cached)

@@ -8,7 +8,7 @@ from functools import partial
 from inspect import isawaitable
 from io import BytesIO
 from math import inf
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import msgspec
 from aiohttp import ClientResponse, ClientSession, ClientTimeout, DummyCookieJar, StreamReader
@@ -20,12 +20,16 @@ from thena.errors import DefinitionError
 from thena.providers.http import faults
 from thena.providers.http.encoding import UNREADABLE, decode_with_halves, encode, rejoined
 from thena.providers.http.faults import BROKEN_CONNECTION, Fault
-from thena.providers.http.retry import Retry, backoff
+from thena.providers.http.retry import DEFAULT_RETRY, Retry, backoff
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    import typing_extensions
+
+    T = typing_extensions.TypeVar("T", default=Any)
+else:
+    T = TypeVar("T")
 
 MAX_REPLY_BYTES = 64 * 2**20
-DEFAULT_RETRY = Retry()
 DEFAULT_TIMEOUT = 600.0
 
 _MAX_ERROR_BYTES = 2**20
@@ -74,7 +78,8 @@ class Endpoint:
             response = None
             try:
                 response = await self._send(body, session)
-                _watch_framing(response)
+                if not response.content.is_eof():
+                    _watch_framing(response)
                 if response.status >= 300:
                     said = await _start_of(response.content)
                     raise faults.refused(response.status, response.headers, said)
@@ -125,37 +130,16 @@ class Endpoint:
         return {value for value in values if len(value) >= 4}
 
 
-@overload
 async def post_json(
     url: str,
     body: Any,
     *,
-    into: type[T],
-    session: ClientSession | None = ...,
-    headers: Mapping[str, str] | None = ...,
-    retry: Retry | bool = ...,
-    timeout: float | None = ...,
-) -> tuple[T, int]: ...
-@overload
-async def post_json(
-    url: str,
-    body: Any,
-    *,
-    session: ClientSession | None = ...,
-    headers: Mapping[str, str] | None = ...,
-    retry: Retry | bool = ...,
-    timeout: float | None = ...,
-) -> tuple[Any, int]: ...
-async def post_json(
-    url: str,
-    body: Any,
-    *,
-    into: Any = Any,
+    into: type[T] = Any,  # type: ignore[assignment]
     session: ClientSession | None = None,
     headers: Mapping[str, str] | None = None,
     retry: Retry | bool = DEFAULT_RETRY,
     timeout: float | None = DEFAULT_TIMEOUT,
-) -> tuple[Any, int]:
+) -> tuple[T, int]:
     """POST JSON with the retries, limits and errors of thena's own providers.
 
     Args:
@@ -190,12 +174,10 @@ def check_timeout(owner: str, timeout: float | None) -> None:
 
 def checked_url(owner: str, text: str) -> URL:
     """An http or https URL, or a `DefinitionError` that does not repeat it: it may be a key."""
-    try:
+    with suppress(ValueError, AttributeError):
         url = URL(text.strip())
         if url.scheme in ("http", "https") and url.host and url.port:
             return url
-    except (ValueError, AttributeError):
-        pass
     raise DefinitionError(f"{owner}: the server's URL must look like http://host:port/path.")
 
 
@@ -218,6 +200,8 @@ async def read_piece(content: StreamReader) -> bytes:
 
 async def read_body(content: StreamReader) -> bytes:
     """A whole body."""
+    if content.is_eof() and not content.exception():  # It came with the headers, as most do.
+        return content.read_nowait()
     pieces = [await read_piece(content)]
     while not content.at_eof():
         pieces.append(await read_piece(content))
@@ -234,7 +218,7 @@ async def read_json(content: StreamReader, into: type[T]) -> T:
             value = rejoined(decode_with_halves(body))
         if isinstance(value, dict) and value.get("error"):
             raise faults.reported(value["error"])
-        return msgspec.convert(value, into)
+        return cast(T, msgspec.convert(value, into))
     except UNREADABLE as problem:
         raise faults.unreadable(body, problem) from None
 

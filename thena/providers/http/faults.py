@@ -30,6 +30,7 @@ _OVERFLOW = (
     "prompt is too long",  # Anthropic
     "exceed context limit",
     "exceeds the context length",  # Ollama
+    "sequence length is greater",  # mistral.rs
 )
 _OUT_OF_CREDIT = (
     "insufficient_quota",
@@ -121,7 +122,7 @@ def refused(status: int, headers: Mapping[str, str], body: bytes) -> Fault:
     words = _words(_parsed(body)) or body.decode(errors="replace")
     advice = headers.get("x-should-retry")
     transient = advice == "true" or (advice != "false" and _is_transient(status))
-    fault = _judged(f"answered {status}", words, transient)
+    fault = judged(f"answered {status}", words, transient)
     fault.fix = fault.fix or _FIX_BY_STATUS.get(status, "")
     fault.wait = asked_wait(headers)
     if fault.transient and fault.wait and fault.wait > LONGEST_WAIT:
@@ -137,7 +138,7 @@ def reported(error: Any) -> Fault:
     code = inner.get("code") if isinstance(inner, dict) else None
     status = code if isinstance(code, int) and 400 <= code < 600 else None
     transient = _is_transient(status) if status else mentions(words, _PASSING)
-    fault = _judged("reported an error", words, transient)
+    fault = judged("reported an error", words, transient)
     fault.status = status
     return fault
 
@@ -177,7 +178,8 @@ def _is_transient(status: int) -> bool:
     return status in (408, 425, 429) or status >= 500
 
 
-def _judged(what: str, words: str, transient: bool) -> Fault:
+def judged(what: str, words: str, transient: bool) -> Fault:
+    """The fault in a server's words, with its fix if it is one that no retry mends."""
     for phrases, fix in _PERMANENT:
         if mentions(words, phrases):
             return Fault(what, words, fix=fix)

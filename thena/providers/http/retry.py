@@ -42,6 +42,9 @@ class Retry:
             raise DefinitionError("Retry: on_retry is a function of (error, attempt, delay).")
 
 
+DEFAULT_RETRY = Retry()
+
+
 def backoff(retry: Retry, attempt: int) -> float:
     """Seconds to wait after the failure of request number `attempt`."""
     doubled = retry.initial_delay * 2.0 ** min(attempt - 1, 64)

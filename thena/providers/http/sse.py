@@ -37,17 +37,22 @@ class Events:
             lines, self._pending = b"".join((self._pending, lines, newline)), bytearray()
         self._pending += rest
         for line in lines.removeprefix(BOM_UTF8).splitlines():
-            if line.startswith(b"data:"):
-                self.has_fields, line = True, line[5:]
-            elif not line:
+            if not line:
                 if self._spread:
                     yield from self._gathered(may_go_on=False)
+                continue
+            if line.startswith(b"data:"):
+                self.has_fields, line = True, line[5:]
             elif self._is_aside(line):
                 continue
-            if line := line.strip():
+            if self._spread:
                 self._spread.append(line)
-                if len(self._spread) == 1:  # Many servers send no blank line after an event.
-                    yield from self._gathered(may_go_on=True)
+                continue
+            try:  # At once, since many servers send no blank line after an event.
+                yield self._decode(line)
+            except UNREADABLE:
+                self._spread += line.strip().splitlines()
+                yield from self._gathered(may_go_on=True)
         if self._spread and not piece:
             yield from self._gathered(may_go_on=True)
 

@@ -1,15 +1,17 @@
 """Reading a Chat Completions reply, through the quirks of each compatible server."""
 
+from operator import attrgetter
 from typing import Any
 
-from msgspec import Struct, json
+from msgspec import Struct, field, json
 
-from thena.providers.base import ChatRequest, Finish
+from thena.providers.base import Finish
 from thena.providers.http.faults import reported
 from thena.providers.openai.call_fragments import joined
 from thena.providers.wire.calls import NO_FUNCTION, Function, WireCall, once_each
-from thena.providers.wire.finishes import finish_of
-from thena.providers.wire.reader import Event, Reader
+from thena.providers.wire.reader import Event, Reader, finish_of
+
+_extra_of = attrgetter("extra_content")
 
 
 class _Part(Struct, gc=False):
@@ -34,7 +36,9 @@ class _Choice(Struct, gc=False):
     error: Any = None
 
 
-class _PromptDetails(Struct, gc=False):
+class CacheDetails(Struct, gc=False):
+    """The part of the input that was read from a cache."""
+
     cached_tokens: int | None = None
 
 
@@ -42,7 +46,7 @@ class _Usage(Struct, gc=False):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     total_tokens: int | None = None
-    prompt_tokens_details: _PromptDetails | None = None
+    prompt_tokens_details: CacheDetails | None = None
     prompt_cache_hit_tokens: int | None = None
 
 
@@ -59,30 +63,37 @@ class ChatReader(Reader):
     """A Chat Completions reply. Its `opaque` holds the fields that go back on the message."""
 
     decoder = json.Decoder(_Chunk, strict=False)  # Some servers write a count as 10.0.
-    _has_choice = _refused = _keeps_reasoning = _is_astray = False
-
-    def __init__(self, request: ChatRequest) -> None:
-        super().__init__(request)
-        self._fragments: list[WireCall] = []
-        self._details: list[dict[str, Any]] = []
+    _fragments: list[WireCall] = field(default_factory=list)
+    _details: list[dict[str, Any]] = field(default_factory=list)
+    _has_choice: bool = False
+    _keeps_reasoning: bool = False
+    _refused: bool = False
+    _is_astray: bool = False  # A foreign event has come since the last delta.
 
     def take(self, event: _Chunk) -> None:
-        groq = event.x_groq
-        if groq and groq.error:
-            raise reported(groq.error)
         if event.choices:
-            self._take_choice(event.choices[0])
+            choice = event.choices[0]
+            if choice.error:
+                raise reported(choice.error)
+            reason, whole = choice.finish_reason, None if choice.delta else choice.message
+            # DashScope writes "null" for none.
+            finish = finish_of(reason) if whole or (reason and reason != "null") else None
+            if delta := choice.delta or whole:
+                self._take_delta(delta, whole is not None)
+            if finish:
+                self._finished(finish)
         elif event.message or event.type == "error":
             raise reported(event.message or {"code": event.code})
+        if (groq := event.x_groq) and groq.error:
+            raise reported(groq.error)
         if usage := event.usage or (groq and groq.usage):
             read, written = usage.prompt_tokens, usage.completion_tokens
             if read is not None:  # Gemini counts reasoning in the total alone.
                 written = max(written or 0, (usage.total_tokens or 0) - read)
-            details = usage.prompt_tokens_details
-            self.count(
-                read, written, details.cached_tokens if details else usage.prompt_cache_hit_tokens
-            )
-        self._is_astray = event.choices is None and not usage
+            cached = getattr(usage.prompt_tokens_details, "cached_tokens", None)
+            self.count(read, written, cached or usage.prompt_cache_hit_tokens)
+        elif event.choices is None:
+            self._is_astray = True
 
     def end(self) -> None:
         """Some servers give no finish reason. A gateway may end a failed stream this way too."""
@@ -98,8 +109,8 @@ class ChatReader(Reader):
             kept["reasoning_content"] = self.reasoning.whole()
         if self._details:
             kept["reasoning_details"] = _joined(self._details)
-        if any(extras := [call.extra_content for call in self.calls]):
-            kept["extra_content"] = extras
+        if any(map(_extra_of, self.calls)):
+            kept["extra_content"] = list(map(_extra_of, self.calls))
         return kept or None
 
     def _lacks_arguments(self) -> bool:
@@ -115,35 +126,24 @@ class ChatReader(Reader):
         elif self.finish in (None, "stop") and (self._has_choice or finish != "stop"):
             self.finish = finish
 
-    def _take_choice(self, choice: _Choice) -> None:
-        if choice.error:
-            raise reported(choice.error)
-        reason = None if choice.finish_reason == "null" else choice.finish_reason  # DashScope.
-        is_whole = choice.message is not None and choice.delta is None
-        finish = finish_of(reason) if reason or is_whole else None
-        if delta := choice.delta or choice.message:
-            self._take_delta(delta, is_whole)
-        if finish or (self.finish and self._refused):
-            self._finished(finish or "refusal")
-
     def _take_delta(self, delta: _Delta, is_whole: bool) -> None:
-        self._has_choice = True
+        if self._is_astray or not self._has_choice:
+            self._has_choice, self._is_astray = True, False
         if delta.reasoning_content is not None:
             self._keeps_reasoning = True
         if thought := delta.reasoning_content or delta.reasoning:
             self.reasoning.add(thought)
-        self._details += delta.reasoning_details or ()
+        if delta.reasoning_details:
+            self._details += delta.reasoning_details
         if isinstance(delta.content, str):
             self.text.add(delta.content)
-        else:
-            for part in delta.content or ():
-                thoughts = (
-                    part.thinking if isinstance(part.thinking, list) else [_Part(part.thinking)]
-                )
-                self.reasoning.add("".join(inner.text or "" for inner in thoughts))
+        elif delta.content:
+            for part in delta.content:
+                inner = part.thinking if isinstance(part.thinking, list) else [_Part(part.thinking)]
+                self.reasoning.add("".join(each.text or "" for each in inner))
                 self.text.add(part.text)
         if delta.refusal:
-            self._refused = True
+            self._refused, self.finish = True, self.finish and "refusal"
             self.text.add(delta.refusal)
         if delta.tool_calls or delta.function_call:
             calls = delta.tool_calls or [WireCall(function=delta.function_call)]

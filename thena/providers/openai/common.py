@@ -1,96 +1,87 @@
-"""What OpenAI's two protocols share: the address, the key, output schemas and embeddings."""
+"""What OpenAI's two protocols share: the vendors, the key, tools, output schemas and images."""
 
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
+import re
+from base64 import b64encode
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-from aiohttp import StreamReader
-from msgspec import Struct
+from thena.providers.wire.embeddings import EmbeddingProvider
+from thena.providers.wire.provider import Body, Wire
+from thena.providers.wire.schema_dialects import OPENAI, strict
+from thena.schema.refs import Schema, inline_references
+from thena.values.messages import Message, ToolSpec
 
-from thena.providers.http.client import read_json
-from thena.providers.http.faults import Fault
-from thena.providers.wire import schema_dialects
-from thena.providers.wire.embeddings import BATCH_SIZE, Vectors, check_batch_size, embed_in_batches
-from thena.providers.wire.provider import ServedProvider, checked_key, overlaid
-from thena.schema.refs import inline_references
-from thena.values.messages import ToolSpec
+_NEW_CAP = {"output_cap": "max_completion_tokens"}
+# Google's stand-in for the signature of a call that Gemini did not make.
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+# Each pattern is sought in ".host model", and a later row overrides an earlier one.
+_VENDORS: dict[str, Body] = {
+    "": {"output_cap": "max_tokens", "expected": {}, "takes_any_root": True, "may_reason": True},
+    r"\.openai(\.azure)?\.com ": {**_NEW_CAP, "takes_any_root": False},
+    r" .*stral": {"output_cap": "max_tokens"},  # Azure serves Mistral's models by their own rules.
+    r" (gpt-[5-9]|o[1-9]\b)": _NEW_CAP,
+    r" gpt-[34]": {"may_reason": False},
+    r"\.deepseek\.com | (?i:deepseek-)": {"expected": {"reasoning_content": ""}},
+    r"\.groq\.com ": {**_NEW_CAP, "expected": {}},
+    r"\.googleapis\.com | (?i:gemini)": {"expected": {"extra_content": [_UNSIGNED]}},
+}
 
 
 @dataclass(frozen=True, repr=False)
-class OpenAIProvider(ServedProvider):
+class OpenAIProvider(EmbeddingProvider):
     """A server that is addressed as OpenAI's is.
 
     Attributes:
         base_url: The URL that the protocol's paths lie under, usually ending in `/v1`. It may
             have a query, as Azure's does.
         api_key: Sent as a bearer token, and to Azure as `api-key` too.
-        embed_batch_size: How many texts `embed` sends in one request.
     """
 
     base_url: str = "https://api.openai.com/v1"
     api_key: str | None = None
-    _: KW_ONLY
-    embed_batch_size: int = BATCH_SIZE
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_batch_size(type(self).__name__, self.embed_batch_size)
 
-    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
-        """One vector for each text, in order."""
-        body = overlaid({"model": self.model}, self.extra_body or {})
-        endpoint = self._endpoint("/embeddings")
-        return await embed_in_batches(endpoint, body, texts, self.embed_batch_size, _read_vectors)
+class OpenAIWire(Wire):
+    """What both protocols know of their server.
 
-    def _address(self) -> str:
-        return self.base_url
+    Attributes:
+        vendor: The name of its `output_cap`; the reasoning state that is `expected` even in turns
+            that it did not write; whether it `takes_any_root` in a schema; whether it `may_reason`.
+    """
 
-    def _own_headers(self) -> dict[str, str]:
-        if not (key := checked_key(self, self.api_key)):
-            return {}
-        is_azure = self._is_under("azure.com") or "api-version" in self._url.query
-        return {"Authorization": f"Bearer {key}", **({"api-key": key} if is_azure else {})}
+    def __init__(self, provider: OpenAIProvider) -> None:
+        super().__init__(provider, provider.base_url, provider.api_key)
+        name = f".{self.url.host} {provider.model}"
+        rows = (row for pattern, row in _VENDORS.items() if re.search(pattern, name))
+        self.vendor = {trait: value for row in rows for trait, value in row.items()}
+        if provider.api_key and (".azure.com " in name or "api-version" in self.url.query):
+            self.headers["api-key"] = provider.api_key
 
-    def _is_under(self, *domains: str) -> bool:
-        return f".{self._url.host}".endswith(tuple(f".{domain}" for domain in domains))
-
-    @cached_property
-    def _is_openai(self) -> bool:
-        return self._is_under("openai.com", "openai.azure.com")
-
-    def _function(self, tool: ToolSpec) -> dict[str, Any]:
-        # OpenAI refuses an object schema without `properties`, which MCP servers often write.
-        schema = tool.schema if "properties" in tool.schema else {**tool.schema, "properties": {}}
-        return {"name": tool.name, "description": tool.description, "parameters": schema}
-
-    def _output_format(self, schema: dict[str, Any] | None) -> dict[str, Any] | None:
-        """The format that asks for `schema`, as strictly as OpenAI's rules allow.
-
-        Local servers enforce any schema, strict or not. OpenAI refuses a root that is no object.
-        """
+    def output_format(self, schema: Schema | None) -> Body | None:
+        """The format that asks for `schema`, as strictly as OpenAI's rules allow."""
         if schema is None:
             return None
         schema = inline_references(schema)
         is_object = schema.get("type") == "object" and not schema.keys() & {"anyOf", "oneOf"}
-        if self._is_openai and not is_object:
+        if not (is_object or self.vendor["takes_any_root"]):
             return None
-        strict = schema_dialects.strict(schema, schema_dialects.OPENAI) if is_object else None
-        return {"name": "answer", "schema": strict or schema, "strict": strict is not None}
+        closed = strict(schema, OPENAI) if is_object else None
+        return {"name": "answer", "schema": closed or schema, "strict": closed is not None}
 
 
-class _Row(Struct):
-    embedding: list[float]
-    index: int = 0
+def function(tool: ToolSpec) -> Body:
+    """A tool. OpenAI refuses an object without `properties`, which MCP servers often write."""
+    schema = tool.schema if "properties" in tool.schema else {**tool.schema, "properties": {}}
+    return {"name": tool.name, "description": tool.description, "parameters": schema}
 
 
-class _Embeddings(Struct):
-    data: list[_Row]
-
-
-async def _read_vectors(content: StreamReader) -> Vectors:
-    rows = sorted((await read_json(content, _Embeddings)).data, key=lambda row: row.index)
-    indexes = [row.index for row in rows]
-    if any(indexes) and indexes != list(range(len(rows))):
-        raise Fault("gave vectors whose indexes do not match the texts")
-    return [row.embedding for row in rows]
+def user_content(message: Message, text_type: str, image: Callable[[str], Body]) -> Any:
+    """The text alone, or its part and then the part that `image` makes of each picture's URL."""
+    if not message.images:
+        return message.content
+    parts = [{"type": text_type, "text": message.content}] if message.content else []
+    for each in message.images:
+        data = b64encode(each.data or b"").decode()
+        parts.append(image(each.url or f"data:{each.media_type};base64,{data}"))
+    return parts

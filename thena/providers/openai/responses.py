@@ -1,27 +1,30 @@
 """OpenAI's Responses API, with nothing stored on the server."""
 
+import re
 from dataclasses import dataclass
+from operator import methodcaller
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from thena.providers.base import ChatRequest
 from thena.providers.http.encoding import encode
 from thena.providers.http.faults import reported, unreadable
-from thena.providers.openai.common import OpenAIProvider
-from thena.providers.settings import Sampling
-from thena.providers.wire.calls import Function, WireCall
-from thena.providers.wire.finishes import finish_of
-from thena.providers.wire.history import Round, image_url
-from thena.providers.wire.part_order import Part, filled, parts_of
-from thena.providers.wire.reader import Event, Reader, Text
-from thena.schema.refs import Schema
-from thena.values.messages import Message, ToolCall, ToolSpec
+from thena.providers.openai.chat_reader import CacheDetails
+from thena.providers.openai.common import OpenAIProvider, OpenAIWire, function, user_content
+from thena.providers.wire.calls import Function, WireCall, once_each
+from thena.providers.wire.history import Round
+from thena.providers.wire.part_order import Part, filled
+from thena.providers.wire.provider import Body
+from thena.providers.wire.reader import Event, Reader, Text, finish_of
+from thena.values.messages import Message, ToolCall
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _THINKING_EVENTS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 _REBUILT = ("content", "name", "arguments", "call_id")
+
+_call_id, _phase = methodcaller("get", "call_id"), methodcaller("get", "phase")
 
 
 class _Text(Struct, gc=False):
@@ -39,21 +42,17 @@ class _Item(Struct, gc=False):
     arguments: Any = None
 
 
-class _InputDetails(Struct, gc=False):
-    cached_tokens: int | None = None
-
-
 class _Usage(Struct, gc=False):
     input_tokens: int | None = None
     output_tokens: int | None = None
-    input_tokens_details: _InputDetails | None = None
+    input_tokens_details: CacheDetails | None = None
 
 
 class _Response(Event, gc=False):
     status: str | int | None = None
-    output: list[dict[str, Any]] | None = None
+    output: list[Body] | None = None
     usage: _Usage | None = None
-    incomplete_details: dict[str, Any] | None = None
+    incomplete_details: Body | None = None
 
 
 class _Event(_Response, gc=False):
@@ -61,7 +60,7 @@ class _Event(_Response, gc=False):
 
     type: str | None = None
     delta: Any = None
-    item: dict[str, Any] | None = None
+    item: Body | None = None
     response: _Response | None = None
     code: Any = None
     message: Any = None
@@ -69,11 +68,8 @@ class _Event(_Response, gc=False):
 
 class _ResponsesReader(Reader):
     decoder = msgspec.json.Decoder(_Event)
-
-    def __init__(self, request: ChatRequest) -> None:
-        super().__init__(request)
-        self._done: list[dict[str, Any]] = []
-        self._parts: list[Part] = []
+    _done: list[Body] = field(default_factory=list)
+    _parts: list[Part] = field(default_factory=list)
 
     def take(self, event: _Event) -> None:
         kind, delta = event.type, event.delta
@@ -99,11 +95,11 @@ class _ResponsesReader(Reader):
             status = str(response.status)
         if response.error or status not in ("completed", "incomplete"):
             raise reported(response.error or f"the response is {status}")
-        self.ended, self.model = True, response.model or None
+        self.ended, self.model = True, response.model
         if response.output is None and not (self._done or self.text.pieces):
             return
         usage = response.usage or _Usage()
-        cached = (usage.input_tokens_details or _InputDetails()).cached_tokens
+        cached = getattr(usage.input_tokens_details, "cached_tokens", 0)
         self.count(usage.input_tokens, usage.output_tokens, cached)
         self.finish = finish_of(str((response.incomplete_details or {}).get("reason") or ""))
         # Ollama and llama-server call a response completed even when the cap has cut it.
@@ -111,25 +107,27 @@ class _ResponsesReader(Reader):
         if self.finish == "stop" and (is_capped or status == "incomplete"):
             self.finish = "length"
         # An item that the cap cut off is in the final output alone.
-        self._take_output(max(_once_each(self._done), _once_each(response.output or []), key=len))
+        done, final = once_each(self._done, _call_id), once_each(response.output or [], _call_id)
+        self._take_output(max(done, final, key=len))
 
-    def _take_output(self, output: list[dict[str, Any]]) -> None:
+    def _take_output(self, output: list[Body]) -> None:
         texts, thoughts = [], []
-        has_answer = any(fields.get("phase") == "final_answer" for fields in output)
+        has_answer = "final_answer" in map(_phase, output)
         for fields in output:
             kind = fields.get("type")
+            kept = {key: value for key, value in fields.items() if key not in _REBUILT}
             if fields.get("status") == "incomplete" and self.finish == "stop":
                 self.finish = "length"
             if kind == "function_call":
                 item = _item(fields)
                 self.calls.append(WireCall(item.call_id, Function(item.name, item.arguments)))
-                self._parts.append({"fields": _without_content(fields), "call": True})
+                self._parts.append({"fields": kept, "call": True})
             elif kind == "message" and not (has_answer and fields.get("phase") == "commentary"):
                 content = _item(fields).content or []
                 if any(part.refusal for part in content):
                     self.finish = "refusal"
                 texts.append("".join(part.text or part.refusal or "" for part in content))
-                self._parts.append({"fields": _without_content(fields), "length": len(texts[-1])})
+                self._parts.append({"fields": kept, "length": len(texts[-1])})
             else:
                 if kind == "reasoning":
                     item = _item(fields)
@@ -143,6 +141,37 @@ class _ResponsesReader(Reader):
             self.text.add("".join(texts))
 
 
+class _ResponsesWire(OpenAIWire):
+    path, reader = "/responses", _ResponsesReader
+    call_ids = re.compile(".{1,64}")
+
+    def request(self, chat: ChatRequest, system: str, items: list[Any]) -> Body:
+        body = {**self.settings(chat), "input": items}
+        return {**body, "instructions": system} if system else body
+
+    def _settings(self, chat: ChatRequest) -> Body:
+        sampling, format = chat.sampling, self.output_format(chat.output_schema)
+        return {
+            "store": False,
+            "include": ["reasoning.encrypted_content"] if self.vendor["may_reason"] else None,
+            "text": format and {"format": {"type": "json_schema", **format}},
+            "temperature": sampling.temperature,
+            "top_p": sampling.top_p,
+            "max_output_tokens": sampling.max_tokens,
+            "tools": [{"type": "function", **function(t), "strict": False} for t in chat.tools],
+        }
+
+    def items(self, round: Round) -> list[Any]:
+        items = _assistant(round.assistant) if round.assistant else []
+        for result in round.results:
+            id = result.tool_call_id
+            items.append({"type": "function_call_output", "call_id": id, "output": result.content})
+        if user := round.user:
+            content = user_content(user, "input_text", _image)
+            items.append({"type": "message", "role": "user", "content": content})
+        return items
+
+
 @dataclass(frozen=True, repr=False)
 class OpenAIResponses(OpenAIProvider):
     """OpenAI's Responses API, which its current models need for tools.
@@ -150,67 +179,23 @@ class OpenAIResponses(OpenAIProvider):
     Nothing is stored on the server: encrypted reasoning travels in the history instead.
     """
 
-    _draft = _ResponsesReader
-    _chat_path = "/responses"
-
-    def _conversation(self, request: ChatRequest, system: str, items: list[Any]) -> dict[str, Any]:
-        return {"instructions": system, "input": items} if system else {"input": items}
-
-    def _settings(
-        self, sampling: Sampling, schema: Schema | None, streamed: bool
-    ) -> dict[str, Any]:
-        format = self._output_format(schema)
-        may_reason = not self.model.startswith(("gpt-3", "gpt-4"))
-        return {
-            "store": False,
-            "include": ["reasoning.encrypted_content"] if may_reason else None,
-            "text": format and {"format": {"type": "json_schema", **format}},
-            "temperature": sampling.temperature,
-            "top_p": sampling.top_p,
-            "max_output_tokens": sampling.max_tokens,
-        }
-
-    def _tool(self, tool: ToolSpec) -> Any:
-        return {"type": "function", **self._function(tool), "strict": False}
-
-    def _items(self, round: Round) -> list[Any]:
-        items = _assistant(round.assistant) if round.assistant else []
-        for result in round.results:
-            id = result.tool_call_id
-            items.append({"type": "function_call_output", "call_id": id, "output": result.content})
-        if round.user:
-            items.append({"type": "message", "role": "user", "content": _user_content(round.user)})
-        return items
-
-    def _takes_id(self, id: str, message: Message) -> bool:
-        return 0 < len(id) <= 64
+    _speaks = _ResponsesWire
 
 
-def _once_each(items: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """`items` without the calls that are sent again."""
-    return list(
-        {encode(item) if item.get("call_id") else id(item): item for item in items}.values()
-    )
-
-
-def _item(fields: dict[str, Any]) -> _Item:
+def _item(fields: Body) -> _Item:
     try:
         return msgspec.convert(fields, _Item)
     except msgspec.ValidationError as problem:
         raise unreadable(encode(fields), problem) from None
 
 
-def _without_content(fields: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in fields.items() if key not in _REBUILT}
-
-
-def _assistant(message: Message) -> list[dict[str, Any]]:
+def _assistant(message: Message) -> list[Body]:
     """The output items again. Reasoning and the ids around it go back all together or not at all.
 
     The server refuses reasoning that it can't decrypt or that has lost the item after it, and
     an item's id without the reasoning before it.
     """
-    parts = filled(message, parts_of(message))
+    parts = filled(message)
     while parts and parts[-1][0].get("type") == "reasoning":
         parts.pop()
     is_intact = not any(
@@ -236,9 +221,5 @@ def _assistant(message: Message) -> list[dict[str, Any]]:
     return items
 
 
-def _user_content(message: Message) -> str | list[Any]:
-    if not message.images:
-        return message.content
-    text = [{"type": "input_text", "text": message.content}] if message.content else []
-    urls = map(image_url, message.images)
-    return [*text, *({"type": "input_image", "image_url": url, "detail": "auto"} for url in urls)]
+def _image(url: str) -> Body:
+    return {"type": "input_image", "image_url": url, "detail": "auto"}

@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from itertools import pairwise
-from typing import Any
+from operator import attrgetter
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -13,6 +14,8 @@ from thena import wording
 from thena.providers.base import Finish
 from thena.providers.http.encoding import UNREADABLE, encode, rejoined
 from thena.values.messages import ToolCall
+
+T = TypeVar("T")
 
 _MAX_DEPTH = 100
 _NESTING = {dict, list}
@@ -45,14 +48,22 @@ def tool_call(call: WireCall, finish: Finish, has_halves: bool) -> ToolCall:
     """A call whose arguments came as an object or as JSON text. Others make a broken call."""
     function = call.function or NO_FUNCTION
     id, name = str(call.id or ""), function.name or wording.UNNAMED_TOOL
+    arguments = function.arguments
     try:
-        arguments = rejoined(function.arguments, "strict") if has_halves else function.arguments
+        if has_halves:
+            id, name = rejoined([id, name])
+            arguments = rejoined(arguments, "strict")
         if isinstance(arguments, str):
             arguments = _decode_arguments(arguments.strip() or "{}")
-        elif not isinstance(arguments, dict | None):
-            arguments = msgspec.convert(arguments, dict)
-        if arguments:
-            _check_depth(arguments)
+        elif not isinstance(arguments, dict):
+            arguments = msgspec.convert(arguments, dict | None)
+        values: Collection[Any] = arguments.values() if arguments else ()
+        depth = 0
+        while not _NESTING.isdisjoint(map(type, values)):
+            if (depth := depth + 1) == _MAX_DEPTH:  # A server might refuse it in the history.
+                raise RecursionError
+            nested = (value for value in values if type(value) in _NESTING)
+            values = [inner for v in nested for inner in (v.values() if type(v) is dict else v)]
     except RecursionError:
         return ToolCall(id, name, {}, error=wording.TOO_LARGE)
     except UNREADABLE as problem:
@@ -61,11 +72,11 @@ def tool_call(call: WireCall, finish: Finish, has_halves: bool) -> ToolCall:
     return ToolCall(id, name, arguments or {})
 
 
-def once_each(calls: list[WireCall]) -> list[WireCall]:
+def once_each(calls: list[T], id_of: Callable[[T], object] = attrgetter("id")) -> list[T]:
     """`calls` without those that repeat an earlier one under its own id."""
     if len(calls) < 2:
         return calls
-    return list({encode(call) if call.id else id(call): call for call in calls}.values())
+    return list({encode(call) if id_of(call) else id(call): call for call in calls}.values())
 
 
 def argument_texts(pieces: list[str], *, is_one_call: bool) -> list[str]:
@@ -93,14 +104,3 @@ def _values(text: str) -> list[tuple[str, str]]:
         except UNREADABLE:
             return [*values, ("", text[found.start() :])]
     return values
-
-
-def _check_depth(arguments: dict[str, Any]) -> None:
-    """Refuse arguments that nest so far that a server might refuse them in the history."""
-    values: Collection[Any] = arguments.values()
-    for _ in range(_MAX_DEPTH):
-        if _NESTING.isdisjoint(map(type, values)):
-            return
-        nested = (value for value in values if type(value) in _NESTING)
-        values = [inner for v in nested for inner in (v.values() if type(v) is dict else v)]
-    raise RecursionError

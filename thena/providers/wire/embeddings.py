@@ -1,62 +1,77 @@
 """Texts to vectors, a batch at a time."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any
 
 from aiohttp import StreamReader
+from msgspec import Struct
 
 from thena.errors import DefinitionError
-from thena.providers.http.client import Endpoint, own_session
+from thena.providers.http.client import own_session, read_json
 from thena.providers.http.encoding import encode
 from thena.providers.http.faults import Fault
-
-# OpenAI takes 300,000 tokens a request and 8,192 a text, so this many always fit.
-BATCH_SIZE = 32
+from thena.providers.wire.provider import Body, HttpProvider, overlaid
 
 Vectors = list[list[float]]
 
 
-def check_batch_size(owner: str, size: int) -> None:
-    """Refuse a batch size that is no count."""
-    if not isinstance(size, int) or size < 1:
-        raise DefinitionError(f"{owner}: embed_batch_size is a whole number, 1 or more.")
+class _Row(Struct):
+    embedding: list[float]
+    index: int = 0
 
 
-async def embed_in_batches(
-    endpoint: Endpoint,
-    body: Mapping[str, Any],
-    texts: Sequence[str],
-    batch_size: int,
-    read: Callable[[StreamReader], Awaitable[Vectors]],
-) -> Vectors:
-    """One vector for each text, in order. Each batch is posted as the `input` of `body`."""
-    checked = _checked(texts)
-    vectors: Vectors = []
-
-    async def read_batch(count: int, content: StreamReader) -> Vectors:
-        found = await read(content)
-        if len(found) != count:
-            raise Fault(f"gave {len(found)} vectors for {count} texts")
-        sizes = {len(vector) for vector in vectors[:1] + found}
-        if len(sizes) > 1 or 0 in sizes:
-            raise Fault(f"gave vectors of sizes {sorted(sizes)}", fix="Use an embedding model.")
-        return found
-
-    async with own_session() as session:
-        for start in range(0, len(checked), batch_size):
-            batch = checked[start : start + batch_size]
-            payload = encode({**body, "input": batch})
-            found, _ = await endpoint.post(payload, partial(read_batch, len(batch)), session)
-            vectors += found
-    return vectors
+class _Answer(Struct):
+    data: list[_Row] = []  # OpenAI
+    embeddings: Vectors = []  # Ollama
 
 
-def _checked(texts: Sequence[str]) -> list[str]:
-    if isinstance(texts, str):
-        raise DefinitionError("embed takes a list of texts. Pass [text].")
-    listed = list(texts)
-    for index, text in enumerate(listed):
-        if not isinstance(text, str) or not text:
-            raise DefinitionError(f"embed: text {index} is empty or not a string. Leave it out.")
-    return listed
+@dataclass(frozen=True, repr=False)
+class EmbeddingProvider(HttpProvider):
+    """A server that embeds too. `embed_batch_size` texts go in one request."""
+
+    _: KW_ONLY
+    embed_batch_size: int = 32  # OpenAI takes 300,000 tokens a request and 8,192 a text.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.embed_batch_size, int) or self.embed_batch_size < 1:
+            owner = type(self).__name__
+            raise DefinitionError(f"{owner}: embed_batch_size is a whole number, 1 or more.")
+
+    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        """One vector for each text, in order. An overlong text raises `ContextOverflowError`."""
+        if isinstance(texts, str):
+            raise DefinitionError("embed takes a list of texts. Pass [text].")
+        for n, text in enumerate(texts := list(texts)):
+            if not isinstance(text, str) or not text:
+                raise DefinitionError(f"embed: text {n} is empty or not a string. Leave it out.")
+        path, settings = self._embedding()
+        body = overlaid({"model": self.model, **settings}, self.extra_body or {})
+        endpoint = self._endpoint(path)
+        vectors: Vectors = []
+        async with own_session() as session:
+            for start in range(0, len(texts), self.embed_batch_size):
+                batch = texts[start : start + self.embed_batch_size]
+                read = partial(_read, len(batch), vectors[:1])
+                found, _ = await endpoint.post(encode(body | {"input": batch}), read, session)
+                vectors += found
+        return vectors
+
+    def _embedding(self) -> tuple[str, Body]:
+        """The path of an embedding request, and its JSON besides `model` and `input`."""
+        return "/embeddings", {}
+
+
+async def _read(count: int, earlier: Vectors, content: StreamReader) -> Vectors:
+    answer = await read_json(content, _Answer)
+    rows = sorted(answer.data, key=lambda row: row.index)
+    found = answer.embeddings or [row.embedding for row in rows]
+    if any(indexes := [row.index for row in rows]) and indexes != list(range(len(rows))):
+        raise Fault("gave vectors whose indexes do not match the texts")
+    if len(found) != count:
+        raise Fault(f"gave {len(found)} vectors for {count} texts")
+    sizes = {len(vector) for vector in earlier + found}
+    if len(sizes) > 1 or 0 in sizes:
+        raise Fault(f"gave vectors of sizes {sorted(sizes)}", fix="Use an embedding model.")
+    return found

@@ -1,7 +1,6 @@
 """A history on its way to a server: cut into rounds, made safe to send, and encoded once."""
 
 import re
-from base64 import b64encode
 from collections.abc import Callable, Sequence
 from hashlib import blake2s
 from typing import Any, TypeAlias
@@ -12,10 +11,10 @@ from msgspec.structs import replace
 from thena import wording
 from thena.prefixes import shared_prefix
 from thena.providers.http.encoding import encode
-from thena.values.media import Image
+from thena.text import encodable
 from thena.values.messages import Message, ToolCall
 
-TakesId: TypeAlias = Callable[[str, Message], bool]
+TakesId: TypeAlias = Callable[[str, Message], object]
 
 _is_tool_name = re.compile(r"[a-zA-Z0-9_-]{1,64}").fullmatch
 
@@ -35,41 +34,29 @@ class Round(Struct):
 
 
 class SentHistory:
-    """What one provider has been sent of one history, so that a request encodes only the rest.
-
-    `write` gives a round as items of the protocol's JSON. `takes_id` says whether the server
-    takes the id of a call in a message as it is.
-    """
-
-    __slots__ = ("_encoded", "_messages", "_offsets", "_takes_id", "_write")
+    """What one provider has been sent of one history, so that a request encodes only the rest."""
 
     def __init__(self, write: Callable[[Round], list[Any]], takes_id: TakesId) -> None:
         self._write, self._takes_id = write, takes_id
         self._messages: tuple[Message, ...] = ()
         self._encoded = bytearray()  # A comma and then its JSON, for each item.
-        self._offsets = [0]  # By the index of a round's first message, where its items start.
+        self._ends = [(0, 0)]  # Where each round ends, among the messages and among the bytes.
 
     def items(self, messages: tuple[Message, ...]) -> list[Any]:
         """The items for `messages`, which hold no system message, to put in a JSON array."""
-        start = shared_prefix(self._messages, messages)
-        while start and not (_is_break(messages, start) and _is_break(self._messages, start)):
-            start -= 1
-        encoded, offsets = self._encoded, self._offsets
-        del encoded[offsets[start] :], offsets[start + 1 :]
+        shared, ends, encoded = shared_prefix(self._messages, messages), self._ends, self._encoded
+        while (start := ends[-1][0]) > shared or (start and not _is_break(messages, start)):
+            ends.pop()
+        del encoded[ends[-1][1] :]
         self._messages = ()  # In case writing fails halfway.
         for end in range(start + 1, len(messages) + 1):
-            if _is_break(messages, end):
+            if end == len(messages) or messages[end].role == "assistant":
                 if items := self._write(_round(messages[start:end], self._takes_id)):
                     encoded += b"," + encode(items)[1:-1]
-                offsets += [len(encoded)] * (end - start)
+                ends.append((end, len(encoded)))
                 start = end
         self._messages = messages
         return [Raw(encoded[1:])] if encoded else []
-
-
-def image_url(image: Image) -> str:
-    """The image's own URL, or a data URL that holds it."""
-    return image.url or f"data:{image.media_type};base64,{b64encode(image.data or b'').decode()}"
 
 
 def _is_break(messages: Sequence[Message], index: int) -> bool:
@@ -77,25 +64,20 @@ def _is_break(messages: Sequence[Message], index: int) -> bool:
 
 
 def _round(messages: Sequence[Message], takes_id: TakesId) -> Round:
-    round = Round(None, [], None)
+    first = messages[0]
+    assistant = first if first.role == "assistant" else None
+    results: list[Message] = []
     spoken: list[Message] = []
-    for message in messages:
-        if message.role == "assistant":
-            round.assistant = message
-        else:
-            (round.results if message.role == "tool" else spoken).append(message)
-    if spoken:
-        round.user = spoken[0] if len(spoken) == 1 else _merged(spoken)
-    if assistant := round.assistant:
-        for call in assistant.tool_calls:
-            if not (takes_id(call.id, assistant) and _is_tool_name(call.name)):
-                return _made_safe(round, assistant, takes_id)
+    for message in messages[1:] if assistant else messages:
+        (results if message.role == "tool" else spoken).append(message)
+    if len(spoken) > 1:
+        text = "\n\n".join(each.content for each in spoken if each.content)
+        spoken = [Message("user", text, images=[image for each in spoken for image in each.images])]
+    round = Round(assistant, results, spoken[0] if spoken else None)
+    for call in first.tool_calls if assistant else ():
+        if not (takes_id(call.id, first) and _is_tool_name(call.name)):
+            return _made_safe(round, first, takes_id)
     return round
-
-
-def _merged(messages: list[Message]) -> Message:
-    text = "\n\n".join(message.content for message in messages if message.content)
-    return Message("user", text, images=[image for each in messages for image in each.images])
 
 
 def _made_safe(round: Round, assistant: Message, takes_id: TakesId) -> Round:
@@ -103,18 +85,12 @@ def _made_safe(round: Round, assistant: Message, takes_id: TakesId) -> Round:
 
     def safe_id(id: str) -> str:
         # Nine letters and digits are the one form that every server takes.
-        return (
-            id
-            if takes_id(id, assistant)
-            else blake2s(id.encode(errors="surrogatepass")).hexdigest()[:9]
-        )
+        return id if takes_id(id, assistant) else blake2s(encodable(id).encode()).hexdigest()[:9]
 
     def safe_call(call: ToolCall) -> ToolCall:
         name = call.name if _is_tool_name(call.name) else wording.UNNAMED_TOOL
         return replace(call, id=safe_id(call.id), name=name)
 
-    return Round(
-        replace(assistant, tool_calls=tuple(map(safe_call, assistant.tool_calls))),
-        [replace(each, tool_call_id=safe_id(each.tool_call_id or "")) for each in round.results],
-        round.user,
-    )
+    calls = tuple(map(safe_call, assistant.tool_calls))
+    results = [replace(m, tool_call_id=safe_id(m.tool_call_id or "")) for m in round.results]
+    return Round(replace(assistant, tool_calls=calls), results, round.user)

@@ -14,11 +14,12 @@ Part: TypeAlias = dict[str, Any]
 Filled: TypeAlias = tuple[dict[str, Any], str | ToolCall | None]
 
 
-def filled(message: Message, parts: list[Part]) -> list[Filled]:
+def filled(message: Message) -> list[Filled]:
     """Each part's fields with the text or call that belongs there, or `None` for a whole item.
 
     A place that nothing fills gets `""`. What has no place comes last, with no fields.
     """
+    parts: list[Part] = message.opaque["parts"] if message.opaque else []
     ends = list(accumulate((part["length"] for part in parts if "length" in part), initial=0))
     is_unchanged = ends[-1] == len(message.content)
     pieces = (
@@ -34,8 +35,3 @@ def filled(message: Message, parts: list[Part]) -> list[Filled]:
             value = next(calls, None) or ""
         placed.append((part["fields"], value))
     return [*placed, *(({}, text) for text in texts if text), *(({}, call) for call in calls)]
-
-
-def parts_of(message: Message) -> list[Part]:
-    """The parts that a message keeps, if any."""
-    return message.opaque["parts"] if message.opaque else []

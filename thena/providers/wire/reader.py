@@ -1,10 +1,11 @@
 """A reply while it arrives. A whole body is read as a stream of one event."""
 
 import asyncio
-from abc import ABC, abstractmethod
+import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from functools import lru_cache
+from typing import Any, ClassVar
 
 import msgspec
 from aiohttp import StreamReader
@@ -19,6 +20,15 @@ from thena.usage import Usage
 
 _LINGER_SECONDS = 0.1
 
+# Why a model stopped, in any server's words: gateways pass on those of other protocols.
+_CUT = r"length|max.*token|token.*limit|context.?window|truncat"
+_REFUSED = r"content.?filter|refus|safety|sensitive|recitation|block|prohibit|spii|guardrail|toxic"
+_ENDED = (
+    r"^(stop|stopped|sequence|string|word|eos|eot|token|end|of|turn|text|normal|natural|done"
+    r"|completed?|finish|finished|reason|success|tool|function|calls?|use|pause|compaction|[\W_])*$"
+)
+_FINISHES: dict[Finish, str] = {"length": _CUT, "refusal": _REFUSED, "stop": _ENDED}
+
 
 class Event(msgspec.Struct, gc=False):
     """What an event of any protocol may hold. `detail` is how a web framework reports an error."""
@@ -28,20 +38,19 @@ class Event(msgspec.Struct, gc=False):
     detail: Any = None
 
 
-class Text(msgspec.Struct):
+class Text(msgspec.Struct, gc=False):
     """Text that comes in pieces, which a server may cut between the halves of a surrogate pair."""
 
-    listener: Callable[[str], None] | None
+    listener: Callable[[str], None] | None = None
     pieces: list[str] = []
     half: str = ""
 
     def add(self, piece: str | None) -> None:
         """Keep a piece, and give the listener its whole characters."""
-        if piece and (self.half or not piece.isprintable()):
+        if piece and (self.half or not (piece.isascii() or piece.isprintable())):
             piece = self.half + piece
             self.half = piece[-1] if "\ud800" <= piece[-1] <= "\udbff" else ""
-            halves = piece.removesuffix(self.half).encode("utf-16", "surrogatepass")
-            piece = halves.decode("utf-16", "replace")
+            piece = rejoined(piece.removesuffix(self.half))
         if piece:
             self.pieces.append(piece)
             if self.listener is not None:
@@ -55,7 +64,7 @@ class Text(msgspec.Struct):
         return "".join(self.pieces)
 
 
-class Reader(ABC):
+class Reader(msgspec.Struct, gc=False):
     """What one response has said so far. Each protocol adds how to read its events.
 
     Attributes:
@@ -63,20 +72,24 @@ class Reader(ABC):
         ended: Whether the server has sent its last event.
     """
 
-    decoder: msgspec.json.Decoder[Any]
+    decoder: ClassVar[msgspec.json.Decoder[Any]]
+    request: ChatRequest
+    text: Text = msgspec.field(default_factory=Text)
+    reasoning: Text = msgspec.field(default_factory=Text)
+    calls: list[WireCall] = []
     finish: Finish | None = None
-    ended = _has_halves = False
     usage: Usage | None = None
     model: str | None = None
+    ended: bool = False
+    _has_halves: bool = False
 
-    def __init__(self, request: ChatRequest) -> None:
-        self.request = request
-        self.text, self.reasoning = Text(request.on_text), Text(request.on_reasoning)
-        self.calls: list[WireCall] = []
+    def __post_init__(self) -> None:
+        self.text.listener = self.request.on_text
+        self.reasoning.listener = self.request.on_reasoning
 
-    @abstractmethod
     def take(self, event: Any) -> None:
         """Add one event, as `decoder` gave it. An error in it raises `Fault`."""
+        raise NotImplementedError
 
     def close(self) -> Any:
         """Complete `calls`, and give what the server needs back besides them and the text."""
@@ -96,7 +109,8 @@ class Reader(ABC):
             self._has_halves = True
         if event.error or event.detail:
             raise reported(event.error or event.detail)
-        self.model = event.model or self.model
+        if event.model != self.model:
+            self.model = event.model or self.model
         return event
 
     def count(self, read: int | None, written: int | None, cached: int | None = None) -> None:
@@ -113,26 +127,33 @@ class Reader(ABC):
 
     def reply(self) -> Reply:
         """The finished reply. A refusal may stop anywhere, so its calls are dropped."""
-        opaque, finish = self.close(), self.finish or "stop"
-        calls = () if finish == "refusal" else self.calls
-        reply = Reply(
+        opaque, model, finish = self.close(), self.model, self.finish or "stop"
+        if self._has_halves:
+            opaque, model = rejoined([opaque, model])
+        calls = [tool_call(call, finish, self._has_halves) for call in self.calls]
+        return Reply(
             self.text.whole(),
-            tool_calls=tuple([tool_call(call, finish, self._has_halves) for call in calls]),
+            tool_calls=() if finish == "refusal" else tuple(calls),
             usage=self.usage,
             finish=finish,
             reasoning=self.reasoning.whole(),
             opaque=opaque,
-            model=self.model,
+            model=model or None,
         )
-        if self._has_halves:
-            reply = msgspec.convert(rejoined(msgspec.to_builtins(reply)), Reply)
-            return msgspec.structs.replace(reply, tool_calls=tuple(reply.tool_calls))
-        return reply
 
 
-async def read_whole(reader: Reader, content: StreamReader) -> Reply:
+@lru_cache(maxsize=64)
+def finish_of(reason: str | None) -> Finish:
+    """What `reason` means. One that is not made of harmless words alone raises `Fault`."""
+    for finish, words in _FINISHES.items():
+        if re.search(words, (reason or "")[:100].lower()):
+            return finish
+    raise reported(f"generation ended with {reason!r}")
+
+
+async def read_whole(kind: type[Reader], request: ChatRequest, content: StreamReader) -> Reply:
     """The reply in a body that is one JSON value."""
-    body = await read_body(content)
+    reader, body = kind(request), await read_body(content)
     try:
         event = reader.decode(body)
     except UNREADABLE as problem:
@@ -143,8 +164,9 @@ async def read_whole(reader: Reader, content: StreamReader) -> Reply:
     return reader.reply()
 
 
-async def read_stream(reader: Reader, content: StreamReader) -> Reply:
+async def read_stream(kind: type[Reader], request: ChatRequest, content: StreamReader) -> Reply:
     """The reply in a stream, or in the whole body of a server that would not stream."""
+    reader = kind(request)
     try:
         await _read_events(reader, content)
     except Fault as fault:
