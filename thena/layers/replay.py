@@ -1,15 +1,28 @@
 """Recorded replies in place of a provider's, by the path of each model call."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable
 from typing import Any
 
+from thena.errors import ReplayError
 from thena.providers.base import ChatRequest, Provider, Reply
 from thena.providers.settings import Pricing
 from thena.runner.model import Send
 from thena.runner.place import Effect, Handler
 from thena.values.messages import Message
 from thena.values.results import RunResult
+
+
+class Playback(ABC):
+    """One run's way through a recording."""
+
+    @abstractmethod
+    async def reply(self, request: ChatRequest) -> tuple[Reply, tuple[Message, ...]]:
+        """The reply, and the question that was put to the model about it."""
+
+    @abstractmethod
+    def check_all_used(self) -> None:
+        """Raise `ReplayError` if the recorded run went on where this one has ended."""
 
 
 class Recording(Provider):
@@ -22,17 +35,16 @@ class Recording(Provider):
     origin = ""
 
     @abstractmethod
-    async def replay(
-        self, request: ChatRequest, used: dict[Any, Any]
-    ) -> tuple[Reply, tuple[Message, ...]]:
-        """The reply, and the question that was put to the model about it. `used` is the run's."""
+    def start(self) -> Playback:
+        """A playback from the beginning."""
 
-    @abstractmethod
-    def check_all_used(self, used: dict[Any, Any]) -> None:
-        """Raise `ReplayError` if the recorded run went on where this one has ended."""
+    def playback(self, notes: dict[Any, Any]) -> Playback:
+        """That of the run which has these notes."""
+        playback: Playback = notes.get(self) or notes.setdefault(self, self.start())
+        return playback
 
     async def chat(self, request: ChatRequest) -> Reply:
-        return (await self.replay(request, request.memo))[0]
+        return (await self.playback(request.memo).reply(request))[0]
 
 
 def send(proceed: Handler, effect: Effect) -> Awaitable[Reply]:
@@ -42,8 +54,8 @@ def send(proceed: Handler, effect: Effect) -> Awaitable[Reply]:
 
 async def _replayed(recording: Recording, effect: Effect) -> Reply:
     send: Send = effect.input
-    used = effect.at.run.shared.notes.setdefault(recording, {})
-    send.raw, send.question = await recording.replay(send.request, used)
+    playback = recording.playback(effect.at.run.shared.notes)
+    send.raw, send.question = await playback.reply(send.request)
     return send.raw
 
 
@@ -53,5 +65,9 @@ async def check_end(proceed: Handler, effect: Effect) -> RunResult[Any]:
     result: RunResult[Any] = await proceed(effect)
     is_whole = not (effect.at.parent or shared.finished or result.status == "paused")
     if is_whole and isinstance(shared.provider, Recording):
-        shared.provider.check_all_used(shared.notes.get(shared.provider, {}))
+        try:
+            shared.provider.playback(shared.notes).check_all_used()
+        except ReplayError:
+            effect.at.record["status"] = "failed"
+            raise
     return result
