@@ -1,8 +1,8 @@
 """The `thena` command."""
 
 import sys
-from argparse import ArgumentParser
-from collections.abc import Sequence
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
 from thena.cli import scaffold, view
@@ -26,19 +26,17 @@ def _parser() -> ArgumentParser:
     parser.add_argument("--version", action="version", version=f"thena {version('thena')}")
     commands = parser.add_subparsers(dest="command", required=True, title="commands")
 
-    about = "write a working project in a new folder"
-    create = commands.add_parser("create", help=about, description=about)
-    create.add_argument("name", metavar="NAME", type=scaffold.project_name, help="as in my-app")
-    create.set_defaults(run=scaffold.create_project)
+    def command(name: str, run: Callable[[Namespace], int], about: str) -> ArgumentParser:
+        subparser = commands.add_parser(name, help=about, description=about)
+        subparser.set_defaults(run=run)
+        return subparser
 
-    about = "add to the project that you are in"
-    generate = commands.add_parser("generate", help=about, description=about)
+    create = command("create", scaffold.create_project, "write a working project in a new folder")
+    create.add_argument("name", metavar="NAME", type=scaffold.project_name, help="as in my-app")
+
+    generate = command("generate", scaffold.generate_agent, "add to the project that you are in")
     generate.add_argument("kind", choices=["agent"], help="an agent's module and its prompt")
     generate.add_argument("name", metavar="NAME", type=scaffold.agent_name, help="as in reviewer")
-    generate.set_defaults(run=scaffold.generate_agent)
 
-    about = "read saved reports in a browser"
-    viewer = commands.add_parser("view", help=about, description=about)
-    view.add_arguments(viewer)
-    viewer.set_defaults(run=view.run)
+    view.add_arguments(command("view", view.run, "read saved reports in a browser"))
     return parser

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from contextvars import ContextVar, Token
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
 import msgspec
 
@@ -17,9 +16,6 @@ try:
     from opentelemetry import context, trace
 except ImportError as error:
     raise missing_extra("thena.integrations.otel", "otel") from error
-
-if TYPE_CHECKING:
-    from opentelemetry.context import Context
 
 __all__ = ["opentelemetry"]
 
@@ -48,14 +44,8 @@ _SAMPLING_FIELDS = {
     "max_tokens": "gen_ai.request.max_tokens",
 }
 
-
-@dataclass(frozen=True, slots=True)
-class _Open:
-    """A span that has not ended, and what to restore when it does."""
-
-    span: trace.Span
-    token: "Token[Context]"
-    outer: "_Open | None"
+# The spans that have not ended, outermost first, each with what to restore when it does.
+_Open: TypeAlias = tuple[tuple[trace.Span, Token[context.Context]], ...]
 
 
 def opentelemetry(
@@ -72,28 +62,29 @@ def opentelemetry(
     """
     tracer = trace.get_tracer("thena", tracer_provider=tracer_provider)
     # A node starts and finishes in the task that runs it, so the context can hold its span.
-    innermost: ContextVar[_Open | None] = ContextVar("thena.span", default=None)
+    unended: ContextVar[_Open] = ContextVar("thena.spans", default=())
 
     def on_event(event: Event) -> None:
         if not isinstance(event, NodeStarted | NodeFinished) or event.kind not in _OPERATIONS:
             return
-        current = innermost.get()
+        spans = unended.get()
         if isinstance(event, NodeStarted):
-            span = _start(tracer, event, current)
-            innermost.set(_Open(span, context.attach(trace.set_span_in_context(span)), current))
+            span = _start(tracer, event, spans[-1][0] if spans else trace.INVALID_SPAN)
+            unended.set((*spans, (span, context.attach(trace.set_span_in_context(span)))))
             _describe(span, event, content)
-        elif current:
-            innermost.set(current.outer)
-            context.detach(current.token)
+        elif spans:
+            span, token = spans[-1]
+            unended.set(spans[:-1])
+            context.detach(token)
             try:
-                _describe(current.span, event, content)
+                _describe(span, event, content)
             finally:
-                current.span.end()
+                span.end()
 
     return Plugin("opentelemetry", on_event=on_event)
 
 
-def _start(tracer: trace.Tracer, event: NodeStarted, outer: _Open | None) -> trace.Span:
+def _start(tracer: trace.Tracer, event: NodeStarted, outer: trace.Span) -> trace.Span:
     operation, name_attribute = _OPERATIONS[event.kind]
     attributes = {
         "gen_ai.operation.name": operation,
@@ -109,8 +100,7 @@ def _start(tracer: trace.Tracer, event: NodeStarted, outer: _Open | None) -> tra
         model = {"gen_ai.provider.name": _PROVIDERS.get(provider, provider.lower())}
         model[name_attribute] = event.name
         attributes |= model
-        if outer:  # An agent's model is known only once it is called.
-            outer.span.set_attributes(model)
+        outer.set_attributes(model)  # An agent's model is known only once it is called.
     return tracer.start_span(f"{operation} {event.name}", kind=kind, attributes=attributes)
 
 
@@ -131,10 +121,8 @@ def _describe(span: trace.Span, event: NodeStarted | NodeFinished, content: bool
 
 def _facts(event: NodeFinished) -> Iterator[tuple[str, Any]]:
     data = event.data
-    yield (
-        "thena.status",
-        data.get("status", event.status) if event.kind == "workflow" else event.status,
-    )
+    outcome = data.get("status", event.status) if event.kind == "workflow" else event.status
+    yield "thena.status", outcome
     if event.kind == "chat":
         sampling = _sent(data).get("sampling", {})
         yield from ((name, data.get(key)) for key, name in _CHAT_FIELDS.items())
@@ -146,9 +134,8 @@ def _facts(event: NodeFinished) -> Iterator[tuple[str, Any]]:
 def _content(event: NodeStarted | NodeFinished) -> Iterator[tuple[str, object]]:
     data = event.data
     if event.kind == "tool":
-        yield from (
-            (f"gen_ai.tool.call.{k}", data[k]) for k in ("arguments", "result") if k in data
-        )
+        for key in data.keys() & {"arguments", "result"}:
+            yield f"gen_ai.tool.call.{key}", data[key]
     elif event.kind == "chat" and (request := _sent(data)):
         messages = request["messages"]
         if messages and messages[0]["role"] == "system":
@@ -179,9 +166,8 @@ def _message(message: Json) -> Json:
     texts = {"reasoning": message.get("reasoning"), "text": message["content"]}
     parts = [{"type": kind, "content": text} for kind, text in texts.items() if text]
     for call in message.get("tool_calls", ()):
-        parts.append(
-            {"type": "tool_call"} | {key: call[key] for key in ("id", "name", "arguments")}
-        )
+        named = {key: call[key] for key in ("id", "name", "arguments")}
+        parts.append({"type": "tool_call", **named})
     return {"role": message["role"], "parts": parts}
 
 
