@@ -166,6 +166,17 @@ async def test_a_failed_run_fails_with_its_own_error(record, replay):
         await replay(step)
 
 
+async def test_a_run_that_failed_and_was_resumed_replays_in_one_go(replay, tmp_path):
+    step = seq(saying("One."), asking("xy", "1", ProviderError("down"), "2"))
+    store = SqliteCheckpoints(tmp_path / "runs.db", fsync=False)
+    async with App(step, checkpoints=store, report=tmp_path) as app:
+        with pytest.raises(ProviderError):
+            await app.run("Go", run_id="one")
+        await app.resume("one")
+
+    assert (await replay(step)).output == ["1", "2"]
+
+
 async def test_a_run_over_its_budget_replays(record, replay):
     await record(rounds(3), budget=Budget(max_chat_calls=2))
 

@@ -7,9 +7,9 @@ from itertools import islice
 import msgspec
 
 from thena.prefixes import shared_prefix
-from thena.recording.display.terminal import printable
 from thena.recording.entries import Json
 from thena.testing.fingerprints import comparable
+from thena.text import printable
 
 _MAX_LINES = 60
 _WIDTH = 160
