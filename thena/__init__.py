@@ -11,6 +11,7 @@ from thena.errors import (
     BudgetExceededError,
     CheckpointError,
     ContextOverflowError,
+    DecisionError,
     DefinitionError,
     FatalToolError,
     McpError,
@@ -21,15 +22,17 @@ from thena.errors import (
     ReplayError,
     ReportError,
     RunClaimedError,
+    RunEndedError,
     ThenaError,
     VectorStoreError,
 )
 from thena.graph.agents import Agent
 from thena.graph.as_tool import as_tool
 from thena.graph.context import RunContext, until_answered
+from thena.graph.handoffs import handoffs
 from thena.graph.plugins import Plugin
 from thena.graph.prompts import load_prompt
-from thena.graph.steps import Step, Workflow, branch, each, loop, parallel, seq, to_mermaid
+from thena.graph.steps import Step, Workflow, ask, branch, each, loop, parallel, seq, to_mermaid
 from thena.graph.tools import Tool, tool
 from thena.parsing import DEFAULT_PARSERS, Parser
 from thena.providers.base import ChatRequest, Provider, Reply
@@ -42,6 +45,7 @@ from thena.usage import Usage
 from thena.values.budget import Budget
 from thena.values.media import Image
 from thena.values.messages import Message, ToolCall, ToolResult, ToolSpec
+from thena.values.questions import Answer, Approve
 from thena.values.results import LoopOutcome, RunResult, Turn
 from thena.wording import DEFAULT_CUE
 
@@ -80,14 +84,17 @@ __all__ = [
     "DEFAULT_CUE",
     "DEFAULT_PARSERS",
     "Agent",
+    "Answer",
     "Anthropic",
     "App",
+    "Approve",
     "Budget",
     "BudgetError",
     "BudgetExceededError",
     "ChatRequest",
     "CheckpointError",
     "ContextOverflowError",
+    "DecisionError",
     "DefinitionError",
     "Fallback",
     "FatalToolError",
@@ -115,6 +122,7 @@ __all__ = [
     "Run",
     "RunClaimedError",
     "RunContext",
+    "RunEndedError",
     "RunResult",
     "Sampling",
     "Step",
@@ -128,9 +136,11 @@ __all__ = [
     "VectorStoreError",
     "Workflow",
     "as_tool",
+    "ask",
     "branch",
     "context_window",
     "each",
+    "handoffs",
     "load_prompt",
     "loop",
     "parallel",

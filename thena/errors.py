@@ -15,6 +15,8 @@ ThenaError
 │   ├── RunExistsError
 │   ├── UnknownRunError
 │   └── StoreUnavailableError
+├── DecisionError            a decision does not fit its pending call
+├── RunEndedError            a message came after its run's end
 ├── RunFailedError           a run on a fleet failed
 ├── VectorStoreError         a vector store can't be used
 ├── McpError                 an MCP server can't be reached
@@ -104,6 +106,14 @@ class UnknownRunError(CheckpointError):
 
 class StoreUnavailableError(CheckpointError):
     """The store's database failed. Trying again later may work."""
+
+
+class DecisionError(ThenaError):
+    """A decision does not fit its pending call. The run is still paused."""
+
+
+class RunEndedError(ThenaError):
+    """A run that has ended can't take a message."""
 
 
 class RunFailedError(ThenaError):

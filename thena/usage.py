@@ -1,6 +1,11 @@
 """What a run has spent. It sits below the errors, since one of them holds it."""
 
+from collections.abc import Callable
+from operator import add, sub
+from typing import Any
+
 from msgspec import Struct
+from msgspec.structs import astuple
 
 
 class Usage(Struct, frozen=True, kw_only=True, gc=False):
@@ -25,12 +30,11 @@ class Usage(Struct, frozen=True, kw_only=True, gc=False):
     unmetered_calls: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            chat_calls=self.chat_calls + other.chat_calls,
-            tool_calls=self.tool_calls + other.tool_calls,
-            input_tokens=self.input_tokens + other.input_tokens,
-            output_tokens=self.output_tokens + other.output_tokens,
-            cached_tokens=self.cached_tokens + other.cached_tokens,
-            cost_usd=self.cost_usd + other.cost_usd,
-            unmetered_calls=self.unmetered_calls + other.unmetered_calls,
-        )
+        return self._combined(add, other)
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return self._combined(sub, other)
+
+    def _combined(self, by: Callable[[Any, Any], Any], other: "Usage") -> "Usage":
+        amounts = map(by, astuple(self), astuple(other))
+        return Usage(**dict(zip(self.__struct_fields__, amounts, strict=True)))

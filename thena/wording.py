@@ -13,6 +13,11 @@ CONFIRM_CALL = (
     'the same call again and nothing else. If you only showed or quoted it, reply "No."'
 )
 
+# Handing a conversation over
+
+TRANSFER = "Transfer the conversation to {name}. {description}"
+TRANSFERRED = "The conversation is now with {name}. You are {name}: help the user."
+
 # In place of a tool's result
 
 UNKNOWN_TOOL = "There is no tool named {name!r}. The tools are: {tools}."
@@ -24,11 +29,13 @@ TOOL_TIMED_OUT = "{name} timed out after {seconds:g} seconds. Its outcome is unk
 UNSENDABLE_RESULT = "{name} ran, but its result can't be shown: {problem}."
 BINARY_RESULT = "it is binary data, not text"  # A `problem` of UNSENDABLE_RESULT.
 OUTCOME_UNKNOWN = "The call was started and then interrupted. Its outcome is unknown."
+NOT_OFFERED = "That tool is not available now, so nothing was run."
 NOT_RUN = "This call was not run."
 DENIED = "The call was denied, and was not run. {reason}"
 CHANGED_AFTER_APPROVAL = (
     "The arguments were changed after the approval step, so the call was not run."
 )
+EDITED = "{result}\n\nA person changed the arguments before the call ran, to: {arguments}"
 NOT_TEXT = "[The tool also returned {kind} content, which can't be shown.]"
 BLANK_ERROR = "The call failed."
 NO_ANSWER = "{name} ended without an answer ({status})."
@@ -40,7 +47,6 @@ MALFORMED = "Your tool call is malformed. Write it again, with its arguments as 
 NOT_JSON = "Your arguments are not a valid JSON object ({problem}). Write the call again."
 TOO_LARGE = "Your tool call is too long or too deeply nested. Write a simpler one."
 SWALLOWED = "Your reply was lost, probably because it called a tool that does not exist."
-NOT_OFFERED = "That tool is not available."
 UNNAMED_TOOL = "unknown_tool"  # Servers refuse a history in which a call has no name.
 
 # Why a value does not fit: the `problem` of INVALID_ARGUMENTS and INVALID_OUTPUT
@@ -55,6 +61,7 @@ NOT_A_CHOICE = "Expected one of {choices}"
 # Typed output
 
 OUTPUT_SCHEMA = "Give your final answer as JSON alone, fitting this schema:\n{schema}"
+REJECTED = "That answer was rejected: {problem}\nReply with only the corrected answer."
 INVALID_OUTPUT = "That answer is invalid: {problem}. Reply with only the corrected JSON."
 
 # Tools as text. These are tuned on a tiny model, for which each word counts: after a change, run

@@ -54,7 +54,7 @@ async def test_a_hidden_tool_is_not_listed_and_the_others_still_run():
     for result in await with_every_resume(graph, plugins=[without("wipe")]):
         refused, unknown, added = result.history[2:5]
         assert refused.is_error
-        assert refused.content.endswith("The tools are: add.")
+        assert refused.content.startswith("That tool is not available")
         assert unknown.content.endswith("The tools are: add.")
         assert not added.is_error or "unknown" in added.content
 

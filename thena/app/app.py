@@ -1,19 +1,19 @@
 """An app: one graph, and what its runs share."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncGenerator, Iterable, Sequence
+from contextlib import aclosing
 from copy import deepcopy
 from functools import partial
 from os import urandom
-from typing import Any, Generic, Self, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Self, Unpack
 
 from aiohttp import ClientSession
 from msgspec.structs import replace
 
 from thena.app.handle import Run, current_run
-from thena.app.launch import Launch, execute, seam
+from thena.app.launch import Launch, Total, execute, seam
 from thena.app.options import (
-    Decisions,
     ReportOption,
     ResumeOptions,
     RunOptions,
@@ -22,9 +22,10 @@ from thena.app.options import (
     check_decisions,
     check_run_id,
 )
+from thena.app.progress import progress_bar
 from thena.app.resources import Resources
 from thena.durable.store import Checkpoints
-from thena.errors import DefinitionError, missing_extra
+from thena.errors import DefinitionError
 from thena.graph.checks import check_callback, check_count, check_list
 from thena.graph.context import Own, Runnable
 from thena.graph.plugins import Plugin
@@ -33,9 +34,14 @@ from thena.providers.base import Provider
 from thena.recording.display.log import Log, check_log
 from thena.recording.masking.secrets import Redact, redact_secrets
 from thena.runner.halts import outlast, together, uninterrupted
+from thena.usage import Usage
 from thena.values.budget import Budget
 from thena.values.messages import Message, Prompt, user_message
+from thena.values.questions import Decisions
 from thena.values.results import RunResult
+
+if TYPE_CHECKING:
+    from thena.app.batches import Jobs
 
 
 class App(Generic[Own]):
@@ -74,7 +80,9 @@ class App(Generic[Own]):
             check_callback("App: redact", redact, "text")
         if not isinstance(provider, Provider | None):
             raise DefinitionError("App: provider= takes a Provider. Give a function to the Agent.")
+        self._total = Total()
         defaults = Launch(
+            total=self._total,
             workflow=workflow,
             plugins=tuple(plugins),
             plain_seam=seam(plugins),
@@ -93,6 +101,11 @@ class App(Generic[Own]):
     def checkpoints(self) -> Checkpoints | None:
         """The store that this app's runs are saved in."""
         return self._checkpoints
+
+    @property
+    def usage(self) -> Usage:
+        """What this app's runs have spent by their ends, those that failed included."""
+        return self._total.usage
 
     async def run(
         self, prompt: Prompt, *, run_id: str | None = None, **options: Unpack[RunOptions[Own]]
@@ -128,8 +141,8 @@ class App(Generic[Own]):
 
         Args:
             run_id: The run, in this app's `checkpoints`.
-            decisions: For a pending call's id, `True` to approve it, and `False` or a reason to
-                deny it. An undecided call stays pending.
+            decisions: For a pending call's id, `True` or an `Approve` to run it, `False` or a
+                reason to deny it, or an `Answer`. An undecided call stays pending.
             **options: `data`, `budget`, `log` and `report`, as for `run`.
         """
         return await self._resume(run_id, decisions or {}, options, streams=False)
@@ -153,7 +166,8 @@ class App(Generic[Own]):
         Args:
             prompts: The prompts.
             concurrency: How many run at once.
-            progress: Show a bar. It needs the `notebook` extra.
+            progress: Show what is done and has failed, the cost and the time left. It needs
+                the `notebook` extra.
             **options: As for `run`. Each run gets its own budget and its own copy of `state`.
         """
         launch = self._seeded(**options)
@@ -162,23 +176,57 @@ class App(Generic[Own]):
             raise DefinitionError("App.map takes a list of prompts. For one, use App.run.")
         listed = list(prompts)
         outcomes: dict[int, RunResult[Own] | Exception] = {}
-        bar = _progress_bar(len(listed)) if progress else None
 
         async def run_one(index: int) -> None:
             try:
-                task, state = user_message(listed[index]), deepcopy(launch.state)
-                outcomes[index] = await self._launch(launch, None, task=task, state=state)
+                outcomes[index] = await self._job(launch, None, listed[index])
             except Exception as error:
                 outcomes[index] = error
-            if bar is not None:
-                bar.update()
+            note(outcomes[index])
 
-        try:
+        with progress_bar(progress, listed, lambda: self.usage) as note:
             await together(run_one, range(len(listed)), limit=concurrency)
-        finally:
-            if bar is not None:
-                bar.close()
         return [outcomes[index] for index in range(len(listed))]
+
+    async def as_completed(
+        self,
+        jobs: "Jobs",
+        *,
+        concurrency: int = 8,
+        progress: bool = False,
+        **options: Unpack[RunOptions[Own]],
+    ) -> AsyncGenerator[tuple[str, RunResult[Own] | Exception], None]:
+        """One run for each key and prompt. Yields the key, and the result or the exception.
+
+        With checkpoints, a second pass yields the finished runs from the store and resumes the
+        others. An error that every run would meet, such as a bad API key, is raised at once.
+
+        Args:
+            jobs: A mapping, or pairs from any iterable or async iterable, which is read lazily.
+                A key is any text, and fixes its run's id.
+            concurrency: How many run at once.
+            progress: Show what is done and has failed, the cost and the time left. It needs
+                the `notebook` extra.
+            **options: As for `map`.
+        """
+        from thena.app import batches
+
+        launch = self._seeded(**options)
+        check_count("App.as_completed: concurrency", concurrency)
+
+        async def run_one(key: str, prompt: Prompt) -> RunResult[Own] | Exception:
+            try:
+                return await self._job(launch, batches.run_id_for(key), prompt)
+            except Exception as error:
+                if batches.awaits_every_run(error):
+                    raise
+                return error
+
+        with progress_bar(progress, jobs, lambda: self.usage) as note:
+            async with aclosing(batches.as_completed(jobs, run_one, concurrency)) as outcomes:
+                async for key, outcome in outcomes:
+                    note(outcome)
+                    yield key, outcome
 
     async def aclose(self) -> None:
         """Cancel the unfinished runs, wait for their cleanups and reports, and close the pool."""
@@ -218,6 +266,17 @@ class App(Generic[Own]):
             raise DefinitionError("To resume a run, give the App the checkpoints= that saved it.")
         return self._launch(launch, run_id, decisions=dict(decisions), streams=streams)
 
+    async def _job(self, launch: Launch, run_id: str | None, prompt: Prompt) -> RunResult[Own]:
+        """One run of a batch. If the store knows its id, that run is read or resumed."""
+        task, durability = user_message(prompt), launch.durability
+        if run_id and durability:
+            from thena.durable.finished import taken_up
+
+            resume = partial(self._launch, launch, run_id)
+            if result := await taken_up(durability, launch.workflow, run_id, task, resume):
+                return result
+        return await self._launch(launch, run_id, task=task, state=deepcopy(launch.state))
+
     def _seeded(
         self,
         *,
@@ -240,7 +299,7 @@ class App(Generic[Own]):
             launch.durability.packer.check_seed(launch.state)
         resources = self._current_resources()
         work = partial(execute, launch, resources)
-        return Run(run_id or urandom(12).hex(), work, resources.runs)
+        return Run(run_id or urandom(12).hex(), work, resources.runs, launch.streams)
 
     def _current_resources(self) -> Resources:
         try:
@@ -280,11 +339,3 @@ def _with_options(
 ) -> Launch:
     check_log(log)
     return replace(launch, log=log, report=as_report(report), data=data, budget=budget)
-
-
-def _progress_bar(total: int) -> Any:
-    try:
-        from tqdm.auto import tqdm
-    except ImportError as error:
-        raise missing_extra("App.map(progress=True)", "notebook") from error
-    return tqdm(total=total, unit="run")

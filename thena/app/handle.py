@@ -1,16 +1,24 @@
 """A run in progress, as its caller holds it."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
 from contextvars import ContextVar, copy_context
+from dataclasses import replace
 from inspect import CORO_CREATED, getcoroutinestate
 from typing import Any, Generic, Self
 from weakref import ref
 
+from thena.errors import RunEndedError
 from thena.events import Event, TextDelta
 from thena.recording.entries import Copies, Entry
-from thena.runner.halts import outlast
-from thena.values.results import RunResult, State_co
+from thena.runner.controls import Controls
+from thena.runner.halts import outlast, status_after
+from thena.runner.nested import result_of
+from thena.runner.place import Place
+from thena.usage import Usage
+from thena.values.messages import Prompt, user_message
+from thena.values.results import RunResult, State_co, Status
 
 # Weak, since a connection outlives the run that opened it, and keeps its context.
 _current: ContextVar["ref[Run[Any]]"] = ContextVar("thena run")
@@ -29,7 +37,7 @@ class Run(Generic[State_co]):
     run up. Leaving `async with` cancels the run if it is unfinished.
 
     Attributes:
-        id: The run's id.
+        run_id: The run's id, which is also `id`.
     """
 
     def __init__(
@@ -37,9 +45,12 @@ class Run(Generic[State_co]):
         run_id: str,
         work: Callable[["Run[Any]"], Coroutine[Any, Any, RunResult[State_co]]],
         unfinished: set["Run[Any]"],
+        is_held: bool,
     ) -> None:
-        self.id = run_id
-        self._cancelled = False
+        self.id = self.run_id = run_id
+        self._controls = Controls(can_stop=is_held)
+        self._root: Place | None = None
+        self._typed: set[str] = set()  # The paths of the turns whose answers are JSON.
         self._events: list[Event | Entry] = []
         self._following: list[asyncio.Future[None]] = []  # Woken by each event, and at the end.
         self._awaiting: list[asyncio.Future[None]] = []  # Woken only at the end.
@@ -56,12 +67,59 @@ class Run(Generic[State_co]):
 
     def cancel(self) -> None:
         """Cancel the run. Await it, or leave `async with`, to wait for its cleanups."""
-        if not (self._cancelled or self._task.done()):
-            self._cancelled = True
+        if not (self._controls.is_cancelled or self._task.done()):
+            self._controls.is_cancelled = True
             if getcoroutinestate(self._work) == CORO_CREATED:  # It starts, to record its end.
                 self._task.get_loop().call_soon(self._task.cancel)
             else:
                 self._task.cancel()
+
+    def stop(self) -> None:
+        """Interrupt the run, which then returns its work so far as `stopped`."""
+        if not self._controls.has_ended:
+            self._controls.stop()
+
+    def send(self, text: Prompt) -> None:
+        """Add a user message before the next model call. An agent's loop goes on to answer it.
+
+        Raises:
+            RunEndedError: If the run has ended.
+        """
+        controls, message = self._controls, user_message(text)
+        if controls.has_ended or controls.is_stopped or controls.is_cancelled or self._task.done():
+            raise RunEndedError(f"Run {self.id!r} has ended. Send the message in a new run.")
+        controls.inbox.append(message)
+
+    @property
+    def so_far(self) -> RunResult[State_co]:
+        """The run's finished work at this moment, also after a failure or a cancellation."""
+        task = self._task
+        status: Status = "cancelled" if task.cancelled() else "running"
+        if task.done() and not task.cancelled():
+            if (error := task.exception()) is None:
+                return task.result()
+            status = status_after(error)
+        if self._root is None:
+            nothing: Any = None
+            return RunResult(
+                output=None, status=status, state=nothing, history=[], usage=Usage(), run_id=self.id
+            )
+        return replace(result_of(self._root, status), history=self._root.scope.history.copy())
+
+    async def partial(self, agent: str | None = None) -> AsyncIterator[Any]:
+        """A typed answer's JSON so far, as dicts and lists. It starts again at a repair.
+
+        It is a preview, before validation. Of a long answer, it comes in steps of a hundredth.
+        """
+        from thena.parsing.partial import Growing
+
+        answers, seen = defaultdict[str, Growing](Growing), 0
+        while seen < len(self._events) or await self._has_more(seen):
+            event, seen = self._events[seen], seen + 1
+            if type(event) is TextDelta and agent in (None, event.agent):
+                is_typed = event.path in self._typed or event.path.rpartition("/")[0] in self._typed
+                if is_typed and (value := answers[event.path].add(event.text)) is not None:
+                    yield value
 
     async def events(self) -> AsyncIterator[Event]:
         """Every event of the run. If the run fails, that is raised after the last one."""

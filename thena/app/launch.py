@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from thena.app.handle import Run
-from thena.app.options import Decisions
 from thena.app.resources import Resources
 from thena.graph.conversation import Scope
 from thena.graph.plugins import Plugin
@@ -23,21 +22,31 @@ from thena.runner.nested import begin, run_nested, run_to_end
 from thena.runner.place import Seam, Shared, stack
 from thena.runner.steps import make_state
 from thena.runner.transcript import paired
+from thena.usage import Usage
 from thena.values.budget import Budget
 from thena.values.messages import Message
+from thena.values.questions import Decisions
 from thena.values.results import RunResult
 
 if TYPE_CHECKING:
     from thena.durable.journal import Durability, Journal
+    from thena.layers.streaming import Streaming
     from thena.layers.trace import Trace
     from thena.recording.recorder import Recorder
     from thena.recording.writing.files import Report
+
+
+class Total(Struct):
+    """What the runs of one app have spent."""
+
+    usage: Usage = Usage()
 
 
 class Launch(Struct, frozen=True, kw_only=True):
     """Everything that one run starts from. With no `task`, it resumes."""
 
     workflow: Workflow[Any]
+    total: Total
     plugins: Sequence[Plugin]
     plain_seam: Seam  # For the runs that are neither saved nor watched, composed once.
     provider: Provider | None
@@ -67,9 +76,9 @@ async def execute(launch: Launch, resources: Resources, run: Run[Any]) -> RunRes
         redact=launch.redact,
         mask=partial(_masked, launch.redact),
         warn=partial(warn, redact=launch.redact),
-        is_cancelled=lambda: run._cancelled,
+        controls=run._controls,
     )
-    root = begin(launch.workflow.name, Scope(), launch.budget, shared)
+    root = run._root = begin(launch.workflow.name, Scope(), launch.budget, shared)
     if launch.task:
         root.scope.task, root.scope.memory = launch.task, list(launch.memory)
         root.scope.history = [*paired(launch.history), launch.task]
@@ -79,6 +88,8 @@ async def execute(launch: Launch, resources: Resources, run: Run[Any]) -> RunRes
     try:
         result = await root.do("run", run_to_end, launch.workflow)
     finally:
+        spent = root.usage
+        launch.total.usage += spent - shared.spent_before if shared.spent_before else spent
         report_path = await uninterrupted(recorder.close()) if recorder else None
     return replace(result, report_path=report_path) if report_path else result
 
@@ -96,37 +107,40 @@ _OFF: Any = _Off()
 def _seam_of(launch: Launch, run: Run[Any], recorder: "Recorder | None") -> Seam:
     if not (launch.durability or recorder):
         return launch.plain_seam
+    from thena.layers.streaming import Streaming
+    from thena.layers.trace import Trace
+
     decisions = None if launch.task else launch.decisions
     journal = launch.durability.journal(run.id, decisions, recorder) if launch.durability else _OFF
-    return seam(launch.plugins, journal, _trace(launch, run, recorder) if recorder else _OFF)
+    has_listeners = any(plugin.on_event for plugin in launch.plugins)
+    emit = recorder.emit if recorder and has_listeners else run._receive
+    streaming = Streaming(emit, run._typed) if launch.streams else _OFF
+    return seam(launch.plugins, journal, Trace(recorder.emit) if recorder else _OFF, streaming)
 
 
-def seam(around: Sequence[Plugin], journal: "Journal" = _OFF, trace: "Trace" = _OFF) -> Seam:
+def seam(
+    around: Sequence[Plugin],
+    journal: "Journal" = _OFF,
+    trace: "Trace" = _OFF,
+    streaming: "Streaming" = _OFF,
+) -> Seam:
     """The layers of each kind of effect, outermost first. Their order is the policy."""
     chat_plugins = (partial(plugins.around_request, one) for one in around if one.chat)
     tool_plugins = (partial(plugins.around_call, one) for one in around if one.tool)
     return {
         "run": stack(journal.own, trace.node, replay.check_end),
         "nest": run_nested,
-        "step": stack(journal.keep, journal.remember, trace.node),
+        "step": stack(journal.keep, journal.remember, trace.node, streaming.step),
         "recall": stack(journal.remember),
         "items": stack(journal.remember_items),
-        "hook": stack(journal.around_hook, budget.check_time, trace.hook),
-        "chat": stack(journal.around_chat, trace.node, trace.chat),
+        "hook": stack(journal.around_hook, budget.check_time),
+        "chat": stack(journal.around_chat, trace.node, trace.chat, streaming.chat),
         "request": stack(*chat_plugins, trace.one_try),
         "send": stack(budget.charge_chat, trace.send, replay.send),
         "tool": stack(journal.remember, trace.node),
         "invoke": stack(*tool_plugins),
         "execute": stack(budget.charge_tool, journal.write_ahead),
     }
-
-
-def _trace(launch: Launch, run: Run[Any], recorder: "Recorder") -> "Trace":
-    from thena.layers.trace import Trace
-
-    has_listeners = any(plugin.on_event for plugin in launch.plugins)
-    emit_delta = recorder.emit if has_listeners else run._receive
-    return Trace(recorder.emit, emit_delta if launch.streams else None)
 
 
 def _masked(redact: Redact | None, value: object) -> object:

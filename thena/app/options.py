@@ -14,19 +14,19 @@ from thena.graph.agents import Agent
 from thena.graph.as_tool import walk
 from thena.graph.context import Own
 from thena.graph.plugins import Plugin
-from thena.graph.steps import Workflow
+from thena.graph.steps import Ask, Workflow
 from thena.providers.base import Provider
 from thena.recording.display.log import Log
 from thena.recording.masking.secrets import Redact
 from thena.values.budget import Budget
 from thena.values.messages import Message
+from thena.values.questions import Decision
 
 if TYPE_CHECKING:  # An app that neither reports nor saves never imports these.
     from thena.durable.journal import Durability
     from thena.recording.writing.files import Report
 
 ReportOption: TypeAlias = Union[str, PathLike[str], "Report", None]
-Decisions: TypeAlias = Mapping[str, bool | str]
 
 
 class ResumeOptions(TypedDict, total=False):
@@ -71,9 +71,12 @@ def check_run_id(run_id: object) -> None:
 
 def check_decisions(decisions: object) -> None:
     if not isinstance(decisions, Mapping) or not all(
-        isinstance(decision, bool | str) for decision in decisions.values()
+        isinstance(decision, Decision) for decision in decisions.values()
     ):
-        raise DefinitionError("decisions= maps a call's id to True, False or a reason to deny it.")
+        raise DefinitionError(
+            "decisions= maps a call's id to True, False or a reason to deny it, "
+            "or to an Approve or an Answer."
+        )
 
 
 def as_report(report: ReportOption) -> "Report | None":
@@ -93,10 +96,11 @@ def as_durability(workflow: Workflow[Any], store: Checkpoints | None) -> "Durabi
 
         return durability_of(workflow, store)
     for step in walk(workflow):
-        for tool in step.tools if isinstance(step, Agent) else ():
-            if tool.approval:
-                raise DefinitionError(
-                    f"tool {tool.name!r} needs approval, so its run must be able to wait. "
-                    "Pass checkpoints=SqliteCheckpoints(path), from thena.checkpoints."
-                )
+        tools = step._tools.values() if isinstance(step, Agent) else ()
+        waiting = [f"tool {tool.name!r}" for tool in tools if tool.approval or tool.external]
+        for what in ["ask"] if isinstance(step, Ask) else waiting:
+            raise DefinitionError(
+                f"{what} needs approval or an answer, so its run must be able to wait. "
+                "Pass checkpoints=SqliteCheckpoints(path), from thena.checkpoints."
+            )
     return None

@@ -18,15 +18,25 @@ from thena.durable.declared import classes_in, declared_by, losses, unsaved_fiel
 from thena.errors import DefinitionError
 from thena.graph.as_tool import walk
 from thena.graph.steps import Workflow
+from thena.graph.tools import EditedResult, RelayedError
 from thena.schema.shape import Mismatch, Shape, shape_of
 from thena.text import plain, readable
 from thena.values.messages import Message, ToolCall, ToolResult
+from thena.values.questions import Answer, Approve
 
 _SCALARS = {str, int, bool, type(None)}
 _ALWAYS_DECLARED = bytes | date | datetime | time | timedelta | Decimal | Path | UUID
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset, "dict": dict}
-_OWN: dict[type, str] = {Message: "message", ToolCall: "call", ToolResult: "result"}
-_OWN_BY_TAG = {tag: kind for kind, tag in _OWN.items()}
+_OWN: dict[type, str] = {
+    Message: "message",
+    ToolCall: "call",
+    ToolResult: "result",
+    RelayedError: "result",
+    EditedResult: "edited",
+    Approve: "approve",
+    Answer: "answer",
+}
+_OWN_BY_TAG = {tag: kind for kind, tag in reversed(_OWN.items())}
 
 _encode = msgspec.json.Encoder(enc_hook=plain).encode
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from thena.graph.agents import Agent
 from thena.graph.introspect import Signature
-from thena.graph.steps import Each, Step, Workflow
+from thena.graph.steps import Ask, Each, Step, Workflow
 
 _OF_CONTAINERS = ("builtins", "collections.abc", "types", "typing")
 
@@ -26,7 +26,9 @@ def declared_by(step: Step[Any]) -> list[Any]:
             hooks = filter(None, (step.after_response, step.on_error, step.run))
             return [step.output, *(Signature(hook).returns for hook in hooks)]
         case Each():
-            return [Signature(step.items).returns]
+            return [Signature(hook).returns for hook in (step.items, step.on_error) if hook]
+        case Ask():
+            return [step.output]
     return [Signature(step).returns] if callable(step) else []
 
 

@@ -1,14 +1,15 @@
 """The layers that make a run durable: each effect's result is saved under its path."""
 
 import asyncio
-from collections.abc import Mapping
+import json
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar
-from typing import Any, TypeAlias
+from typing import Any
 
 from msgspec import Raw, Struct
 
 from thena.durable.codec import Packer, as_json, encoded
+from thena.durable.decisions import fitted, stored
 from thena.durable.format import Ending, Progress
 from thena.durable.item_identity import locations_in
 from thena.durable.keeper import Keeper
@@ -21,8 +22,7 @@ from thena.graph.steps import Workflow
 from thena.runner.halts import status_after, uninterrupted
 from thena.runner.invocation import AS_TOOL, is_repeatable
 from thena.runner.place import Effect, Handler
-
-Decisions: TypeAlias = Mapping[str, bool | str]
+from thena.values.questions import Decisions
 
 _RECALLS_AT_ONCE = 32  # A resume may have thousands, and none of them waits.
 
@@ -30,7 +30,7 @@ _RECALLS_AT_ONCE = 32  # A resume may have thousands, and none of them waits.
 class _Attempt(Struct):
     """What an effect that will be remembered has left in the entries so far."""
 
-    drafts: list[int] = []
+    drafts: list[int] | None = []  # None once a resume can no longer come this way.
     recalls: list[str] = []  # The paths of results that only this effect asks for.
 
 
@@ -90,7 +90,8 @@ class Journal:
         try:
             result = await proceed(effect)
         except BaseException:
-            outer.drafts += attempt.drafts  # They count after all if `on_error` answers.
+            if outer.drafts is not None:  # They count after all if `on_error` answers.
+                outer.drafts += attempt.drafts or ()
             raise
         finally:
             _attempt.reset(token)
@@ -99,7 +100,7 @@ class Journal:
             changes.results.pop(unneeded, None)
         with keeper.saving():
             changes.results[path] = keeper.packer(at).written(result)
-        changes.kept += attempt.drafts
+        changes.kept += attempt.drafts or ()
         keeper.commit(at)
         if effect.name:
             outer.recalls.append(path)
@@ -146,20 +147,27 @@ class Journal:
     async def write_ahead(self, proceed: Handler, effect: Effect) -> Any:
         """A tool starts only once the store knows that it may have."""
         at, lease, tool = effect.at, self._lease, effect.input.tool
-        drafts: list[int] | None = _attempt.get().drafts
-        if not is_repeatable(tool):  # A resume won't come this way again.
-            lease.changes.kept += drafts or ()
-            drafts = None
+        attempt = _attempt.get()
+        if not is_repeatable(tool):  # Neither it nor its middleware will run again.
+            self._keeper.look(at, attempt.drafts)
+            self._keeper.commit(at)
+            lease.changes.kept += attempt.drafts or ()
+            attempt.drafts = None
         lease.changes.begun[at.path] = True
-        lease.fall_due(flush=drafts is None)
+        lease.fall_due(flush=attempt.drafts is None)
         try:
             await lease.save()
         except asyncio.CancelledError:
             lease.changes.begun[at.path] = at.path in at.run.shared.begun
             raise
-        result = await self._keeper.watch(proceed, effect, drafts, on_thread=not tool.is_async)
-        lease.fall_due()
-        return result
+        try:
+            return await self._keeper.watch(
+                proceed, effect, attempt.drafts, threaded=not tool.is_async
+            )
+        finally:
+            if attempt.drafts is None:
+                self._keeper.commit(at)
+            lease.fall_due()
 
     # Runs
 
@@ -167,6 +175,7 @@ class Journal:
         """Hold the app's run from its claim to its ending, and find a nested run's place in it."""
         at, lease = effect.at, self._lease
         if at.parent:
+            self._keeper.look(at.parent, _attempt.get().drafts)
             self._place_nested(effect)
             with self._keeper.keeping(at, effect.input):
                 return await proceed(effect)
@@ -176,13 +185,15 @@ class Journal:
                 await uninterrupted(self._open(effect, stack))
                 await lease.take_record(resumed=self._decisions is not None)
                 result = await proceed(effect)
+                if Ending(result.status).is_final:  # No resume will store the work so far again.
+                    self._keeper.commit(at)
         except BaseException as error:
             with suppress(CheckpointError):  # The run's own failure matters more.
                 ending = Ending(status_after(error), error=type(error).__name__)
                 await uninterrupted(self._end(ending))
             raise
         if at.run.shared.pending:
-            lease.changes.pending = Raw(encoded(at.run.shared.pending))
+            lease.changes.pending = Raw(encoded(stored(at.run.shared.pending)))
         await uninterrupted(self._end(Ending(result.status, as_json(result.output))))
         return result
 
@@ -192,8 +203,9 @@ class Journal:
         try:
             if self._decisions is not None:
                 await self._claim(effect)
-                self._decide(self._decisions)
+                self._decide(self._decisions, effect.input)
             stack.enter_context(self._keeper.keeping(at, effect.input))
+            at.run.shared.spent_before = at.usage
             if self._decisions is None:
                 lease.changes.root, lease.changes.shape = at.path, self._durability.shape
                 lease.changes.call_ids += at.run.shared.call_ids
@@ -222,19 +234,14 @@ class Journal:
         shared.begun = {path for path, is_begun in progress.begun.items() if is_begun}
         shared.finished, shared.call_ids = set(progress.results), set(progress.call_ids)
 
-    def _decide(self, decisions: Decisions) -> None:
+    def _decide(self, decisions: Decisions, graph: Workflow[Any]) -> None:
         """A decision is the result of the effect that paused for it."""
         pending, changes = self._progress.pending, self._lease.changes
-        paths = {call["id"]: path for path, call in pending.items()}
-        for call_id, decision in decisions.items():
-            if call_id not in paths:
-                known = ", ".join(paths) or "none"
-                raise self._lease.fail(
-                    f"has no pending call {call_id!r}. Its pending calls are: {known}."
-                )
-            self._progress.results[paths[call_id]] = decision
-            changes.results[paths[call_id]] = Raw(encoded(decision))
-            del pending[paths[call_id]]
+        for path, decision in fitted(self._lease.run_id, decisions, pending, graph).items():
+            written = changes.results[path] = self._durability.packer.written(decision)
+            self._progress.results[path] = json.loads(bytes(written))
+            del pending[path]
+        if decisions:
             changes.pending = Raw(encoded(pending))
 
     async def _end(self, ending: Ending) -> None:

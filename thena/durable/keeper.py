@@ -1,7 +1,7 @@
 """The layers that save and restore what a run works on: its conversations, states and items.
 
-A conversation is saved as an effect ends well, so the changes of one that is cut short are never
-stored. A state is shared by steps that run at once, so each change to it is saved as a draft of the
+A conversation is saved as an effect ends well, and only the calls of one turn share one at a time.
+A state is shared by steps that run at once, so each change to it is saved as a draft of the
 effect that made it. The draft is kept when that effect ends well, and else a resume takes it back.
 """
 
@@ -72,6 +72,8 @@ class Keeper:
         else:
             self._verify(owned, last=True)
         finally:
+            for watched in self._of(owned):  # A cleanup may have edited it.
+                self._look(watched, None)
             if graph:
                 self.complete()
                 self._standings.pop(id(at.run), None)
@@ -100,7 +102,7 @@ class Keeper:
         with self.saving():
             if scope := self._scopes.get(id(at.scope)):
                 scope.add_changes(self._lease.changes)
-        self._verify((at.state, at.item))
+        self._verify(_reach(at))
 
     def complete(self) -> None:
         """Add what every run has spent, which counts whatever becomes of the work."""
@@ -108,11 +110,11 @@ class Keeper:
             standing.add_changes(self._lease.changes)
 
     def watch(
-        self, proceed: Handler, effect: Effect, drafts: list[int] | None, *, on_thread: bool = False
+        self, proceed: Handler, effect: Effect, drafts: list[int] | None, *, threaded: bool = False
     ) -> Awaitable[Any]:
         """Run a user's code, and whenever it waits or ends, note its edits in `drafts`."""
-        if watched := self._of((effect.at.state, effect.at.item)):
-            return self._watching(proceed, effect, watched, _Editor(drafts, on_thread))
+        if watched := self._of(_reach(effect.at)):
+            return self._watching(proceed, effect, watched, _Editor(drafts, threaded))
         return proceed(effect)
 
     async def _watching(
@@ -125,9 +127,7 @@ class Keeper:
                     self._look(one, None)
 
         def after() -> None:
-            for one in watched:
-                is_unclear = any(o.on_thread and o is not editor for o in one.editors)
-                self._look(one, None if is_unclear else editor.drafts)
+            self.look(effect.at, editor.drafts, editor)
 
         async def work() -> Any:
             return await proceed(effect)
@@ -139,6 +139,12 @@ class Keeper:
         finally:
             for one in watched:
                 one.editors.remove(editor)
+
+    def look(self, at: Place, drafts: list[int] | None, editor: object = None) -> None:
+        """Note in `drafts` what the code that is running at `at` has edited since the last look."""
+        for one in self._of(_reach(at)):
+            is_unclear = any(other.on_thread and other is not editor for other in one.editors)
+            self._look(one, None if is_unclear else drafts)
 
     def _of(self, held: Iterable[Held]) -> list[Watched]:
         watched = self._watched
@@ -177,6 +183,15 @@ class Keeper:
         except _UNFIT as error:
             fix = "Resume it with the types that it was saved with."
             raise self._lease.fail(f"can't be restored at {path}: {error}. {fix}") from None
+
+
+def _reach(at: Place | None) -> Iterable[Held]:
+    """The states and items round a place. Those of outer runs can be reached by a closure."""
+    found: dict[Held, None] = {}
+    while at:
+        found[at.state] = found[at.item] = None
+        at = at.parent
+    return found
 
 
 def _share_outputs(scope: Scope, packer: Packer) -> None:

@@ -22,8 +22,10 @@ def splices(old: str, new: str, offset: int = 0) -> Iterator[Splice]:
     old, new, offset = old[start : len(old) - end], new[start : len(new) - end], offset + start
     middle, found = len(old) // 2, -1
     if middle > _ANCHOR:
-        earliest = max(middle - abs(len(new) - len(old)) - _ANCHOR, 0)
-        found = new.find(old[middle : middle + _ANCHOR], earliest)
+        anchor, moved = old[middle : middle + _ANCHOR], middle + len(new) - len(old)
+        # Text that repeats itself matches in many places, so the likeliest are tried first.
+        likely = (at for at in (middle, moved) if at >= 0 and new.startswith(anchor, at))
+        found = next(likely, None) or new.find(anchor, max(min(middle, moved) - _ANCHOR, 0))
     if found >= 0:
         yield from splices(old[:middle], new[:found], offset)
         yield from splices(old[middle:], new[found:], offset + middle)
@@ -49,6 +51,8 @@ def _undone(before: Any, after: Any, now: Any) -> Any:
         return now
     if now == after:
         return before
+    if before is _ABSENT and type(after) in (dict, list):  # Others have since added to it.
+        before = type(after)()
     if type(before) is type(after) is type(now) is dict:
         forms = before, after, now
         parts = {key: _undone(*(one.get(key, _ABSENT) for one in forms)) for key in now | before}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from copy import copy
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Generic, Literal, TypeAlias
 
@@ -21,6 +22,7 @@ from thena.wording import DEFAULT_CUE
 State = TypeVar("State", contravariant=True, default=Any)
 Value = TypeVar("Value")
 MaybeAwaitable: TypeAlias = Value | Awaitable[Value]
+Tools: TypeAlias = Sequence[Tool[..., Any]]
 
 _HOOKS = {
     "before_prompt": ("prompt", "ctx"),
@@ -45,7 +47,10 @@ class Agent(Declared, Generic[State]):
         name: Names its messages and its records.
         provider: The model, or a function `(ctx) -> Provider` that is called once a run.
         prompt: The system prompt.
-        tools: What it may call.
+        tools: What it may call, or a function `(ctx)` that says so before each of its turns.
+        description: What it is for, as the other members of `handoffs` are told.
+        stream: `False` keeps its text out of `Run.text()`. By default, an agent with
+            `after_response` shows only what that let through, and `True` shows all as it comes.
         sampling: Overrides the provider's, key by key.
         output: A type or a JSON Schema dict, which makes the answer a validated value.
         output_retries: How often an invalid answer is sent back before `OutputError`.
@@ -56,7 +61,8 @@ class Agent(Declared, Generic[State]):
         before_tool: `(call, ctx)`, after validation. A `ToolCall` replaces the arguments, and a
             `ToolResult` answers in the tool's place.
         after_tool: `(call, result, ctx)`. A string replaces the text, and a `ToolResult` all.
-        after_response: `(response, ctx)`, when the agent answers. A value replaces the answer.
+        after_response: `(response, ctx)`, when the agent answers. A value replaces the answer,
+            and an `OutputError` sends it back for repair.
         on_error: `(error, ctx)`, when the turn fails. A value becomes the answer.
         run: `(input, ctx)`, instead of the turn and every other hook. Its value is the answer.
     """
@@ -65,7 +71,9 @@ class Agent(Declared, Generic[State]):
     provider: Provider | Callable[[RunContext[State]], MaybeAwaitable[Provider]]
     prompt: str = ""
     _: KW_ONLY
-    tools: Sequence[Tool[..., Any]] = ()
+    tools: Tools | Callable[[RunContext[State]], MaybeAwaitable[Tools]] = ()
+    description: str = ""
+    stream: bool | None = None
     sampling: Sampling | None = None
     output: Any = field(default=None, hash=False)
     output_retries: int = 2
@@ -94,18 +102,28 @@ class Agent(Declared, Generic[State]):
         place = f"agent {self.name!r}"
         _check_options(self, place)
         shape = None if self.output in (None, str) else shape_of(self.output, place=place)
-        named = _by_name(self.tools, place)
+        if callable(self.tools) and not isinstance(self.tools, Tool):
+            check_callback(f"{place}: tools", self.tools, "ctx")
+            self._equip(())
+        else:
+            self._equip(self.tools)
+            vars(self)["tools"] = tuple(self._tools.values())
         delegates = {
             name: tool.fn._outline if isinstance(tool.fn, Outlined) else None
-            for name, tool in named.items()
+            for name, tool in self._tools.items()
         }
-        vars(self).update(
-            tools=tuple(self.tools),
-            _tools=named,
-            _specs=tuple(tool.spec for tool in self.tools),
-            _shape=shape,
-            _outline=Outline("agent", self.name, tools=delegates),
-        )
+        vars(self).update(_shape=shape, _outline=Outline("agent", self.name, tools=delegates))
+
+    def _equip(self, tools: Any) -> None:
+        named = _by_name(tools, f"agent {self.name!r}")
+        vars(self).update(_tools=named, _specs=tuple(tool.spec for tool in named.values()))
+
+
+def equipped(agent: Agent[Any], tools: Tools) -> Agent[Any]:
+    """The agent for one turn, with the tools that its function chose."""
+    agent = copy(agent)
+    agent._equip(tools)
+    return agent
 
 
 def _check_options(agent: Agent[Any], place: str) -> None:
@@ -125,6 +143,8 @@ def _check_options(agent: Agent[Any], place: str) -> None:
         raise DefinitionError(f"{place}: pass sampling=Sampling(...).")
     if not isinstance(agent.cue, str) or not agent.cue.strip():
         raise DefinitionError(f"{place}: the cue is a short sentence, and can't be blank.")
+    if not isinstance(agent.description, str) or not isinstance(agent.stream, bool | None):
+        raise DefinitionError(f"{place}: description is text, and stream is True or False.")
     check_count(f"{place}: output_retries", agent.output_retries, least=0)
     check_choice(f"{place}: output_to", agent.output_to, "history", "memory")
     check_choice(f"{place}: tool_errors", agent.tool_errors, "observe", "raise")

@@ -53,6 +53,6 @@ def walk(root: Step[Any]) -> Iterator[Step[Any]]:
         if id(step := pending.pop()) not in seen:
             seen.add(id(step))
             yield step
-            tools = step.tools if isinstance(step, Agent) else ()
+            tools = step._tools.values() if isinstance(step, Agent) else ()
             delegates = [tool.fn.step for tool in tools if isinstance(tool.fn, Delegation)]
             pending += reversed((*children(step), *delegates))

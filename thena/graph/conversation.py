@@ -39,20 +39,24 @@ class Scope(Struct):
             outcomes.add("failed" if turn.failed else "acted" if turn.calls else "answered")
         return outcomes.pop() if len(outcomes) == 1 else "acted"
 
-    def conclude(self, output: Any, status: Status) -> None:
+    def conclude(self, output: Any, status: Status, turn: Turn | None = None) -> None:
         self.output, self.status, self.fell_short = output, status, status == "truncated"
+        if turn:
+            self.last_turns = (turn,)
 
     def ending(self) -> "Scope":
         """How the conversation ended, without its history."""
         return replace(self, history=[], memory=[], filed={}, task=None, outputs=[], turns=[])
 
-    def file(self, agent: str, entry: str) -> None:
-        """Put `entry` in the memory, in place of the agent's earlier one."""
-        if agent in self.filed and self.filed[agent] in self.memory:
-            self.memory[self.memory.index(self.filed[agent])] = entry
-        else:
-            self.memory.append(entry)
-        self.filed[agent] = entry
+    def file(self, agent: str, entry: str | None) -> None:
+        """Put `entry` in the memory, in place of the agent's earlier one. `None` removes that."""
+        earlier = self.filed.pop(agent, None)
+        index = (
+            self.memory.index(earlier) if earlier and earlier in self.memory else len(self.memory)
+        )
+        self.memory[index : index + 1] = [] if entry is None else [entry]
+        if entry is not None:
+            self.filed[agent] = entry
 
     def fork(self) -> "Scope":
         """A scope that starts as this one, and shares nothing editable with it."""

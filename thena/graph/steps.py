@@ -12,6 +12,7 @@ from thena.graph.context import Declared, Own, RunContext, until_answered
 from thena.graph.mermaid import flowchart
 from thena.graph.outline import Outline, name_of, outline_of
 from thena.graph.tools import Tool
+from thena.schema.shape import Shape, shape_of
 from thena.values.results import NodeKind
 
 
@@ -84,11 +85,29 @@ class Each(Declared, Generic[State]):
     items: Callable[[RunContext[State]], MaybeAwaitable[Iterable[Any]]]
     step: "Step[State]"
     concurrency: int
+    on_error: Callable[[Exception, RunContext[State]], object] | None = None
 
     def __post_init__(self) -> None:
         check_callback("each: items", self.items, "ctx")
         _declare(self, "each", "each", limit=self.concurrency)
         check_count("each: concurrency", self.concurrency)
+        if self.on_error is not None:
+            check_callback("each: on_error", self.on_error, "error", "ctx")
+
+
+@dataclass(frozen=True)
+class Ask(Declared, Generic[State]):
+    """What `ask` builds."""
+
+    question: str | Callable[[RunContext[State]], MaybeAwaitable[str]]
+    output: Any = field(hash=False)
+    _shape: Shape = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.question, str):
+            check_callback("ask: question, unless it is text,", self.question, "ctx")
+        shape = shape_of(self.output, place="ask")
+        vars(self).update(_shape=shape, _outline=Outline("function", "ask"))
 
 
 @dataclass(frozen=True)
@@ -123,6 +142,7 @@ Step: TypeAlias = (
     | Loop[State]
     | Branch[State]
     | Each[State]
+    | Ask[State]
     | Workflow[Any]
     | Callable[[RunContext[State]], object]
 )
@@ -177,12 +197,24 @@ def each(
     step: Step[State],
     *,
     concurrency: int = 8,
+    on_error: Callable[[Exception, RunContext[State]], object] | None = None,
 ) -> Each[State]:
     """Run `step` for each of `items(ctx)`, on a history of its own with the item as its prompt.
 
-    The output is the list of their outputs, in order. No history is merged.
+    The output is the list of their outputs, in order. No history is merged. If an item fails or
+    falls short, `on_error(error, ctx)` gives its output, and the others go on.
     """
-    return Each(items, step, concurrency)
+    return Each(items, step, concurrency, on_error)
+
+
+def ask(
+    question: str | Callable[[RunContext[State]], MaybeAwaitable[str]], output: Any = str
+) -> Ask[State]:
+    """Pause the run until `resume` gives an `Answer` that fits `output`, which is the output.
+
+    It waits in `result.pending` as a call named `ask`, with the argument `question`.
+    """
+    return Ask(question, output)
 
 
 def to_mermaid(step: Step[Any]) -> str:

@@ -10,6 +10,7 @@ from inspect import Parameter
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Protocol, Self, TypeAlias, overload
 
+import msgspec
 from typing_extensions import ParamSpec, TypedDict, TypeVar, Unpack
 
 from thena import wording
@@ -18,6 +19,7 @@ from thena.graph.context import RunContext
 from thena.graph.introspect import Signature, is_async, is_generator, split_docstring
 from thena.schema.arguments import Binder, Vetted
 from thena.schema.shape import Mismatch, Shape, shape_of
+from thena.text import as_text
 from thena.values.messages import ToolCall, ToolResult, ToolSpec
 
 Parameters = ParamSpec("Parameters", default=...)
@@ -28,6 +30,7 @@ _Instance = TypeVar("_Instance")
 
 Approval: TypeAlias = bool | Callable[[ToolCall, RunContext], bool | Awaitable[bool]]
 
+_FLAGS = ("idempotent", "external", "sequential")
 _VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 # With one of these, a schema may allow arguments that its `properties` do not list.
 _OPENING_KEYWORDS = {
@@ -43,6 +46,25 @@ class RelayedError(ToolResult, frozen=True, gc=False):
 
     def __eq__(self, other: object) -> bool:
         return ToolResult(self.content, self.is_error) == other
+
+
+class EditedResult(ToolResult, frozen=True, gc=False):
+    """The result of a call that a person edited, with the arguments that it ran with."""
+
+    arguments: dict[str, Any] = msgspec.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, result: ToolResult, arguments: dict[str, Any]) -> "EditedResult":
+        return cls(**_fields_of(result), arguments=arguments)
+
+    def told(self) -> ToolResult:
+        """The result as the model reads it."""
+        content = wording.EDITED.format(result=self.content, arguments=as_text(self.arguments))
+        return msgspec.structs.replace(ToolResult(**_fields_of(self)), content=content)
+
+
+def _fields_of(result: ToolResult) -> dict[str, Any]:
+    return {name: getattr(result, name) for name in ToolResult.__struct_fields__}
 
 
 class _TypedSchema(dict[str, Any]):
@@ -66,6 +88,8 @@ class Tool(Generic[Parameters, Result_co]):
         timeout: The seconds after which the model is told that the outcome is unknown.
         approval: Whether a call pauses the run for a decision, or a predicate `(call, ctx)`.
         idempotent: Whether a resumed run may repeat a call that was interrupted.
+        external: Whether its result comes from outside. A call pauses the run, and `fn` never runs.
+        sequential: Whether it runs after the calls before it in its reply, and before the rest.
     """
 
     name: str
@@ -76,6 +100,8 @@ class Tool(Generic[Parameters, Result_co]):
     timeout: float | None = None
     approval: Approval = field(default=False, hash=False)
     idempotent: bool = False
+    external: bool = False
+    sequential: bool = False
 
     if TYPE_CHECKING:
         # Derived once, for the runner. `bind` and `vet` are those of a `Binder`.
@@ -156,6 +182,8 @@ class _Options(TypedDict, total=False):
     timeout: float | None
     approval: Approval
     idempotent: bool
+    external: bool
+    sequential: bool
 
 
 @overload
@@ -171,6 +199,8 @@ def tool(
     timeout: float | None = None,
     approval: Approval = False,
     idempotent: bool = False,
+    external: bool = False,
+    sequential: bool = False,
 ) -> Any:
     """Make a `Tool` of a function, a method or any callable, as `@tool` or `@tool(...)`.
 
@@ -178,6 +208,7 @@ def tool(
     from its annotations. A `RunContext` parameter is injected, and hidden from the model.
     """
     options = {"timeout": timeout, "approval": approval, "idempotent": idempotent}
+    options |= {"external": external, "sequential": sequential}
     declare = partial(_declare, {"name": name, "description": description, **options})
     return declare if fn is None else declare(fn)
 
@@ -266,8 +297,8 @@ def _check_options(tool: Tool[Any, Any], place: str) -> None:
         problem = f"timeout is {timeout!r}. Give a number of seconds above 0, or None for no limit"
     elif not (isinstance(tool.approval, bool) or callable(tool.approval)):
         problem = f"approval is {tool.approval!r}. Give True, False or a function (call, ctx)"
-    elif not isinstance(tool.idempotent, bool):
-        problem = f"idempotent is {tool.idempotent!r}. Give True or False"
+    elif flags := [name for name in _FLAGS if not isinstance(getattr(tool, name), bool)]:
+        problem = f"{flags[0]} is {getattr(tool, flags[0])!r}. Give True or False"
     else:
         return
     raise DefinitionError(f"{place}: {problem}.")

@@ -9,23 +9,20 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from thena.errors import ProviderError
-from thena.events import Event, NodeFinished, NodeStarted, NodeStatus, ReasoningDelta, TextDelta
+from thena.events import Event, NodeFinished, NodeStarted, NodeStatus
 from thena.providers.base import ChatRequest, Reply
 from thena.recording.entries import TRIES
 from thena.runner.halts import FellShort, OverBudget, Pause
 from thena.runner.model import Said
 from thena.runner.place import Effect, Handler, Place
-from thena.text import described, readable
+from thena.text import described
 from thena.values.messages import Message, ToolResult
 
 _AMOUNTS = ("input_tokens", "output_tokens", "cached_tokens", "cost_usd")
 
 
 class Trace(Struct):
-    """`emit_delta` is set when the models should stream."""
-
     emit: Callable[[Event], None]
-    emit_delta: Callable[[Event], None] | None
     tries: dict[str, list[dict[str, Any]]] = {}  # The records of each chat in flight.
 
     async def node(self, proceed: Handler, effect: Effect) -> Any:
@@ -53,30 +50,13 @@ class Trace(Struct):
             self.emit(NodeFinished(at.run_id, at.path, at.kind, at.name, *ending))
 
     async def chat(self, proceed: Handler, effect: Effect) -> Said:
-        """Stream a turn's model call, and record its reply as the turn gets it."""
-        at, request, streamed = effect.at, effect.input, False
-        emit = self.emit_delta if at.parent and at.parent.kind == "agent" else None
-        speaker = at.run_id, at.path, at.parent.name if at.parent else ""
-
-        def on_text(text: str) -> None:
-            nonlocal streamed
-            if text and emit:
-                streamed = True
-                emit(TextDelta(*speaker, text))
-
-        def on_reasoning(text: str) -> None:
-            if text and emit:
-                emit(ReasoningDelta(*speaker, text))
-
-        if emit:
-            effect.input = replace(request, on_text=on_text, on_reasoning=on_reasoning)
+        """Record a model call's reply as the turn gets it."""
+        at, request = effect.at, effect.input
         try:
             said: Said = await proceed(effect)
         finally:
             at.record |= _summary(self.tries.pop(at.path, []))
         message, reply = said.message, said.reply
-        if not (streamed or message.tool_calls):  # The text beside a call may be its markup.
-            on_text(message.content)
         if "request" not in at.record:
             at.record.update(request=_parts(request), from_plugin=True)
         if at.record.get("received") == _as_message(reply):
@@ -119,14 +99,6 @@ class Trace(Struct):
         record.update(model=send.raw.model or send.provider.model, finish=reply.finish)
         _note_received(record, send.raw.content, reply)
         return reply
-
-    async def hook(self, proceed: Handler, effect: Effect) -> Any:
-        """Give listeners, as one piece, an answer that a hook gives in the model's place."""
-        at, answer = effect.at, await proceed(effect)
-        is_answer = at.kind == "agent" and effect.name in ("run", "on_error")
-        if is_answer and self.emit_delta and (text := readable(answer)):
-            self.emit_delta(TextDelta(at.run_id, at.path, at.name, text))
-        return answer
 
 
 def _parent(at: Place) -> str | None:

@@ -16,7 +16,7 @@ from thena.errors import (
     NestingError,
     ReplayError,
 )
-from thena.values.messages import ToolCall
+from thena.values.questions import Question
 from thena.values.results import Status
 
 Value = TypeVar("Value")
@@ -29,7 +29,7 @@ class Halt(BaseException):
 class Pause(Halt):
     """These calls wait, each by the path of its decision."""
 
-    def __init__(self, calls: dict[str, ToolCall]) -> None:
+    def __init__(self, calls: dict[str, Question]) -> None:
         self.calls = calls
 
 
@@ -48,7 +48,7 @@ class FellShort(Halt):
         self.status = status
 
 
-def status_after(error: BaseException) -> str:
+def status_after(error: BaseException) -> Status:
     """What a report or a store calls a run that ended in `error`."""
     if isinstance(error, OverBudget | BudgetExceededError):
         return "over_budget"
@@ -94,8 +94,8 @@ async def together(
 ) -> None:
     """Await `job` for each input, at most `limit` at once, and take the work in with `then`.
 
-    A failure cancels the rest and is raised as itself. A halt lets them finish first, and `then`
-    salvages the work so far, as it does after a deadline. A job may swallow its cancellation, so
+    A failure cancels the rest and is raised as itself. A halt lets them finish first. Either way
+    `then` salvages the work so far. A job may swallow its cancellation, so
     the places in `abandons` are marked as well.
     """
     try:
@@ -103,8 +103,8 @@ async def together(
             await job(inputs[0])
         else:
             await _in_tasks(job, inputs, limit or len(inputs), abandons)
-    except (Halt, asyncio.CancelledError):
-        with suppress(DefinitionError):  # Work that can't be taken in must not hide the halt.
+    except (Exception, Halt, asyncio.CancelledError):
+        with suppress(DefinitionError):  # Work that can't be taken in must not hide the cause.
             then()
         raise
     then()
@@ -120,7 +120,7 @@ async def _in_tasks(
     queue = iter(range(workers, len(inputs)))
     failures: list[BaseException] = []
     ends: dict[int, Halt] = {}
-    paused: dict[int, dict[str, ToolCall]] = {}
+    paused: dict[int, dict[str, Question]] = {}
 
     def fail(error: BaseException) -> None:
         failures.insert(0 if isinstance(error, FatalToolError) else len(failures), error)

@@ -91,13 +91,18 @@ async def _on_thread(function: Callable[..., Any], keywords: dict[str, Any], at:
     return await resolve(await loop.run_in_executor(threads, copy_context().run, work))
 
 
+def as_result(value: Any) -> ToolResult:
+    """What a model reads of a value. Raises if the value has no such form."""
+    if isinstance(value, ToolResult):
+        return value
+    return ToolResult(value.decode() if isinstance(value, bytes) else as_text(value))
+
+
 def _as_result(tool: Tool[..., Any], value: Any, at: Place) -> ToolResult:
     if isinstance(value, RelayedError):
         return failure(masked(value.content, at.run.shared.redact))
-    if isinstance(value, ToolResult):
-        return value
     try:
-        return ToolResult(value.decode() if isinstance(value, bytes) else as_text(value))
+        return as_result(value)
     except Exception as error:  # The value's own methods may raise anything.
         is_binary = isinstance(value, bytes)
         problem = wording.BINARY_RESULT if is_binary else masked(error, at.run.shared.redact)

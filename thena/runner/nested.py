@@ -9,6 +9,7 @@ from thena.graph.context import Held, Iteration
 from thena.graph.conversation import Scope
 from thena.graph.steps import Workflow, as_workflow
 from thena.runner.cleanups import Cleanups
+from thena.runner.controls import Controls
 from thena.runner.halts import (
     FellShort,
     Halt,
@@ -19,7 +20,7 @@ from thena.runner.halts import (
     status_after,
 )
 from thena.runner.invocation import AS_TOOL
-from thena.runner.place import Effect, Execution, Place, Shared
+from thena.runner.place import NO_ITEM, Effect, Execution, Place, Shared
 from thena.runner.steps import make_state, place_of, run_step
 from thena.values.budget import Budget
 from thena.values.messages import user_message
@@ -36,8 +37,9 @@ def begin(
         raise DefinitionError("Pass budget=Budget(...).")
     outers = (*caller.run.outers, caller.run) if caller else ()
     run = Execution(shared, budget, Cleanups(shared.warn), outers)
-    state, item = Held(None), Held(None)
-    return Place(run, caller, name, "workflow", name, scope, {}, state, item, Iteration(0, ""))
+    return Place(
+        run, caller, name, "workflow", name, scope, {}, Held(None), NO_ITEM, Iteration(0, "")
+    )
 
 
 async def run_nested(effect: Effect) -> RunResult[Any]:
@@ -76,18 +78,26 @@ async def run_to_end(workflow: Workflow[Any], at: Place) -> RunResult[Any]:
         at.record["status"] = status_after(error)
         raise
     finally:
+        if not run.outers:
+            run.shared.controls.has_ended = True
+            scope.history += at.inbox  # It came too late for an answer, but is not lost.
         await run.cleanups.run()
-        usage = at.record["usage"] = at.usage
+        at.record["usage"] = at.usage
+    return result_of(at, status, halt)
+
+
+def result_of(at: Place, status: Status, halt: Halt | None = None) -> RunResult[Any]:
+    scope, waiting = at.scope, halt.calls.values() if isinstance(halt, Pause) else ()
     return RunResult(
         output=scope.output,
         status=status,
         state=at.state.value,
         history=scope.history,
-        usage=usage,
+        usage=at.usage,
         run_id=at.run_id,
-        pending=list(halt.calls.values()) if isinstance(halt, Pause) else [],
+        pending=[question.call for question in waiting],
         _last_status=scope.status,
-        _mask=run.shared.mask,
+        _mask=at.run.shared.mask,
     )
 
 
@@ -95,15 +105,19 @@ async def _run_until_halted(workflow: Workflow[Any], at: Place) -> Halt | None:
     """Run the steps. A halt is returned if it is this run's, and raised if an outer run's."""
     run = at.run
     seconds = run.budget.max_seconds if run.budget else None
-    deadline = None if seconds is None else asyncio.timeout(seconds)
+    controls = Controls(can_stop=False) if run.outers else run.shared.controls
+    deadline = asyncio.timeout(seconds) if controls.can_stop or seconds is not None else None
     halt: Halt | None = None
     try:
         try:
             async with deadline or nullcontext():
+                controls.deadline = deadline
                 await run_step(workflow.step, place_of(workflow.step, at, 0))
         except BaseExceptionGroup as group:
             raise_if_fatal(group)
             raise
+        finally:
+            controls.deadline = None
     except TimeoutError:
         if not (deadline and deadline.expired()):
             raise
@@ -118,6 +132,9 @@ async def _run_until_halted(workflow: Workflow[Any], at: Place) -> Halt | None:
             raise
         run.shared.pending = pause.calls
         return pause
+    if controls.is_stopped:
+        run.standing.stopped = True
+        return None
     if deadline and deadline.expired():
         return OverBudget(run, "max_seconds")
     if at.cancelled:  # Its last step swallowed the cancellation.

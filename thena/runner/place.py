@@ -19,10 +19,12 @@ from thena.graph.context import Held, Iteration, RunContext
 from thena.graph.conversation import Scope
 from thena.providers.base import Provider
 from thena.runner.cleanups import Cleanups
+from thena.runner.controls import Controls
 from thena.runner.halts import OverBudget, resolve
 from thena.usage import Usage
 from thena.values.budget import Budget
-from thena.values.messages import Prompt, ToolCall
+from thena.values.messages import Message, Prompt
+from thena.values.questions import Question
 from thena.values.results import NodeKind, RunResult
 
 Input = TypeVar("Input")
@@ -43,6 +45,8 @@ Kind: TypeAlias = Literal[
     "invoke",  # as the plugins see it,
     "execute",  # and one execution of its function.
 ]
+
+NO_ITEM = Held(None)
 
 
 class Effect(Struct):
@@ -87,10 +91,11 @@ class Shared(Struct, kw_only=True):
     redact: Callable[[str], str] | None
     mask: Callable[[object], object]  # The same for a value, which a result shows in a notebook.
     warn: Callable[[str, BaseException], None]
-    is_cancelled: Callable[[], bool]
+    controls: Controls
     call_ids: set[str] = set()
     notes: dict[object, Any] = {}  # What is worked out once a run, by whatever it is about.
-    pending: dict[str, ToolCall] = {}  # As the run paused.
+    pending: dict[str, Question] = {}  # As the run paused.
+    spent_before: Usage | None = None  # What it had spent when it was resumed.
     finished: set[str] = set()  # The paths of the effects that finished before a resume,
     begun: set[str] = set()  # and of the steps that had begun then, and the tools in flight.
 
@@ -106,6 +111,7 @@ class Standing(Struct):
     cost_usd: float = 0.0
     unmetered_calls: int = 0
     stopped: bool = False
+    unheard: list[Message] = []  # What was sent to it before it halted, and no model has read.
 
 
 class Execution(Struct, eq=False):
@@ -180,6 +186,16 @@ class Place(Struct, eq=False):
         bound = partial(callback, *before, RunContext(self, name), *after)
         return self.do("hook", _call, lambda: resolve(bound()), name)
 
+    @property
+    def inbox(self) -> list[Message]:
+        """The user's new messages, if this is the conversation that they are for."""
+        standing, sent = self.run.standing, self.run.shared.controls.inbox
+        if not (sent or standing.unheard) or self.run.outers or self.item is not NO_ITEM:
+            return []
+        standing.unheard += sent
+        sent.clear()
+        return standing.unheard
+
     # What a RunContext asks of it
 
     @property
@@ -199,7 +215,7 @@ class Place(Struct, eq=False):
         at: Place | None = self
         while at and not at.abandoned:
             at = at.parent
-        return at is not None or self.run.shared.is_cancelled()
+        return at is not None or self.run.shared.controls.is_cancelled
 
     def annotate(self, fields: dict[str, Any]) -> None:
         self.record.update(fields)

@@ -5,14 +5,14 @@ The same code starts a run and resumes one: on a resume, each finished effect re
 
 import asyncio
 from collections.abc import Iterable
-from math import inf
 from typing import Any
 
-from thena.errors import DefinitionError
+from thena.errors import DefinitionError, OutputError
 from thena.graph.agents import Agent
-from thena.graph.context import Held, Iteration, until_answered
+from thena.graph.context import Held, Iteration
 from thena.graph.conversation import Scope
 from thena.graph.steps import (
+    Ask,
     Branch,
     Each,
     Loop,
@@ -23,9 +23,11 @@ from thena.graph.steps import (
     children,
     identify,
 )
-from thena.runner.halts import FellShort, OverBudget, together
+from thena.runner.halts import FellShort, OverBudget, raise_if_fatal, together
 from thena.runner.place import Place
+from thena.runner.questions import ask
 from thena.runner.turn import take_turn
+from thena.runner.verdict import Verdict, verdict
 from thena.text import readable
 from thena.values.media import Image
 from thena.values.messages import Message, user_message
@@ -45,6 +47,8 @@ async def run_step(step: Step[Any], at: Place) -> None:
     if at.cancelled:  # A tool or a hook swallowed the cancellation.
         raise asyncio.CancelledError
     shared = at.run.shared
+    if shared.controls.is_stopped:  # The same, or it was stopped before its first step.
+        return
     if at.run.standing.stopped and at.path not in shared.begun and at.path not in shared.finished:
         return
     try:
@@ -73,6 +77,8 @@ async def _run(step: Step[Any], at: Place) -> None:
             await run_step(inner, place_of(inner, at, route))
         case Each():
             await _run_each(step, at)
+        case Ask():
+            await ask(step, at)
         case Workflow():
             make_state(step, at)
             await run_step(step.step, place_of(step.step, at, 0))
@@ -118,14 +124,15 @@ async def _route(branch: Branch[Any], at: Place) -> int:
 
 
 async def _run_loop(loop: Loop[Any], at: Place) -> None:
-    n, fails, stopped_by = 0, 0, None
+    n = 0
+    last: Verdict = (None, 0)
     try:
-        while stopped_by is None:
+        while (stopped_by := last[0]) is None:
             n += 1
             at.iteration = Iteration(n, f"{at.path}/{n}.")
             for index, step in enumerate(loop.steps):
                 await run_step(step, place_of(step, at, f"{n}.{index}"))
-            stopped_by, fails = await at.recall(f"verdict{n}", _verdict, loop, fails)
+            last = await at.recall(f"verdict{n}", verdict, loop, last)
             if n % 32 == 0:  # A body that never waits must still be cancellable.
                 await asyncio.sleep(0)
     except OverBudget:
@@ -134,34 +141,10 @@ async def _run_loop(loop: Loop[Any], at: Place) -> None:
     _end_loop(at, stopped_by)
     if stopped_by in ("max_fails", "max_iterations"):
         at.scope.status = "exhausted"
-        at.scope.fell_short = not (loop.on_exhausted or (at.parent and at.parent.iteration.number))
+        at.scope.fell_short = not loop.on_exhausted
         if loop.on_exhausted:
             await at.hook("on_exhausted", loop.on_exhausted, after=(n,))
     _end_if_short(at)
-
-
-async def _verdict(loop: Loop[Any], fails: int, at: Place) -> tuple[StoppedBy | None, int]:
-    """Why the loop stops here, if it does, and how many iterations in a row have failed."""
-    n, path = at.iteration.number, at.iteration.path
-    outcome = at.scope.outcome_under(path)
-    fails = fails + 1 if outcome == "failed" else 0
-    if fails and loop.on_fail:
-        await at.recall(f"on_fail{n}", _on_fail, loop, fails)
-    if at.run.standing.stopped:
-        return "stop", fails
-    if loop.until is until_answered:  # It is no code of the user's, and so needs no save.
-        met = outcome == "answered"
-    else:
-        met = await at.hook(f"until{n}", loop.until)
-    if met or at.run.standing.stopped:
-        return "until" if met else "stop", fails
-    if fails >= (loop.max_fails or inf):
-        return "max_fails", fails
-    return "max_iterations" if n >= (loop.max_iterations or inf) else None, fails
-
-
-async def _on_fail(loop: Loop[Any], fails: int, at: Place) -> None:
-    await at.hook(f"on_fail{at.iteration.number}", loop.on_fail, after=(fails,))
 
 
 def _end_loop(at: Place, stopped_by: StoppedBy) -> None:
@@ -198,7 +181,10 @@ async def _run_each(each: Each[Any], at: Place) -> None:
         child.scope = Scope([task], at.scope.memory.copy(), at.scope.filed.copy(), task)
         child.item, child.memo = Held(items[index]), {}
         try:
-            await run_step(each.step, child)
+            if each.on_error is None or child.path in at.run.shared.finished:
+                await run_step(each.step, child)
+            elif recovered := await at.recall(f"item{index}", _run_or_recover, each, child):
+                child.scope.conclude(recovered[0], "done")
         except FellShort:
             ends[index] = child.scope.ending()
             raise
@@ -212,6 +198,21 @@ async def _run_each(each: Each[Any], at: Place) -> None:
     if finished := at.run.shared.finished:  # Their outputs are work so far, should the run halt.
         order.sort(key=lambda index: place_of(each.step, at, index).path not in finished)
     await together(run_item, order, then=collect, limit=each.concurrency, abandons=[at])
+
+
+async def _run_or_recover(each: Each[Any], item: Place, at: Place) -> list[Any]:
+    """Nothing if the item's step ends well, and else the output that `on_error` gives it."""
+    try:
+        await run_step(each.step, item)
+    except FellShort as short:
+        text = readable(item.scope.output)
+        failure: Exception = OutputError(f"The item ended as {short.status}.", text=text)
+    except Exception as error:
+        raise_if_fatal(error)
+        failure = error
+    else:
+        return []
+    return [await item.hook("on_error", each.on_error, failure)]
 
 
 async def _items(each: Each[Any], at: Place) -> tuple[Any, ...]:

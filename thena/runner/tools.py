@@ -13,14 +13,15 @@ from msgspec.structs import replace
 from thena import wording
 from thena.errors import DefinitionError
 from thena.graph.agents import Agent
-from thena.graph.tools import Tool
-from thena.runner.halts import Pause
+from thena.graph.tools import EditedResult, Tool
 from thena.runner.invocation import execute, failure, is_repeatable
 from thena.runner.place import Place
+from thena.runner.questions import decision_on
 from thena.schema.arguments import Vetted
 from thena.schema.shape import Mismatch
 from thena.text import as_text
 from thena.values.messages import ToolCall, ToolResult
+from thena.values.questions import Approve, Question
 
 OUTCOME_UNKNOWN = failure(wording.OUTCOME_UNKNOWN)
 
@@ -36,12 +37,14 @@ async def call_tool(
         case None:
             return result
         case str(text):
-            return ToolResult(text, result.is_error)
-        case ToolResult() as chosen:
-            return chosen
-    raise DefinitionError(
-        f"agent {agent.name!r}: after_tool must return a string, a ToolResult or None."
-    )
+            final = ToolResult(text, result.is_error)
+        case ToolResult() as final:
+            pass
+        case _:
+            raise DefinitionError(
+                f"agent {agent.name!r}: after_tool must return a string, a ToolResult or None."
+            )
+    return EditedResult.of(final, result.arguments) if type(result) is EditedResult else final
 
 
 async def _outcome(
@@ -52,50 +55,71 @@ async def _outcome(
     if tool is None or asked.error:
         return None, _not_callable(asked, agent._tools if offered is None else offered)
     # A call that has met a guard stays guarded, even if the graph has since dropped it.
-    has_guard = agent.before_tool or agent.after_tool or tool.approval or shared.finished
-    call = None
+    waits = tool.approval or tool.external
+    has_guard = agent.before_tool or agent.after_tool or waits or shared.finished
     try:
         if not has_guard and not shared.seam["invoke"]:  # Nobody need be shown the call.
             return None, await execute(agent, tool, tool.bind(asked.arguments), at)
-        first = tool.vet(asked.arguments)
-        chosen = await at.recall("before_tool", _before_tool, agent, _as_seen(asked, first))
-        if isinstance(chosen, ToolResult):
-            return None, chosen
-        vetted = first.revised((call := chosen).arguments)
-        shown, needs_approval = await at.recall(
-            "approval", _approval, tool, _as_seen(asked, vetted)
-        )
-        call = shown or _as_seen(asked, vetted)
-        vetted = vetted.revised(call.arguments)  # After a resume, its defaults may be new ones.
+        return await _guarded(agent, tool, asked, at)
     except Mismatch as mismatch:
-        is_begun = at.path in shared.begun
-        return call, OUTCOME_UNKNOWN if is_begun else _invalid(tool, mismatch, at)
-    if at.path in shared.begun and not is_repeatable(tool):
-        return call, OUTCOME_UNKNOWN
-    if call.arguments != vetted.seen:
-        return call, failure(wording.CHANGED_AFTER_APPROVAL)
+        return None, OUTCOME_UNKNOWN if at.path in shared.begun else _invalid(tool, mismatch, at)
+
+
+async def _guarded(
+    agent: Agent[Any], tool: Tool[..., Any], asked: ToolCall, at: Place
+) -> tuple[ToolCall | None, ToolResult]:
+    """The way to the tool when a hook, a person or a plugin has a say."""
+    first = tool.vet(asked.arguments)
+    chosen = await at.recall("before_tool", _before_tool, agent, _as_seen(asked, first))
+    if isinstance(chosen, ToolResult):
+        return None, chosen
+    vetted = first.revised(chosen.arguments)
+    shown, waits = await at.recall("approval", _approval, tool, _as_seen(asked, vetted))
+    call = shown or _as_seen(asked, vetted)
+    vetted = vetted.revised(call.arguments)  # After a resume, its defaults may be new ones.
     if vetted.seen != first.seen:
         at.record["arguments"] = vetted.seen
-    if needs_approval:
-        decision = await at.recall("decision", _pause, call)
-        at.record["approved"] = decision is True
-        if decision is not True:
-            return call, failure(wording.DENIED.format(reason=decision or "").strip())
+    kind: Any = "external" if tool.external else "approval"
+    decision = await decision_on(Question(call, kind, tool.spec.schema), at) if waits else True
+    if isinstance(decision, ToolResult):
+        return call, decision
+    if waits:
+        at.record["approved"] = decision is True or isinstance(decision, Approve)
+    if isinstance(decision, Approve):
+        vetted = vetted.revised({**call.arguments, **decision.arguments})
+        chosen = await at.recall("edit", _before_tool, agent, _as_seen(asked, vetted))
+        if isinstance(chosen, ToolResult):
+            return call, chosen
+        vetted = vetted.revised(chosen.arguments)
+        call, at.record["arguments"] = _as_seen(asked, vetted), vetted.seen
+    elif decision is not True:
+        return call, failure(wording.DENIED.format(reason=decision or "").strip())
+    result = await _invoked(agent, tool, call, vetted, waits, at)
+    return call, result if decision is True else EditedResult.of(result, call.arguments)
+
+
+async def _invoked(
+    agent: Agent[Any], tool: Tool[..., Any], call: ToolCall, vetted: Vetted, waited: bool, at: Place
+) -> ToolResult:
+    """Pass the call through the plugins, which can't change what a person has approved."""
+    if at.path in at.run.shared.begun and not is_repeatable(tool):
+        return OUTCOME_UNKNOWN
+    if call.arguments != vetted.seen or tool.external:
+        return failure(wording.CHANGED_AFTER_APPROVAL)
 
     async def invoke(passed: ToolCall, at: Place) -> ToolResult:
-        """The call as the plugins pass it on."""
         _refuse_renaming("A plugin", tool.name, passed)
         try:
             final = vetted.revised(passed.arguments)
         except Mismatch as mismatch:
             return _invalid(tool, mismatch, at)
         if final.seen != vetted.seen:
-            if needs_approval or (await _approval(tool, _as_seen(asked, final), at))[1]:
+            if waited or (await _approval(tool, _as_seen(call, final), at))[1]:
                 return failure(wording.CHANGED_AFTER_APPROVAL)
             at.record["arguments"] = final.seen
         return await execute(agent, tool, final.keywords, at)
 
-    return call, await at.do("invoke", invoke, deepcopy(call))
+    return await at.do("invoke", invoke, deepcopy(call))
 
 
 async def _before_tool(agent: Agent[Any], call: ToolCall, at: Place) -> ToolCall | ToolResult:
@@ -115,20 +139,10 @@ async def _before_tool(agent: Agent[Any], call: ToolCall, at: Place) -> ToolCall
 async def _approval(
     tool: Tool[..., Any], call: ToolCall, at: Place
 ) -> tuple[ToolCall | None, bool]:
-    """The call as it is judged, which is how the tool must get it, and whether a person decides."""
-    if callable(tool.approval):
+    """The call as it is judged, which is how the tool must get it, and whether it waits."""
+    if callable(tool.approval) and not tool.external:
         return call, bool(await at.hook("approval", tool.approval, deepcopy(call)))
-    return call, tool.approval
-
-
-async def _pause(call: ToolCall, at: Place) -> bool | str:
-    """It has no result of its own: a resume gives it the decision as one."""
-    if not at.run.can_pause:
-        raise DefinitionError(
-            f"tool {call.name!r} needs approval inside ctx.run, where your own coroutine "
-            "can't be resumed. Reach it through as_tool or as a step instead."
-        )
-    raise Pause({f"{at.path}/decision": call})
+    return call, bool(tool.approval or tool.external)
 
 
 def _as_seen(asked: ToolCall, vetted: Vetted) -> ToolCall:
@@ -141,6 +155,8 @@ def _invalid(tool: Tool[..., Any], mismatch: Mismatch, at: Place) -> ToolResult:
 
 
 def _not_callable(call: ToolCall, tools: Collection[str]) -> ToolResult:
+    if call.error == wording.NOT_OFFERED:
+        return failure(call.error)
     if not tools:
         return failure(wording.NO_TOOLS.format(name=call.name))
     if call.error:

@@ -1,6 +1,7 @@
 """The history as a server accepts it."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -49,6 +50,12 @@ def paired(messages: Sequence[Message]) -> list[Message]:
     return kept
 
 
+@lru_cache(maxsize=256)
+def _as_message(cue: str) -> Message:
+    """One object for all transcripts, since histories are compared by identity first."""
+    return Message("user", cue)
+
+
 class Transcript:
     """Prepares one conversation for one provider, and on each turn only what is new in it.
 
@@ -59,7 +66,7 @@ class Transcript:
     __slots__ = ("_cue", "_marks", "_notes", "_origin", "_prepared", "_seen")
 
     def __init__(self, origin: str, cue: str) -> None:
-        self._origin, self._cue = origin, cue
+        self._origin, self._cue = origin, _as_message(cue)
         self._seen: tuple[Message, ...] = ()
         self._prepared: list[Message] = []
         self._notes: list[Message] = []  # System messages inside the history.
@@ -80,7 +87,7 @@ class Transcript:
         if self._notes:
             head = (Message("system", "\n\n".join(one.content for one in (*head, *self._notes))),)
         if not prepared or prepared[-1].role == "assistant":
-            return (*head, *prepared, Message("user", self._cue))
+            return (*head, *prepared, self._cue)
         return (*head, *prepared)
 
     def _go_back(self, kept: int) -> None:
@@ -94,7 +101,7 @@ class Transcript:
         if not message.tool_calls and not message.content.strip():
             return
         if self._prepared and self._prepared[-1].role == "assistant":
-            self._prepared.append(Message("user", self._cue))
+            self._prepared.append(self._cue)
         if message.origin and message.origin != self._origin:
             message = replace(message, reasoning="", opaque=None, origin=None)
         self._prepared.append(message)

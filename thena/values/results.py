@@ -18,7 +18,16 @@ from thena.values.card import Card
 from thena.values.messages import Message, ToolCall, ToolResult
 
 Status: TypeAlias = Literal[
-    "done", "exhausted", "unanswered", "truncated", "stopped", "over_budget", "paused"
+    "done",
+    "exhausted",
+    "unanswered",
+    "truncated",
+    "stopped",
+    "over_budget",
+    "paused",
+    "running",
+    "failed",
+    "cancelled",
 ]
 NodeKind: TypeAlias = Literal[
     "workflow", "loop", "parallel", "branch", "each", "function", "agent", "chat", "tool"
@@ -39,6 +48,7 @@ class Turn(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
         calls: The tool calls that it asked for.
         results: Their results, in the same order.
         truncated: Whether the token limit cut the reply.
+        ran_tool: Whether a call got as far as its tool's function.
     """
 
     agent: str
@@ -47,6 +57,7 @@ class Turn(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     calls: tuple[ToolCall, ...] = ()
     results: tuple[ToolResult, ...] = ()
     truncated: bool = False
+    ran_tool: bool = False
 
     @property
     def called_tool(self) -> bool:
@@ -76,7 +87,8 @@ class RunResult(Generic[State_co]):
         output: The last step's output.
         status: `done`; `exhausted` (it ended on a loop that hit a limit); `unanswered` (on a tool
             turn, a blank reply or a refusal); `truncated` (on a reply cut by the token limit);
-            `stopped`; `over_budget`; or `paused`.
+            `stopped`; `over_budget`; or `paused`. `Run.so_far` may also be `running`, `failed`
+            or `cancelled`.
         state: The workflow's state.
         history: The conversation. Pass it as `history=` to continue it.
         usage: What was spent.

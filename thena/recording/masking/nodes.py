@@ -27,7 +27,7 @@ _LABELS = {
     "finish": {"stop", "length", "refusal"},
     "limit": {"max_chat_calls", "max_tool_calls", "max_tokens", "max_cost_usd", "max_seconds"},
     "source": {"native", "rescued"},
-    "status": {*get_args(Status), "failed", "cancelled"},
+    "status": set(get_args(Status)),
     "stopped_by": set(get_args(StoppedBy)),
     "tool_call_source": {"native", "rescued"},
 }

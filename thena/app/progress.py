@@ -1,0 +1,35 @@
+"""The progress bar of a batch."""
+
+from collections.abc import Callable, Iterator, Sized
+from contextlib import contextmanager
+from typing import Any
+
+from thena.errors import missing_extra
+from thena.usage import Usage
+from thena.values.results import RunResult
+
+
+@contextmanager
+def progress_bar(
+    is_shown: bool, jobs: object, spent: Callable[[], Usage]
+) -> Iterator[Callable[[RunResult[Any] | Exception], None]]:
+    """Gives a function to tell of each outcome. The time left needs `jobs` to have a length."""
+    if not is_shown:
+        yield lambda outcome: None
+        return
+    try:
+        from tqdm.auto import tqdm
+    except ImportError as error:
+        raise missing_extra("progress=True", "notebook") from error
+    before, done, failed = spent(), 0, 0
+
+    def note(outcome: RunResult[Any] | Exception) -> None:
+        nonlocal done, failed
+        is_done = isinstance(outcome, RunResult) and outcome.status == "done"
+        done, failed = done + is_done, failed + (not is_done)
+        cost = (spent() - before).cost_usd
+        bar.set_postfix_str(f"{done} done, {failed} failed, cost ${cost:.4f}", refresh=False)
+        bar.update()
+
+    with tqdm(total=len(jobs) if isinstance(jobs, Sized) else None, unit="run") as bar:
+        yield note

@@ -1,0 +1,28 @@
+"""What a run's caller can do to it while it runs."""
+
+import asyncio
+
+from msgspec import Struct
+
+from thena.values.messages import Message
+
+
+class Controls(Struct):
+    """The caller sets these, and the runner reads them.
+
+    Attributes:
+        inbox: The user's messages that no model has been sent yet.
+        deadline: Round the run's steps while they run, if the caller can stop them.
+    """
+
+    can_stop: bool
+    is_cancelled: bool = False
+    is_stopped: bool = False
+    has_ended: bool = False
+    inbox: list[Message] = []
+    deadline: asyncio.Timeout | None = None
+
+    def stop(self) -> None:
+        self.is_stopped = True
+        if self.deadline and not self.deadline.expired():
+            self.deadline.reschedule(0)
