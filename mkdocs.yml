@@ -80,6 +80,7 @@ nav:
   - Run:
       - Running: running.md
       - Budgets: budgets.md
+      - Long conversations: context.md
       - Plugins: plugins.md
       - Notebooks: notebooks.md
   - Inspect and test:

@@ -11,6 +11,7 @@ from thena import (
     Agent,
     Image,
     Message,
+    OutputError,
     Plugin,
     ToolCall,
     as_tool,
@@ -234,4 +235,15 @@ async def test_the_cues_count_as_messages_too():
 async def test_a_request_to_repair_keeps_the_answer_that_it_speaks_of():
     model = Scripted("x" * 300, "1")
     await run(Agent("a", model, output=int), "task", plugins=[context_window(max_chars=300)])
+    assert model.requests[-1].messages[-2].content == "x" * 300
+
+
+async def test_a_rejection_keeps_the_answer_that_it_speaks_of():
+    def check(text, ctx):
+        if text != "short":
+            raise OutputError("Too long.")
+
+    model = Scripted("x" * 300, "short")
+    agent = Agent("a", model, after_response=check)
+    await run(agent, "task", plugins=[context_window(max_chars=300)])
     assert model.requests[-1].messages[-2].content == "x" * 300

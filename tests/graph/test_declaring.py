@@ -84,7 +84,6 @@ MISTAKES = {
     "must be sync": lambda: Plugin("p", on_event=async_listener),
     "asynccontextmanager": lambda: Plugin("p", lifespan=undecorated_lifespan),
     "request, ctx, call_next": lambda: Plugin("p", chat=lambda request: None),
-    "set at least one": context_window,
     "max_chars": lambda: context_window(max_chars=0),
     "max_tokens is a number": lambda: Budget(max_tokens=-1),
     "max_seconds is a number": lambda: Budget(max_seconds=float("nan")),
