@@ -33,7 +33,7 @@ from thena import (
 
 KINDS = (OpenAIChat, Ollama, OpenAIResponses, Anthropic)
 MEANINGS = {
-    "stop": "eos eos_token end_turn stop_sequence stop_word STOP COMPLETE tool_use function_call",
+    "stop": "eos eos_token end_turn stop_sequence stop_words STOP COMPLETE tool_use function_call",
     "length": "MAX_TOKENS model_length model_context_window_exceeded max_output_tokens",
     "refusal": "sensitive SAFETY content_filter:RECITATION guardrail_intervened BLOCKLIST",
     "error": "network_error timeout cancelled abort MALFORMED_FUNCTION_CALL stop_error OTHER novel",
@@ -80,6 +80,10 @@ async def test_only_a_harmless_finish_reason_is_a_success(protocol, streamed):
 async def test_a_finish_reason_of_a_passing_kind_is_retried(protocol):
     async with StandIn(ended_with(protocol, "network_error", False), "ok") as server:
         assert (await ask(server.provider(protocol, retry=AT_ONCE))).attempts == 2
+
+
+async def test_null_written_as_a_word_is_no_finish_reason():
+    assert (await reply_to("chat", ended_with("chat", "null", False))).finish == "stop"
 
 
 @pytest.mark.parametrize("status", ["failed", "cancelled"])
@@ -218,6 +222,7 @@ async def test_a_call_that_a_whole_body_lists_twice_is_one(protocol):
         (["{}", '{"a":', " 1}"], {"a": 1}),
         (['{"a":', '{"a":', '{"a":1}}}'], {"a": {"a": {"a": 1}}}),
         (['{"a": 1}', '{"a": 2}'], None),
+        ([" ", "  "], {}),
         (['{"a": 1}', "}"], None),
         (['{"a"', '{"a": "no'], None),
     ],

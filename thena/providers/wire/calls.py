@@ -86,7 +86,7 @@ def argument_texts(pieces: list[str], *, is_one_call: bool) -> list[str]:
     id or index, a value that comes again is a resend, and an empty object only held the place.
     """
     is_growing = all(later.startswith(earlier) for earlier, later in pairwise(pieces))
-    if is_growing and len(set(pieces)) > 1 and _values(pieces[-1])[-1][0]:
+    if is_growing and len(set(pieces)) > 1 and all(key for key, _ in _values(pieces[-1])):
         return pieces[-1:]
     values = _values("".join(pieces))
     if is_one_call:

@@ -24,8 +24,9 @@ _LINGER_SECONDS = 0.1
 _CUT = r"length|max.*token|token.*limit|context.?window|truncat"
 _REFUSED = r"content.?filter|refus|safety|sensitive|recitation|block|prohibit|spii|guardrail|toxic"
 _ENDED = (
-    r"^(stop|stopped|sequence|string|word|eos|eot|token|end|of|turn|text|normal|natural|done"
-    r"|completed?|finish|finished|reason|success|tool|function|calls?|use|pause|compaction|[\W_])*$"
+    r"^((stop|stopped|sequence|string|word|criteria|matched|eo[gmst]|token|end|ended|of|turn|text"
+    r"|message|normal|natural|ok|done|completed?|finish|finished|reason|success|succeeded|null"
+    r"|none|tool|function|call|use|pause|compaction)s?|[\W_])*$"
 )
 _FINISHES: dict[Finish, str] = {"length": _CUT, "refusal": _REFUSED, "stop": _ENDED}
 
