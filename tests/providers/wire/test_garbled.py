@@ -174,6 +174,43 @@ def test_every_provider_bears_ten_minutes_of_silence_by_default():
     assert {kind("m").timeout for kind in (*KINDS, Local)} == {600}
 
 
+async def test_a_timeout_is_retried_and_leaves_the_task_uncancelled():
+    async with StandIn(default=Raw(status=None, then="stall")) as server:
+        with pytest.raises(ProviderError, match=r"timed out \(4 attempts"):
+            await ask(server.provider(timeout=0.01, retry=AT_ONCE))
+    assert asyncio.current_task().cancelling() == 0
+
+
+async def test_a_cancel_that_comes_with_a_timeout_is_not_lost():
+    async def cancelled_too(request, handler):
+        try:
+            return await handler(request)
+        finally:
+            asyncio.current_task().cancel()
+
+    async with (
+        StandIn(Raw(status=None, then="stall")) as server,
+        aiohttp.ClientSession(middlewares=[cancelled_too]) as session,
+    ):
+        asked = ask(server.provider(timeout=0.01, retry=False), session=session)
+        (outcome,) = await asyncio.gather(asked, return_exceptions=True)
+    assert isinstance(outcome, asyncio.CancelledError)
+
+
+async def test_a_stream_that_keeps_talking_outlasts_its_timeout():
+    loop = asyncio.get_running_loop()
+
+    def talk():
+        until = loop.time() + 0.3
+        while loop.time() < until:
+            yield b": alive\n\n"
+        yield from stream("chat", Says("ok"))
+
+    async with StandIn(Raw(talk())) as server:
+        reply = await ask(server.provider(timeout=0.1, retry=False), streamed=True)
+    assert reply.content == "ok"
+
+
 async def test_an_upload_that_stalls_times_out():
     writers = []
     async with await asyncio.start_server(lambda _, w: writers.append(w), "127.0.0.1", 0) as server:

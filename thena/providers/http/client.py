@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import msgspec
 from aiohttp import ClientResponse, ClientSession, ClientTimeout, DummyCookieJar, StreamReader
-from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -21,6 +20,7 @@ from thena.providers.http import faults
 from thena.providers.http.encoding import UNREADABLE, decode_with_halves, encode, rejoined
 from thena.providers.http.faults import BROKEN_CONNECTION, Fault
 from thena.providers.http.retry import DEFAULT_RETRY, Retry, backoff
+from thena.providers.http.watch import Watch
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -33,10 +33,9 @@ MAX_REPLY_BYTES = 64 * 2**20
 DEFAULT_TIMEOUT = 600.0
 
 _MAX_ERROR_BYTES = 2**20
-_BUFFERED_BYTES = 2**16  # asyncio takes this much at once, so such an upload can't stall.
-_WATCH_SECONDS = 0.25
 _LARGE_BODY_BYTES = 2**20  # aiohttp warns of a larger one, unless it can read it in pieces.
 _NO_RETRY = Retry(retries=0)
+_NO_TIMERS = ClientTimeout(total=None)
 _NOT_SECRET = {"accept", "content-type", "anthropic-beta", "anthropic-version", "api-version"}
 
 
@@ -59,7 +58,6 @@ class Endpoint:
         self.headers = _checked_headers(owner, url, headers)
         self.retry = retry if isinstance(retry, Retry) else DEFAULT_RETRY if retry else _NO_RETRY
         self.timeout = timeout
-        self._silence = ClientTimeout(total=None, connect=timeout, sock_read=timeout)
         self._url_with_keys = url
 
     async def post(
@@ -75,11 +73,9 @@ class Endpoint:
         attempt = 0
         while True:
             attempt += 1
-            response = None
+            response, watch = None, Watch(self.timeout)
             try:
-                response = await self._send(body, session)
-                if not response.content.is_eof():
-                    _watch_framing(response)
+                response = watch.response = await self._send(body, session, watch)
                 if response.status >= 300:
                     said = await _start_of(response.content)
                     raise faults.refused(response.status, response.headers, said)
@@ -89,6 +85,7 @@ class Endpoint:
                 error = fault.error(self.place, self._secrets(), attempt)
                 transient, wait = fault.transient, fault.wait
             finally:
+                watch.peers.discard(watch)
                 if response is not None:
                     response.release()
             # Raised out here, the error has no context, which could hold the request's headers.
@@ -100,20 +97,20 @@ class Endpoint:
                 await outcome
             await asyncio.sleep(delay)
 
-    async def _send(self, body: bytes, session: ClientSession) -> ClientResponse:
-        sending = session.post(
-            self.url,
-            data=body if len(body) < _LARGE_BODY_BYTES else BytesIO(body),
-            headers=self.headers,
-            timeout=self._silence,
-            allow_redirects=False,
-            raise_for_status=False,
-        )
+    async def _send(self, body: bytes, session: ClientSession, watch: Watch) -> ClientResponse:
         try:
-            if len(body) < _BUFFERED_BYTES:
-                return await sending
-            async with asyncio.timeout(self.timeout):  # aiohttp's own don't cover an upload.
-                return await sending
+            return await session.post(
+                self.url,
+                data=body if len(body) < _LARGE_BODY_BYTES else BytesIO(body),
+                headers=self.headers,
+                timeout=_NO_TIMERS,
+                allow_redirects=False,
+                raise_for_status=False,
+            )
+        except asyncio.CancelledError:
+            if not watch.take_back_cancel():
+                raise
+            raise faults.disconnected(TimeoutError()) from None
         except BROKEN_CONNECTION as error:
             raise faults.disconnected(error) from None
         except ValueError as error:
@@ -230,17 +227,6 @@ async def _start_of(content: StreamReader) -> bytes:
         while len(body) < _MAX_ERROR_BYTES and (piece := await read_piece(content)):
             body += piece
     return bytes(body)
-
-
-def _watch_framing(response: ClientResponse) -> None:
-    """When a body's chunk framing breaks, aiohttp stops its timer and never tells the reader."""
-    if response.content.is_eof() or not response.connection:
-        return
-    protocol = response.connection.protocol
-    if protocol is not None and isinstance(error := protocol.exception(), HttpProcessingError):
-        response.content.set_exception(error)
-    else:
-        asyncio.get_running_loop().call_later(_WATCH_SECONDS, _watch_framing, response)
 
 
 def _checked_headers(owner: str, url: URL, headers: Mapping[str, str]) -> CIMultiDict[str]:
