@@ -79,6 +79,8 @@ nav:
       - Faults: faults.md
   - Run:
       - Running: running.md
+      - Batches: batches.md
+      - Questions to a person: pending-calls.md
       - Budgets: budgets.md
       - Long conversations: context.md
       - Plugins: plugins.md

@@ -23,6 +23,7 @@ class Growing:
         self._closers: list[str] = []
         self._in_text = self._wants_key = self._has_begun = False
         self._size = self._shown = 0
+        self._value: Any = None
 
     def add(self, piece: str) -> Any:
         """The value so far, or `None` if there is nothing new to show."""
@@ -39,9 +40,11 @@ class Growing:
             return None
         self._shown, quote = self._size, '"' if self._in_text and not self._wants_key else ""
         try:
-            return json.loads("".join([*self._whole, quote, *self._closers[::-1]]), strict=False)
+            value = json.loads("".join([*self._whole, quote, *self._closers[::-1]]), strict=False)
         except (ValueError, RecursionError):
             return None
+        earlier, self._value = self._value, value
+        return None if value == earlier else value
 
     def _scan(self, text: str, at: int) -> int:
         while (token := (_IN_TEXT if self._in_text else _TOKEN).match(text, at)) and token[0]:

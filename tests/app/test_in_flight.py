@@ -1,0 +1,249 @@
+"""What a caller can do with a run that it has started."""
+
+import asyncio
+import json
+from itertools import count
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.durable.stores import ListStore
+from tests.models import Responder, add, assert_paired, forever, said
+from tests.runner.test_random_graphs import World, outlines, respond
+from thena import (
+    Agent,
+    Answer,
+    App,
+    OutputError,
+    Provider,
+    ProviderError,
+    Reply,
+    RunEndedError,
+    ask,
+    each,
+    loop,
+    parallel,
+    seq,
+    tool,
+)
+from thena.checkpoints import saved_run
+from thena.testing import Scripted, call
+
+
+def sending(held, text, reply):
+    """A reply during which the user sends `text`."""
+    return lambda request: held[0].send(text) or reply
+
+
+async def steered(graph, held, **options):
+    async with App(graph, **options) as app:
+        held.append(app.start("Go.", run_id="r"))
+        return await held[0]
+
+
+async def test_a_message_is_read_by_the_next_model_call():
+    held = []
+    model = Scripted(sending(held, "In French.", call("add", a=1, b=2)), "Trois.")
+    result = await steered(loop(Agent("a", model, tools=[add])), held)
+    assert said(model.requests[1].messages[-2:]) == [("tool", "3"), ("user", "In French.")]
+    assert [one.role for one in result.history[2:]] == ["tool", "user", "assistant"]
+    with pytest.raises(RunEndedError):
+        held[0].send("Too late.")
+
+
+async def test_a_loop_goes_on_to_answer_a_message_that_came_during_its_last_call():
+    held = []
+    model = Scripted(sending(held, "And?", "One."), "Two.")
+    result = await steered(loop(Agent("a", model)), held)
+    assert [one.content for one in result.history] == ["Go.", "One.", "And?", "Two."]
+
+
+@pytest.mark.parametrize("wrap", [lambda agent: agent, lambda a: loop(a, max_iterations=1)])
+async def test_a_message_that_no_call_follows_stays_in_the_history(wrap):
+    held = []
+    result = await steered(wrap(Agent("a", Scripted(sending(held, "And?", "One.")))), held)
+    assert (result.status, said(result.history)[-1]) == ("done", ("user", "And?"))
+
+
+async def test_a_message_passes_by_items_and_nested_runs():
+    held, inner = [], Responder(lambda request: "Inner.")
+    first = Agent("first", Scripted(sending(held, "Note this.", "Ok.")))
+    aside = loop(Agent("inner", inner))
+    graph = seq(
+        first,
+        each(lambda ctx: [None, "x"], aside),
+        lambda ctx: ctx.run(aside, "y"),
+        Agent("last", last := Scripted("Noted.")),
+    )
+    await steered(graph, held)
+    assert [len(request.messages) for request in inner.requests] == [1, 1, 1]
+    assert last.requests[0].messages[-1].content == "Note this."
+
+
+async def test_a_message_outlasts_a_pause():
+    held, store, last = [], ListStore(), Scripted("Ok.")
+    graph = seq(
+        Agent("a", Scripted(sending(held, "Hurry.", "Hi."))), ask("Well?"), Agent("b", last)
+    )
+    paused = await steered(graph, held, checkpoints=store)
+    async with App(graph, checkpoints=store) as app:
+        result = await app.resume("r", {paused.pending[0].id: Answer("Yes.")})
+    assert [one.content for one in result.history] == ["Go.", "Hi.", "Hurry.", "Ok."]
+
+
+async def test_stop_interrupts_a_tool_and_keeps_the_work_so_far():
+    began, store = asyncio.Event(), ListStore()
+
+    @tool
+    async def hang() -> str:
+        began.set()
+        await forever()
+
+    model = Scripted([call("add", a=1, b=2), call("hang")])
+    graph = parallel(Agent("b", Scripted("Hi.")), loop(Agent("a", model, tools=[add, hang])))
+    async with App(graph, checkpoints=store) as app:
+        running = app.start("Go.", run_id="r")
+        await began.wait()
+        running.stop()
+        result = await running
+        running.stop()
+    assert (result.status, (await saved_run(store, "r")).status) == ("stopped", "stopped")
+    assert [one.content[:8] for one in result.history] == ["Go.", "Hi.", "", "3", "The call"]
+    assert running.so_far == result and running.run_id == "r"
+
+
+@settings(max_examples=60)
+@given(outlines, st.integers(0, 40))
+def test_after_a_stop_at_any_moment_the_history_is_whole(outline, ticks):
+    world = World(Responder(respond))
+
+    async def main():
+        async with App(world.build(outline)) as app:
+            running = app.start("go")
+            for _ in range(ticks):
+                await asyncio.sleep(0)
+                assert_paired(running.so_far.history)
+            running.stop()
+            result = await running
+            assert result.status == "stopped" or (ticks and result.status in ("done", "unanswered"))
+            assert_paired(result.history)
+            assert asyncio.all_tasks() == {asyncio.current_task()}
+            world.assert_tidy()
+
+    asyncio.run(main())
+
+
+async def test_so_far_has_the_finished_work_after_a_failure_or_a_cancellation():
+    failing = Scripted(call("add", a=1, b=2), ProviderError("Down."))
+    graph = parallel(Agent("b", Scripted("Hi.")), loop(Agent("a", failing, tools=[add])))
+    async with App(graph) as app:
+        running = app.start("Go.")
+        assert running.so_far.status == "running"
+        with pytest.raises(ProviderError):
+            await running
+    so_far = running.so_far
+    assert (so_far.status, so_far.usage.chat_calls) == ("failed", 3)
+    assert [one.content for one in so_far.history] == ["Go.", "Hi.", "", "3"]
+
+    reached = asyncio.Event()
+    graph = seq(Agent("a", Scripted("Hi.")), lambda ctx: reached.set() or forever())
+    async with App(graph) as app, app.start("Go.") as running:
+        await reached.wait()
+        assert (running.so_far.status, running.so_far.output) == ("running", "Hi.")
+    assert (running.so_far.status, running.so_far.output) == ("cancelled", "Hi.")
+
+
+class Typist(Provider):
+    """Streams each reply in pieces of one size."""
+
+    def __init__(self, size, *replies):
+        self.size, self.replies = size, list(replies)
+
+    async def chat(self, request):
+        text = self.replies.pop(0)
+        for start in range(0, len(text), self.size) if request.on_text else ():
+            request.on_text(text[start : start + self.size])
+        return Reply(text)
+
+
+async def collected(graph, what):
+    async with App(graph) as app, app.start("Go.") as running:
+        return [one async for one in getattr(running, what)()]
+
+
+async def test_partial_gives_a_typed_answer_as_it_grows_and_starts_again_at_a_repair():
+    model = Typist(4, '{"a": [10, "x"]}', '```json\n{"a": [12], "bb": []}\n```')
+    graph = seq(
+        Agent("plain", Typist(1, '{"no": 1}')), Agent("a", model, output=dict[str, list[int]])
+    )
+    shown = await collected(graph, "partial")
+    assert shown[:4] == [{}, {"a": []}, {"a": [10, ""]}, {"a": [10, "x"]}]
+    assert shown[4:] == [{}, {"a": []}, {"a": [12]}, {"a": [12], "bb": []}]
+
+
+values = st.recursive(
+    st.none() | st.booleans() | st.integers(-999, 999) | st.text(max_size=6),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3)
+    ),
+    max_leaves=8,
+)
+
+
+def is_start_of(part, whole):
+    if isinstance(part, dict):
+        return all(is_start_of(value, whole[key]) for key, value in part.items())
+    if isinstance(part, list):
+        return len(part) <= len(whole) and all(map(is_start_of, part, whole))
+    return whole.startswith(part) if isinstance(part, str) else part == whole
+
+
+@settings(max_examples=80)
+@given(st.lists(values, max_size=3), st.integers(1, 5), st.sampled_from([None, 1]), st.booleans())
+def test_every_partial_value_is_a_start_of_the_whole(value, size, indent, escaped):
+    text = json.dumps(value, indent=indent, ensure_ascii=escaped)
+    agent = Agent("a", Typist(size, text), output={"type": "array"})
+    shown = asyncio.run(collected(agent, "partial"))
+    assert shown[-1] == value
+    assert all(is_start_of(one, value) for one in shown)
+
+
+async def test_a_long_answer_is_not_built_again_for_every_piece():
+    agent = Agent("a", Typist(4, json.dumps(list(range(20_000)))), output=list[int])
+    shown = await collected(agent, "partial")
+    assert len(shown[-1]) == 20_000 and sum(map(len, shown)) < 150 * 20_000
+
+
+def rejecting_first():
+    tries = count()
+
+    def hook(response, ctx):
+        if next(tries) == 0:
+            raise OutputError("Again.")
+        return response.upper()
+
+    return hook
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        ({}, "a secret"),
+        ({"stream": False}, ""),
+        ({"after_response": rejecting_first()}, "ALL CLEAR"),
+        ({"after_response": rejecting_first(), "stream": True}, "a secretall clear"),
+        ({"after_response": rejecting_first(), "stream": False}, ""),
+        ({"run": lambda text, ctx: "Mine.", "stream": False}, ""),
+    ],
+)
+async def test_an_agent_shows_only_what_it_may(options, text):
+    graph = seq(
+        Agent("a", Typist(2, "a secret", "all clear"), **options), Agent("b", Typist(2, "!"))
+    )
+    assert "".join(await collected(graph, "text")) == f"{text}!"
+
+
+async def test_an_answer_that_its_hook_never_saw_is_not_shown():
+    model = Scripted(Reply("a secret", finish="length"))
+    assert await collected(Agent("a", model, after_response=lambda text, ctx: None), "text") == []
