@@ -43,7 +43,7 @@ from thena.providers.settings import Pricing, Sampling
 from thena.recording.masking.secrets import redact_secrets
 from thena.usage import Usage
 from thena.values.budget import Budget
-from thena.values.media import Image
+from thena.values.media import File, Image
 from thena.values.messages import Message, ToolCall, ToolResult, ToolSpec
 from thena.values.questions import Answer, Approve
 from thena.values.results import LoopOutcome, RunResult, Turn
@@ -98,6 +98,7 @@ __all__ = [
     "DefinitionError",
     "Fallback",
     "FatalToolError",
+    "File",
     "Image",
     "Local",
     "LoopOutcome",

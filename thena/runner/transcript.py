@@ -18,6 +18,8 @@ def result_message(call: ToolCall, result: ToolResult, agent: str | None = None)
         "tool",
         result.content,
         agent=agent,
+        images=result.images,
+        files=result.files,
         tool_call_id=call.id,
         name=call.name,
         is_error=result.is_error,

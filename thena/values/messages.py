@@ -3,7 +3,7 @@
 They hold only JSON values and so no cycle, which lets the garbage collector pass them by.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
@@ -11,10 +11,10 @@ from msgspec.structs import force_setattr
 
 from thena.errors import DefinitionError
 from thena.text import encodable
-from thena.values.media import Image
+from thena.values.media import File, Image, Media
 
 Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
-Prompt: TypeAlias = str | Sequence[str | Image]
+Prompt: TypeAlias = str | Sequence[str | Image | File]
 
 
 class ToolSpec(Struct, frozen=True):
@@ -44,8 +44,21 @@ class ToolCall(Struct, frozen=True, omit_defaults=True, gc=False):
     error: str | None = None
 
 
-class ToolResult(Struct, frozen=True, omit_defaults=True, gc=False):
-    """What the model reads after a call. Return one from a tool to choose the words."""
+# msgspec makes all of a class's fields keyword-only or none, so the options sit in a base.
+class _ResultOptions(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    images: Sequence[Image] = ()
+    files: Sequence[File] = ()
+
+
+class ToolResult(_ResultOptions, frozen=True):
+    """What the model reads after a call. Return one from a tool to choose the words.
+
+    Attributes:
+        content: The text.
+        is_error: Whether it reports a failure.
+        images: The pictures that go with the text.
+        files: The documents that go with the text.
+    """
 
     content: str
     is_error: bool = False
@@ -55,12 +68,14 @@ class ToolResult(Struct, frozen=True, omit_defaults=True, gc=False):
             raise DefinitionError("A ToolResult's content is a string. Convert the value first.")
         if type(self.content) is not str or not self.content.isascii():
             force_setattr(self, "content", encodable(self.content))
+        if self.images != () or self.files != ():
+            _settle_media(self)
 
 
-# msgspec makes all of a class's fields keyword-only or none, so the options sit in a base.
 class _MessageOptions(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     agent: str | None = None
     images: Sequence[Image] = ()
+    files: Sequence[File] = ()
     tool_calls: Sequence[ToolCall] = ()
     tool_call_id: str | None = None
     name: str | None = None
@@ -77,7 +92,8 @@ class Message(_MessageOptions, frozen=True):
         role: Who speaks.
         content: The text.
         agent: The agent whose turn added the message.
-        images: The pictures of a user message.
+        images: The pictures of a user message, or of a tool's result.
+        files: The documents of either.
         tool_calls: The calls of an assistant message.
         tool_call_id: The call that a tool message answers.
         name: The tool that a tool message comes from.
@@ -97,22 +113,36 @@ class Message(_MessageOptions, frozen=True):
                 f"A Message's role is system, user, assistant or tool, not {self.role!r}."
             )
         if not isinstance(self.content, str):
-            raise DefinitionError("A Message's content is a string. Pass pictures as images=.")
+            raise DefinitionError(
+                "A Message's content is a string. Pass media as images= or files=."
+            )
         if type(self.content) is not str or not self.content.isascii():
             force_setattr(self, "content", encodable(self.content))
-        if type(self.tool_calls) is not tuple or type(self.images) is not tuple:
+        if type(self.tool_calls) is not tuple:
             force_setattr(self, "tool_calls", tuple(self.tool_calls))
-            force_setattr(self, "images", tuple(self.images))
+        if self.images != () or self.files != ():
+            _settle_media(self)
+
+
+def _settle_media(holder: Message | ToolResult) -> None:
+    for field, kind in (("images", Image), ("files", File)):
+        given = getattr(holder, field)
+        parts = tuple(given) if isinstance(given, Iterable) else (None,)
+        if not all(isinstance(part, kind) for part in parts):
+            raise DefinitionError(f"{field}= takes a list of {kind.__name__}s, not {given!r:.60}.")
+        force_setattr(holder, field, parts)
 
 
 def user_message(prompt: Prompt) -> Message:
     """The message that a run's prompt stands for."""
     if isinstance(prompt, str):
         return Message("user", prompt)
-    if not isinstance(prompt, list | tuple) or not all(isinstance(p, str | Image) for p in prompt):
+    if not isinstance(prompt, list | tuple) or not all(isinstance(p, str | Media) for p in prompt):
         raise DefinitionError(
-            f"A prompt is a string, or a list of strings and Images, not {prompt!r:.60}. "
+            f"A prompt is a string, or a list of strings, Images and Files, "
+            f"not {prompt!r:.60}. "
             "Pass earlier messages as history=, and other values as data=."
         )
     text = "\n\n".join(part for part in prompt if isinstance(part, str))
-    return Message("user", text, images=[part for part in prompt if isinstance(part, Image)])
+    images = [part for part in prompt if isinstance(part, Image)]
+    return Message("user", text, images=images, files=[p for p in prompt if isinstance(p, File)])
