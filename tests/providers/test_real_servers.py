@@ -115,8 +115,10 @@ async def test_a_call_cut_by_the_cap_never_runs_and_the_history_is_still_taken(m
         sampling=Sampling(max_tokens=12 if isinstance(model, Local) else 18),
     )
     after = Agent("after", model, tools=[add], sampling=Sampling(max_tokens=1))
-    result = await run(seq(cut, after), "Add 20 and 22.", history=list(examples()))
-    assert (result.usage.chat_calls, result.usage.tool_calls) == (2, 0)
+    first = await run(cut, "Add 20 and 22.", history=list(examples()))
+    assert (first.status, first.usage.tool_calls) == ("truncated", 0)
+    second = await run(after, "Go on.", history=first.history)
+    assert (second.usage.chat_calls, second.usage.tool_calls) == (1, 0)
 
 
 @on([*MAIN_PAIRS, ("local", "in process")])
