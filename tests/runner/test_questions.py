@@ -182,7 +182,7 @@ async def test_questions_from_every_depth_wait_together():
         calls_then_answers(call("help", prompt="go"), call("add", a=1, b=2)),
         tools=[add, as_tool(seq(asker(), ask("Sure?")), "help", "Help.")],
     )
-    graph = parallel(loop(boss), each(lambda ctx: ["ab"] * 2, ask("Name?")))
+    graph = parallel(loop(boss), each(lambda ctx: ["x", "y"], ask("Name?")))
     store, pending = await paused(graph)
     assert [one.name for one in pending] == ["ask_user", "ask", "ask"]
     async with App(graph, checkpoints=store) as app:
