@@ -24,7 +24,7 @@ def mended(value: Any, schema: Any, root: Schema, *, fill: bool = False) -> Any:
     """
     options = _options(schema, root)
     if isinstance(value, str) and not _fitting(value, options):
-        with suppress(ValueError):
+        with suppress(msgspec.DecodeError, ValueError):
             if isinstance(decoded := msgspec.json.decode(value), list | dict):
                 value = decoded if _fitting(decoded, options) else value
     if not isinstance(value, list | dict) or not (fitting := _fitting(value, options)):

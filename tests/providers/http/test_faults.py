@@ -283,7 +283,7 @@ async def test_an_error_inside_a_200_is_raised_or_retried(protocol):
 async def test_a_200_that_is_not_the_protocol_is_an_error(protocol, streamed):
     bodies = ["<html>\n<h1>Sign in</h1>\n</html>", "{}", '{"choices": []}', "[1]", "null"]
     bodies += ['{"choices": [{}], "content": 1, "output": 1, "message": null}', "data: [DONE]\n\n"]
-    bodies += ['{"choices": [{"finish_reason": "stop"}], "done": true}', "[" * 5000, b"\xff\xfe"]
+    bodies += ['{"choices": [{"finish_reason": "stop"}], "done": true}', "[" * 50_000, b"\xff\xfe"]
     async with StandIn(*map(Raw, bodies)) as server, aiohttp.ClientSession() as session:
         for _ in bodies:
             with pytest.raises(ProviderError, match="not this provider's protocol"):
