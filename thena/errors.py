@@ -42,11 +42,20 @@ class MissingExtraError(ThenaError, ImportError):
 
 
 class ProviderError(ThenaError):
-    """A model call failed. `status` is the HTTP status, if a server gave one."""
+    """A model call failed.
 
-    def __init__(self, message: str, *, status: int | None = None) -> None:
+    Attributes:
+        status: The HTTP status, if a server gave one.
+        transient: Whether the same call may work later. By default it follows from `status`.
+    """
+
+    def __init__(
+        self, message: str, *, status: int | None = None, transient: bool | None = None
+    ) -> None:
         super().__init__(message)
-        self.status = status
+        if transient is None:
+            transient = is_transient(status) and not isinstance(self, ContextOverflowError)
+        self.status, self.transient = status, transient
 
 
 class ContextOverflowError(ProviderError):
@@ -134,6 +143,11 @@ class ReportError(ThenaError):
 
 class ReplayError(ThenaError):
     """A run differs from its recording, or the recording can't be replayed."""
+
+
+def is_transient(status: int | None) -> bool:
+    """Whether an HTTP status says that the same request may work later."""
+    return status in (408, 425, 429) or (status or 0) >= 500
 
 
 def missing_extra(feature: str, extra: str) -> MissingExtraError:

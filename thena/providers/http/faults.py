@@ -7,7 +7,7 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from thena.errors import ContextOverflowError, ProviderError
+from thena.errors import ContextOverflowError, ProviderError, is_transient
 from thena.providers.http.encoding import MALFORMED, UNREADABLE
 from thena.providers.http.retry import LONGEST_WAIT, asked_wait
 
@@ -82,13 +82,16 @@ class Fault(Exception):
         what: What the server did, as the end of a sentence about it.
         words: What it said, which may hold anything.
         fix: What the user can do.
-        transient: Whether the same request might succeed later.
+        may_pass: Whether the same request might succeed later.
+        transient: Whether to retry it here. Not if a listener has had a part of the reply, or if
+            the wait is too long.
         status: The HTTP status.
         wait: The seconds that the server asked us to wait.
     """
 
     def __init__(self, what: str, words: str = "", *, fix: str = "", transient: bool = False):
         self.what, self.words, self.fix, self.transient = what, words, fix, transient
+        self.may_pass = transient
         self.status: int | None = None
         self.wait: float | None = None
 
@@ -105,7 +108,8 @@ class Fault(Exception):
         tries = f" ({attempts} attempts)" if attempts > 1 else ""
         overflow = self.status != 429 and mentions(self.words, _OVERFLOW)
         kind = ContextOverflowError if overflow else ProviderError
-        return kind(f"{place} {self.what}{tries}{said}. {self.fix}".strip(), status=self.status)
+        message = f"{place} {self.what}{tries}{said}. {self.fix}".strip()
+        return kind(message, status=self.status, transient=self.may_pass)
 
 
 def mentions(words: str, phrases: Iterable[str]) -> bool:
@@ -121,7 +125,7 @@ def refused(status: int, headers: Mapping[str, str], body: bytes) -> Fault:
         return Fault(f"answered {status}", f"moved to {target}", fix=fix)
     words = _words(_parsed(body)) or body.decode(errors="replace")
     advice = headers.get("x-should-retry")
-    transient = advice == "true" or (advice != "false" and _is_transient(status))
+    transient = advice == "true" or (advice != "false" and is_transient(status))
     fault = judged(f"answered {status}", words, transient)
     fault.fix = fault.fix or _FIX_BY_STATUS.get(status, "")
     fault.wait = asked_wait(headers)
@@ -137,7 +141,7 @@ def reported(error: Any) -> Fault:
     inner = error.get("error", error) if isinstance(error, dict) else None
     code = inner.get("code") if isinstance(inner, dict) else None
     status = code if isinstance(code, int) and 400 <= code < 600 else None
-    transient = _is_transient(status) if status else mentions(words, _PASSING)
+    transient = is_transient(status) if status else mentions(words, _PASSING)
     fault = judged("reported an error", words, transient)
     fault.status = status
     return fault
@@ -172,10 +176,6 @@ def _parsed(body: bytes) -> Any:
         return msgspec.json.decode(body)
     except UNREADABLE:
         return body.decode(errors="replace")
-
-
-def _is_transient(status: int) -> bool:
-    return status in (408, 425, 429) or status >= 500
 
 
 def judged(what: str, words: str, transient: bool) -> Fault:
