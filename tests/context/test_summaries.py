@@ -77,6 +77,13 @@ async def test_a_summary_that_runs_over_is_shortened():
     assert "more characters were cut" in texts(model.taken[-1])[2]
 
 
+async def test_a_summary_that_leaves_no_room_goes_before_the_first_message():
+    model, plugins = Small(lambda _: "ok", 50), summarising(Small(noting), None)
+    await run(Agent("a", model), "new", history=long_chat(9), plugins=plugins)
+    note = "[17 earlier messages were cut to fit the context.]"
+    assert texts(model.taken[0]) == ["Question 0?", note, "new"]
+
+
 @pytest.mark.parametrize(
     "broken",
     [Reply("BROKEN", finish="length"), Reply("BROKEN", finish="refusal"), " ", ProviderError("No")],

@@ -1,5 +1,6 @@
 """How much room a message takes, with no tokenizer."""
 
+from operator import ge, sub
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -24,16 +25,19 @@ class Size(NamedTuple):
     tokens: float = 0
 
     def plus(self, *others: "Size") -> "Size":
-        return Size(*map(sum, zip(self, *others, strict=True)))
+        messages, chars, tokens = self
+        for other in others:
+            messages, chars, tokens = messages + other[0], chars + other[1], tokens + other[2]
+        return Size(messages, chars, tokens)
 
     def minus(self, other: "Size") -> "Size":
-        return self.plus(other.times(-1))
+        return Size(*map(sub, self, other))
 
     def times(self, factor: float) -> "Size":
         return Size(self.messages * factor, self.chars * factor, self.tokens * factor)
 
     def holds(self, other: "Size") -> bool:
-        return min(self.minus(other)) >= 0
+        return all(map(ge, self, other))
 
 
 def tokens_in(text: str) -> int:

@@ -109,29 +109,34 @@ class _Fit(Struct):
     gauge: Gauge
 
     async def reply(self, call_next: Callable[[ChatRequest], Awaitable[Reply]]) -> Reply:
-        tally, cut = self.tally, self.cut
+        tally, cut, task = self.tally, self.cut, self.tally.task()
         fixed = size_of_schemas(self.request).plus(*map(size_of, self.head))
         opening = {index for index in tally.opening() if index >= cut.end or index in cut.kept}
-        refused: list[Message] = []
+        refused: list[list[Message]] = []
         tokens = inf
-        for pinned, share in product((tally.task() | opening, tally.task()), _SHARES):
+        # When nothing else is left to cut, the summary is left out, and then the opening.
+        for (pinned, has_summary), share in product(
+            ((task | opening, True), (task | opening, False), (task, True)), _SHARES
+        ):
             if refused:
                 least = fixed.plus(cuts.size_of_each(tally, pinned)).tokens
                 spare = min(tokens, self.gauge.ceiling or inf) - least
                 self.gauge = replace(self.gauge, ceiling=int(least + spare * share))
-            sent, tokens = await self._fitted(pinned, fixed)
-            if sent == refused:
+            sent, tokens = await self._fitted(pinned, fixed, has_summary)
+            if sent in refused:
                 continue
             try:
                 reply = await call_next(replace(self.request, messages=(*self.head, *sent)))
             except ContextOverflowError as error:
-                refused, overflow = sent, error
+                refused, overflow = [*refused, sent], error
             else:
                 self._correct(tokens, reply)
                 return reply
         raise overflow
 
-    async def _fitted(self, pinned: set[int], fixed: Size) -> tuple[list[Message], float]:
+    async def _fitted(
+        self, pinned: set[int], fixed: Size, has_summary: bool
+    ) -> tuple[list[Message], float]:
         """The messages to send after the head, and the tokens of the whole request."""
         tally, old, writer, limit = self.tally, self.cut, self.window.writer, self._limit()
         room = limit.minus(fixed)
@@ -144,7 +149,9 @@ class _Fit(Struct):
             if summariser:
                 self.cut = await summariser.extend(tally.messages, old, self.cut)
         cut = cuts.sliding(tally, room) if is_sliding else self.cut
-        sent, tokens = cuts.squeezed(tally, cut, room.tokens)
+        sent, tokens = cuts.squeezed(
+            tally, cut if has_summary else replace(cut, summary=""), room.tokens
+        )
         return sent, tokens + fixed.tokens
 
     def _limit(self) -> Size:
