@@ -63,7 +63,7 @@ class Tally:
     def _add(self, index: int) -> None:
         message, mark = unmarked(self.history[index])
         self.messages.append(shortened(message, self._max_tool_chars))
-        said = as_text([message.role, message.content, [call.id for call in message.tool_calls]])
+        said = as_text([message.role, message.content, message.tool_calls])
         self.digests.append(crc32(said.encode(), self.digests[-1]))
         if mark:
             self._add_mark(index, mark)
