@@ -14,6 +14,7 @@ from tests.stand_in import call as wire_call
 from thena import (
     Agent,
     ContextOverflowError,
+    File,
     Image,
     Message,
     Reply,
@@ -144,7 +145,7 @@ async def test_a_first_message_that_can_never_fit_does_not_block_the_conversatio
     assert texts(model.taken[-1])[-1] == result.history[-2].content
 
 
-async def test_schemas_images_and_the_reply_take_room():
+async def test_schemas_media_and_the_reply_take_room():
     @tool(description="word " * 1000)
     def wordy() -> str:
         return ""
@@ -157,6 +158,7 @@ async def test_schemas_images_and_the_reply_take_room():
     assert await messages_sent() == 51
     assert await messages_sent(tools=[wordy]) < 51
     assert await messages_sent(["new", Image(url="https://example.com/a.png")]) < 51
+    assert await messages_sent(["new", File.from_url("https://example.com/a.pdf")]) < 51
     assert await messages_sent(sampling=Sampling(max_tokens=1500)) < 51
 
 

@@ -15,6 +15,7 @@ BYTES_IN_TOKEN = 3
 _MESSAGE_TOKENS = 8
 _CALL_TOKENS = 24
 _IMAGE_TOKENS = 1000
+_FILE_TOKENS = 2000  # A page or so. A document's bytes say little of its length.
 
 
 class Size(NamedTuple):
@@ -46,8 +47,9 @@ def tokens_in(text: str) -> int:
 
 def size_of(message: Message) -> Size:
     text = message.content + "".join(as_text(call.arguments) for call in message.tool_calls)
-    parts = _CALL_TOKENS * len(message.tool_calls) + _IMAGE_TOKENS * len(message.images)
-    return Size(1, len(text), _MESSAGE_TOKENS + tokens_in(text) + parts)
+    frames = _MESSAGE_TOKENS + _CALL_TOKENS * len(message.tool_calls)
+    media = _IMAGE_TOKENS * len(message.images) + _FILE_TOKENS * len(message.files)
+    return Size(1, len(text), tokens_in(text) + frames + media)
 
 
 def size_of_schemas(request: ChatRequest) -> Size:

@@ -91,6 +91,7 @@ def _line(message: Message) -> str:
         "name": message.name or message.agent,
         "is_error": message.is_error,
         "images": len(message.images),
+        "files": len(message.files),
         "text": message.content,
         "calls": [{call.name: call.arguments} for call in message.tool_calls],
     }

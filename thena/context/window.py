@@ -143,15 +143,13 @@ class _Fit(Struct):
         is_sliding = not (writer or old.end or limit.tokens < inf)
         if not is_sliding and not room.holds(cuts.size_with(tally, old)):
             summariser = writer and Summariser(writer, self.ctx, limit)
-            self.cut = cuts.step(
-                tally, old, pinned, room, summariser.size if summariser else Size()
-            )
+            summary = summariser.size if summariser else Size()
+            self.cut = cuts.step(tally, old, pinned, room, summary)
             if summariser:
                 self.cut = await summariser.extend(tally.messages, old, self.cut)
         cut = cuts.sliding(tally, room) if is_sliding else self.cut
-        sent, tokens = cuts.squeezed(
-            tally, cut if has_summary else replace(cut, summary=""), room.tokens
-        )
+        cut = cut if has_summary else replace(cut, summary="")
+        sent, tokens = cuts.squeezed(tally, cut, room.tokens)
         return sent, tokens + fixed.tokens
 
     def _limit(self) -> Size:
