@@ -39,7 +39,8 @@ from thena.providers.base import ChatRequest, Provider, Reply
 from thena.providers.fallback import Fallback
 from thena.providers.http.client import post_json
 from thena.providers.http.retry import Retry
-from thena.providers.settings import Pricing, Sampling
+from thena.providers.pricing import Pricing
+from thena.providers.settings import Sampling
 from thena.recording.masking.secrets import redact_secrets
 from thena.usage import Usage
 from thena.values.budget import Budget

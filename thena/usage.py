@@ -17,8 +17,10 @@ class Usage(Struct, frozen=True, kw_only=True, gc=False):
         input_tokens: Tokens read by the models, cached ones included.
         output_tokens: Tokens written by the models, reasoning included.
         cached_tokens: The part of `input_tokens` that came from a prompt cache.
-        cost_usd: The cost of the calls whose provider has a `Pricing`.
+        cache_write_tokens: The part of `input_tokens` that went into a prompt cache.
+        cost_usd: The cost of the replies that have a price.
         unmetered_calls: Replies that came with no token counts, and so add nothing above.
+        unpriced_calls: Replies with no price. With any, `cost_usd` is a lower bound.
     """
 
     chat_calls: int = 0
@@ -26,8 +28,10 @@ class Usage(Struct, frozen=True, kw_only=True, gc=False):
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
+    cache_write_tokens: int = 0
     cost_usd: float = 0.0
     unmetered_calls: int = 0
+    unpriced_calls: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
         return self._combined(add, other)

@@ -11,7 +11,10 @@ from thena.testing import Replay
 async def test_a_run_is_still_written_as_version_1(tmp_path):
     result = await run(review(), "Review it", report=tmp_path, run_id="fixture")
 
-    assert without_times(saved(result)) == without_times(read_report(VERSION_1))
+    written = saved(result)
+    for usage in (written["usage"], written["root"]["data"]["usage"]):  # Keys may be added.
+        del usage["cache_write_tokens"], usage["unpriced_calls"]
+    assert without_times(written) == without_times(read_report(VERSION_1))
 
 
 def test_a_report_saved_by_a_windows_editor_reads_the_same(tmp_path):

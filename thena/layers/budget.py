@@ -34,6 +34,7 @@ async def charge_chat(proceed: Handler, effect: Effect) -> Reply:
         spent.input_tokens += usage.input_tokens
         spent.output_tokens += usage.output_tokens
         spent.cached_tokens += usage.cached_tokens
+        spent.cache_write_tokens += usage.cache_write_tokens
         spent.cost_usd += usage.cost_usd
     return reply
 

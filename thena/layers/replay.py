@@ -6,7 +6,7 @@ from typing import Any
 
 from thena.errors import ReplayError
 from thena.providers.base import ChatRequest, Provider, Reply
-from thena.providers.settings import Pricing
+from thena.providers.pricing import Pricing
 from thena.runner.model import Send
 from thena.runner.place import Effect, Handler
 from thena.values.messages import Message

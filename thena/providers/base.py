@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from thena.errors import DefinitionError
 from thena.parsing import DEFAULT_PARSERS, Parser
-from thena.providers.settings import Pricing, Sampling, ToolMode
+from thena.providers.pricing import Pricing
+from thena.providers.settings import Sampling, ToolMode
 from thena.usage import Usage
 from thena.values.messages import Message, ToolCall, ToolSpec
 

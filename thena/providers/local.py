@@ -19,7 +19,8 @@ from thena.providers.base import ChatRequest, Provider, Reply, check_settings
 from thena.providers.http.client import DEFAULT_TIMEOUT, check_timeout
 from thena.providers.http.encoding import encode
 from thena.providers.http.faults import Fault, disconnected, judged
-from thena.providers.settings import Pricing, Sampling, ToolMode, overlay
+from thena.providers.pricing import Pricing
+from thena.providers.settings import Sampling, ToolMode, overlay
 from thena.providers.wire.reader import Reader, finish_of
 from thena.text import encodable
 

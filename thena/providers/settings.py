@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from thena.errors import DefinitionError
-from thena.usage import Usage
 
 ToolMode: TypeAlias = Literal["native", "prompt", "constrained"]
 
@@ -36,29 +35,3 @@ def overlay(base: Sampling | None, override: Sampling) -> Sampling:
     if base is None:
         return override
     return replace(base, **{key: v for key, v in vars(override).items() if v is not None})
-
-
-@dataclass(frozen=True)
-class Pricing:
-    """USD per million tokens. Cached tokens cost as `input` unless you price them.
-
-    Attributes:
-        input: Tokens read.
-        output: Tokens written.
-        cached_input: Tokens read from a prompt cache.
-    """
-
-    input: float
-    output: float
-    cached_input: float | None = None
-
-    def __post_init__(self) -> None:
-        if not all(price >= 0 for price in (self.input, self.output, self.cached_input or 0)):
-            raise DefinitionError("Pricing: a price is USD per million tokens, 0 or more.")
-
-    def cost(self, usage: Usage) -> float:
-        """What the tokens of `usage` cost, in USD."""
-        cached = self.input if self.cached_input is None else self.cached_input
-        fresh = usage.input_tokens - usage.cached_tokens
-        read = fresh * self.input + usage.cached_tokens * cached
-        return (read + usage.output_tokens * self.output) / 1e6

@@ -108,8 +108,10 @@ class Standing(Struct):
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
+    cache_write_tokens: int = 0
     cost_usd: float = 0.0
     unmetered_calls: int = 0
+    unpriced_calls: int = 0
     stopped: bool = False
     unheard: list[Message] = []  # What was sent to it before it halted, and no model has read.
 

@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 from thena.errors import DefinitionError
 from thena.parsing import DEFAULT_PARSERS, Parser
 from thena.providers.base import ChatRequest, Provider, Reply, check_settings
-from thena.providers.settings import Pricing, Sampling, ToolMode
+from thena.providers.pricing import Pricing
+from thena.providers.settings import Sampling, ToolMode
 from thena.values.messages import ToolCall
 
 Line: TypeAlias = str | ToolCall | Sequence[ToolCall] | Reply | BaseException

@@ -19,7 +19,8 @@ from thena.providers.http.client import DEFAULT_TIMEOUT, Endpoint, checked_url, 
 from thena.providers.http.encoding import encode
 from thena.providers.http.faults import UNPARSED_CALL, mentions
 from thena.providers.http.retry import DEFAULT_RETRY, Retry
-from thena.providers.settings import Pricing, Sampling, ToolMode
+from thena.providers.pricing import Pricing
+from thena.providers.settings import Sampling, ToolMode
 from thena.providers.wire.history import Round, SentHistory
 from thena.providers.wire.reader import Reader, read_stream, read_whole
 from thena.values.messages import Message, ToolCall
