@@ -69,11 +69,13 @@ def as_text(value: Any) -> str:
     if isinstance(value, str):
         return encodable(value)
     try:
-        with suppress(UnicodeEncodeError, TypeError):
+        try:
             return _encode(value).decode()
-        # The standard library also takes a lone surrogate, and None or a boolean as a key. It
-        # writes NaN, which is no JSON, so that is read back as null.
-        return json.dumps(json.loads(json.dumps(_builtins(value)), parse_constant=lambda _: None))
+        except (UnicodeEncodeError, TypeError):
+            # The standard library also takes a lone surrogate, and None or a boolean as a key. It
+            # writes NaN, which is no JSON, so that is read back as null.
+            written = json.dumps(_builtins(value))
+            return json.dumps(json.loads(written, parse_constant=lambda _: None))
     except RecursionError:
         raise TypeError("it contains itself, or is nested too deeply") from None
 

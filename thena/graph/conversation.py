@@ -34,10 +34,11 @@ class Scope(Struct):
 
     def outcome_under(self, path: str) -> Outcome:
         """Whether the last turns under `path` all had text and no tool call, or all failed."""
-        outcomes = set[Outcome]()
+        outcome: Outcome | None = None
         for turn in self.turns_under(path):
-            outcomes.add("failed" if turn.failed else "acted" if turn.calls else "answered")
-        return outcomes.pop() if len(outcomes) == 1 else "acted"
+            own: Outcome = "failed" if turn.failed else "acted" if turn.calls else "answered"
+            outcome = own if outcome in (None, own) else "acted"
+        return outcome or "acted"
 
     def conclude(self, output: Any, status: Status, turn: Turn | None = None) -> None:
         self.output, self.status, self.fell_short = output, status, status == "truncated"

@@ -21,7 +21,7 @@ from thena.values.results import Status, Turn
 async def act(
     agent: Agent[Any], at: Place, reply: Message, finish: Finish, offered: list[str] | None
 ) -> None:
-    calls, begun, work = reply.tool_calls, at.run.shared.begun, partial(call_tool, agent, offered)
+    calls, work = reply.tool_calls, partial(call_tool, agent, offered)
     places = [at.child(f"tool{index}", "tool", call.name) for index, call in enumerate(calls)]
     finished: dict[int, ToolResult] = {}
 
@@ -29,14 +29,17 @@ async def act(
         finished[index] = await places[index].do("tool", work, calls[index])
 
     try:
-        for group in _groups(agent, calls) if len(calls) > 1 else [[0]]:
-            await together(run_call, group, abandons=places)
+        if len(calls) == 1:
+            await run_call(0)
+        else:
+            for group in _groups(agent, calls):
+                await together(run_call, group, abandons=places)
     except BaseException as error:
-        # Even if `on_error` answers, the model must learn what was done.
-        if finished or not isinstance(error, Exception) or any(p.path in begun for p in places):
-            _store(at, reply, finish, finished)
+        has_begun = any(place.path in at.run.shared.begun for place in places)
+        if finished or has_begun or not isinstance(error, Exception):
+            _store(at, reply, finish, places, finished)  # If `on_error` answers, this still holds.
         raise
-    _store(at, reply, finish, finished)
+    _store(at, reply, finish, places, finished)
 
 
 def _groups(agent: Agent[Any], calls: Sequence[ToolCall]) -> list[list[int]]:
@@ -50,11 +53,11 @@ def _groups(agent: Agent[Any], calls: Sequence[ToolCall]) -> list[list[int]]:
     return groups
 
 
-def _store(at: Place, reply: Message, finish: Finish, finished: dict[int, ToolResult]) -> None:
+def _store(at: Place, reply: Message, finish: Finish, places: list[Place], finished: dict[int, ToolResult]) -> None:
     scope, begun, ran_tool = at.scope, at.run.shared.begun, False
     results, messages, texts = [], [], []
     for index, call in enumerate(reply.tool_calls):
-        if has_begun := (path := f"{at.path}/tool{index}") in begun:
+        if has_begun := (path := places[index].path) in begun:
             begun.remove(path)
             ran_tool = True
         if result := finished.get(index):

@@ -73,7 +73,20 @@ def shape_of(declared: Any, *, place: str) -> Shape:
 def shape_of_parameters(parameters: Sequence[Field]) -> Shape:
     """The shape of a function's keyword arguments, or an `UnusableField`."""
     translator = Translator(closed=True)
-    return _typed_shape(translator, *translator.record(parameters))
+    shape = _typed_shape(translator, *translator.record(parameters))
+    exact = {field.name: field.hint for field in parameters if field.hint in (str, int, bool)}
+
+    def convert(arguments: Any) -> Any:
+        """Most calls give each plain parameter as its very type, and need only be copied."""
+        if type(arguments) is dict and len(arguments) == len(exact):
+            for name, value in arguments.items():
+                if type(value) is not exact.get(name):
+                    break
+            else:
+                return arguments.copy()
+        return shape.convert(arguments)
+
+    return Shape(shape.schema, convert) if len(exact) == len(parameters) else shape
 
 
 def _typed_shape(translator: Translator, schema: Schema, converter: Converter) -> Shape:

@@ -67,9 +67,10 @@ class Turn(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     @property
     def failed(self) -> bool:
         """Whether every tool call failed, or the reply was blank."""
-        if self.calls:
-            return all(map(attrgetter("is_error"), self.results))
-        return not self.text.strip()
+        for result in self.results:
+            if not result.is_error:
+                return False
+        return bool(self.calls) or not self.text.strip()
 
 
 class LoopOutcome(Struct, frozen=True, kw_only=True):
