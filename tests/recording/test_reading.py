@@ -12,7 +12,8 @@ async def test_a_run_is_still_written_as_version_1(tmp_path):
     result = await run(review(), "Review it", report=tmp_path, run_id="fixture")
 
     written = saved(result)
-    for usage in (written["usage"], written["root"]["data"]["usage"]):  # Keys may be added.
+    runs = [written, *(node["data"] for node in of_kind(written["root"], "workflow"))]
+    for usage in (one["usage"] for one in runs if "usage" in one):  # Keys may be added.
         del usage["cache_write_tokens"], usage["unpriced_calls"]
     assert without_times(written) == without_times(read_report(VERSION_1))
 
