@@ -97,7 +97,7 @@ MISTAKES = {
     "USD per million": lambda: Pricing(-1, 2),
     "1 or more. Leave it out": lambda: Sampling(max_tokens=0),
     "role is system": lambda: Message("human", "hi"),
-    "Pass pictures as images": lambda: Message("user", ["hi"]),
+    "Pass media as images": lambda: Message("user", ["hi"]),
     "Convert the value": lambda: ToolResult(3),
     "from_path, from_bytes or from_url": Image,
 }

@@ -53,7 +53,9 @@ def _groups(agent: Agent[Any], calls: Sequence[ToolCall]) -> list[list[int]]:
     return groups
 
 
-def _store(at: Place, reply: Message, finish: Finish, places: list[Place], finished: dict[int, ToolResult]) -> None:
+def _store(
+    at: Place, reply: Message, finish: Finish, places: list[Place], finished: dict[int, ToolResult]
+) -> None:
     scope, begun, ran_tool = at.scope, at.run.shared.begun, False
     results, messages, texts = [], [], []
     for index, call in enumerate(reply.tool_calls):
