@@ -159,6 +159,7 @@ async def test_schemas_media_and_the_reply_take_room():
     assert await messages_sent(tools=[wordy]) < 51
     assert await messages_sent(["new", Image(url="https://example.com/a.png")]) < 51
     assert await messages_sent(["new", File.from_url("https://example.com/a.pdf")]) < 51
+    assert await messages_sent(["new", File(data=b"a", media_type="text/plain", name="a")]) == 51
     assert await messages_sent(sampling=Sampling(max_tokens=1500)) < 51
 
 

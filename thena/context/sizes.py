@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from thena import wording
 from thena.providers.base import ChatRequest
 from thena.text import as_text
+from thena.values.media import File
 from thena.values.messages import Message
 
 # On the high side for prose, so that a first request fits. Replies' usage corrects them.
@@ -15,7 +16,7 @@ BYTES_IN_TOKEN = 3
 _MESSAGE_TOKENS = 8
 _CALL_TOKENS = 24
 _IMAGE_TOKENS = 1000
-_FILE_TOKENS = 2000  # A page or so. A document's bytes say little of its length.
+_FILE_TOKENS = 2000  # A page or so. A PDF's bytes say little of its length.
 
 
 class Size(NamedTuple):
@@ -48,8 +49,13 @@ def tokens_in(text: str) -> int:
 def size_of(message: Message) -> Size:
     text = message.content + "".join(as_text(call.arguments) for call in message.tool_calls)
     frames = _MESSAGE_TOKENS + _CALL_TOKENS * len(message.tool_calls)
-    media = _IMAGE_TOKENS * len(message.images) + _FILE_TOKENS * len(message.files)
+    media = _IMAGE_TOKENS * len(message.images) + sum(map(_tokens_of, message.files))
     return Size(1, len(text), tokens_in(text) + frames + media)
+
+
+def _tokens_of(file: File) -> int:
+    is_text = file.media_type.startswith("text/")
+    return len(file.data) // BYTES_IN_TOKEN if file.data and is_text else _FILE_TOKENS
 
 
 def size_of_schemas(request: ChatRequest) -> Size:
