@@ -54,8 +54,7 @@ def size_of(message: Message) -> Size:
 
 
 def _tokens_of(file: File) -> int:
-    is_text = file.media_type.startswith("text/")
-    return len(file.data) // BYTES_IN_TOKEN if file.data and is_text else _FILE_TOKENS
+    return _FILE_TOKENS if (text := file.text) is None else tokens_in(text)
 
 
 def size_of_schemas(request: ChatRequest) -> Size:
