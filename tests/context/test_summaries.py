@@ -218,11 +218,12 @@ async def test_a_repaired_answer_keeps_the_summary_for_later_runs():
     assert len(writer.requests) == paid
 
 
-async def test_an_agent_whose_answers_are_rewritten_pays_once_in_a_run():
+async def test_an_agent_whose_answers_are_rewritten_pays_once():
     writer = Small(noting)
     agent = Agent("a", Small(lambda _: "ok"), after_response=lambda text, ctx: text.upper())
     step = loop(agent, until=lambda ctx: ctx.iteration == 5)
-    await run(step, "new", history=long_chat(60), plugins=summarising(writer))
+    result = await run(step, "new", history=long_chat(60), plugins=summarising(writer))
+    await run(step, "newer", history=result.history, plugins=summarising(writer))
     assert len(given_to(writer)) == len(set(given_to(writer)))
 
 

@@ -196,3 +196,12 @@ def test_any_results_fit_with_their_calls(turns, max_tokens, max_messages, width
     )
     assert run_sync(reader(model), TASK, plugins=[window]).output == "Done."
     assert all(TASK in texts(request) for request in model.taken if request.tools == (read.spec,))
+
+
+@pytest.mark.parametrize("protocol", ["chat", "anthropic", "responses"])
+async def test_a_history_that_was_cut_is_sent_whole_by_an_app_with_no_window(protocol):
+    async with StandIn(default=Says("ok"), rules=hosted) as server:
+        agent, window = Agent("a", server.provider(protocol)), context_window(max_tokens=4000)
+        first = await run(agent, "new", history=long_chat(60), plugins=[window])
+        assert (await run(agent, "newer", history=first.history)).output == "ok"
+    assert "gauge" not in json.dumps(server.requests[-1].body)

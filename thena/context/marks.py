@@ -4,13 +4,7 @@ A mark goes wherever the history goes: into a checkpoint, a branch, a thread or 
 each of them sends the same requests and pays for no summary again, and no store need know of it.
 """
 
-from msgspec import Struct, convert, json
-from msgspec.structs import replace
-
-from thena.providers.base import Reply
-from thena.values.messages import Message
-
-_KEY = "context_window"
+from msgspec import Struct
 
 
 class Cut(Struct, frozen=True, omit_defaults=True):
@@ -46,14 +40,3 @@ class Gauge(Struct, frozen=True, omit_defaults=True):
 class Mark(Struct, frozen=True, omit_defaults=True):
     gauge: Gauge
     cut: Cut | None = None
-
-
-def marked(reply: Reply, mark: Mark) -> Reply:
-    return replace(reply, opaque={_KEY: json.decode(json.encode(mark)), "own": reply.opaque})
-
-
-def unmarked(message: Message) -> tuple[Message, Mark | None]:
-    """A message as its provider gave it, and its mark."""
-    if not isinstance(message.opaque, dict) or _KEY not in message.opaque:
-        return message, None
-    return replace(message, opaque=message.opaque["own"]), convert(message.opaque[_KEY], Mark)

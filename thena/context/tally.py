@@ -4,8 +4,10 @@ from bisect import bisect_left
 from operator import itemgetter
 from zlib import crc32
 
+from msgspec import convert
+
 from thena import wording
-from thena.context.marks import Cut, Gauge, Mark, unmarked
+from thena.context.marks import Cut, Gauge, Mark
 from thena.context.sizes import Size, shortened, size_of
 from thena.prefixes import shared_prefix
 from thena.text import as_text
@@ -24,7 +26,7 @@ class Tally:
 
     Attributes:
         history: As it was given.
-        messages: The history without its marks, and with its long tool results shortened.
+        messages: The history with its long tool results shortened.
         starts: Where it is safe to cut: never before a result, or a remark of the runner's.
         prompts: Where the user's messages are, and any system messages.
         last_cut: For when the reply that was marked with it does not reach the history.
@@ -61,12 +63,12 @@ class Tally:
             self._totals.append(self._totals[-1].plus(size, _CUE if has_cue else Size()))
 
     def _add(self, index: int) -> None:
-        message, mark = unmarked(self.history[index])
+        message = self.history[index]
         self.messages.append(shortened(message, self._max_tool_chars))
         said = as_text([message.role, message.content, message.tool_calls])
         self.digests.append(crc32(said.encode(), self.digests[-1]))
-        if mark:
-            self._add_mark(index, mark)
+        if message.window:
+            self._add_mark(index, convert(message.window, Mark))
         if message == self._task:
             self._tasks.append(index)
         elif message.role == "tool" or message.content.startswith(_REMARKS):

@@ -5,12 +5,12 @@ from itertools import product
 from math import inf
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, json
 from msgspec.structs import replace
 
 from thena import wording
 from thena.context import cuts
-from thena.context.marks import Cut, Gauge, Mark, marked
+from thena.context.marks import Cut, Gauge, Mark
 from thena.context.sizes import Size, size_of, size_of_schemas
 from thena.context.summaries import Summariser, is_summarising
 from thena.context.tally import Tally
@@ -94,7 +94,8 @@ class _Window(Struct, eq=False):
         cut, gauge = tally.marked(agent, len(ctx.history))
         if (fit.cut, fit.gauge) == (cut, gauge):
             return reply
-        return marked(reply, Mark(fit.gauge, None if fit.cut == cut else fit.cut))
+        mark = Mark(fit.gauge, None if fit.cut == cut else fit.cut)
+        return replace(reply, window=json.decode(json.encode(mark)))
 
 
 class _Fit(Struct):

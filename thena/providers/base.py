@@ -54,6 +54,7 @@ class _ReplyOptions(Struct, frozen=True, kw_only=True):
     opaque: Any = None
     model: str | None = None
     attempts: int = 1
+    window: Any = None
 
 
 class Reply(_ReplyOptions, frozen=True):
@@ -68,6 +69,7 @@ class Reply(_ReplyOptions, frozen=True):
         opaque: JSON to keep on the message, which comes back to this provider alone.
         model: The model that answered, as the server names it.
         attempts: How many HTTP requests it took.
+        window: JSON that `context_window` keeps on the message.
     """
 
     content: str = ""

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from thena import wording
 from thena.errors import OutputError
 from thena.graph.agents import Agent
@@ -53,7 +55,7 @@ async def _vetted(
             raise
         return wording.REJECTED.format(problem=masked(rejection, at.run.shared.redact))
     if given is not None:
-        _say(agent, at, _spoken(agent, given), given, "done")
+        _say(agent, at, replace(_spoken(agent, given), window=reply.window), given, "done")
     return None
 
 

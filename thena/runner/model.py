@@ -99,6 +99,7 @@ class _Chat(Struct):
             tool_calls=_identified(calls, at) if calls else (),
             reasoning=reply.reasoning,
             opaque=reply.opaque,
+            window=reply.window,
             origin=(self.origin or self.provider.origin or None) if is_private else None,
         )
         return Said(message, reply, self.offered)

@@ -83,6 +83,7 @@ class _MessageOptions(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=
     reasoning: str = ""
     opaque: Any = None
     origin: str | None = None
+    window: Any = None
 
 
 class Message(_MessageOptions, frozen=True):
@@ -102,6 +103,7 @@ class Message(_MessageOptions, frozen=True):
         opaque: JSON that the provider needs back, such as signatures.
         origin: The provider that made the call ids, `reasoning` and `opaque`. No other is sent
             the last two.
+        window: JSON that `context_window` keeps on a reply. No model is sent it.
     """
 
     role: Role

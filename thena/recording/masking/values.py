@@ -29,7 +29,7 @@ CUT = "<cut>"
 
 # These hold a run's `data` and a provider's key. They go by name, as their layers lie above ours.
 _SEALED = frozenset({"RunContext", "Provider"})
-_UNRECORDED = frozenset({"opaque", "origin"})
+_UNRECORDED = frozenset({"opaque", "origin", "window"})
 
 
 class _Texts:
