@@ -9,7 +9,8 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 from weakref import WeakSet
 
-from thena.errors import DefinitionError, ThenaError, missing_extra
+from thena.dsn import connect_arguments
+from thena.errors import ThenaError, missing_extra
 
 if TYPE_CHECKING:
     from asyncpg import Connection
@@ -27,6 +28,9 @@ _opened: WeakSet["Connection"] = WeakSet()
 
 class Pool:
     """Unlike asyncpg's pool, it can be closed while in use, and need not be closed at all.
+
+    Behind a pooler, each transaction may get another session, so leave nothing in one: no named
+    statement, setting or lock, and no type that asyncpg must look up, for which it sets `jit`.
 
     Args:
         dsn: Never shown, since it may hold a password.
@@ -47,13 +51,10 @@ class Pool:
             import asyncpg
         except ImportError as cause:
             raise missing_extra(name, "postgres") from cause
-        if not isinstance(dsn, str) or not dsn.startswith(("postgresql://", "postgres://")):
-            raise DefinitionError(
-                f"{name} takes a DSN such as postgresql://user:password@host/database."
-            )
+        arguments = {"timeout": _TIMEOUT_SECONDS} | connect_arguments(dsn, name)
         self._name, self._error, self._on_open = name, error, on_open
         self._connect: Callable[[], Awaitable[Connection]] = partial(
-            asyncpg.connect, dsn, timeout=_TIMEOUT_SECONDS, command_timeout=_TIMEOUT_SECONDS
+            asyncpg.connect, command_timeout=_TIMEOUT_SECONDS, statement_cache_size=0, **arguments
         )
         self._failures = (
             OSError,
@@ -127,8 +128,8 @@ class Pool:
                 raise
             # The parser's message quotes the part that it trips on, often the password.
             raise self._error(
-                f"{self._name} can't read its DSN. Check its port and options, and "
-                "percent-encode any of @ : / ? # [ ] in the password."
+                f"{self._name} can't read its DSN. Check its port, options and certificate files, "
+                "and percent-encode any of @ : / ? # [ ] in the password."
             ) from None
         _opened.add(connection)
         if self._on_open:

@@ -2,15 +2,18 @@ from functools import partial
 
 import pytest
 
+from tests.servers.pgbouncer import pooled_cluster, pooled_postgres  # noqa: F401
 from thena.checkpoints import PostgresCheckpoints, SqliteCheckpoints
 
+SERVERS = [pytest.param(name, marks=pytest.mark.real) for name in ("postgres", "pooled_postgres")]
 
-@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.real)])
+
+@pytest.fixture(params=["sqlite", *SERVERS])
 def new_store(request, tmp_path):
     """Makes stores that share one empty database. It can be sent to another process."""
     if request.param == "sqlite":
         return partial(SqliteCheckpoints, tmp_path / "runs.db")
-    return partial(PostgresCheckpoints, request.getfixturevalue("postgres"))
+    return partial(PostgresCheckpoints, request.getfixturevalue(request.param))
 
 
 @pytest.fixture

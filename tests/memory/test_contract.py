@@ -14,9 +14,10 @@ from thena import Ollama, VectorStoreError
 from thena.memory import Entry, PgVectorStore, QdrantStore, VectorMemory
 
 AWKWARD = '\'); DROP TABLE thena_memory; -- {0} $1 %s "a.b[0]" \\u0000 猫 🐈'
+SERVERS = [pytest.param(name, marks=pytest.mark.real) for name in ("postgres", "pooled_postgres")]
 
 
-@pytest.fixture(params=["embedded", "rest", pytest.param("postgres", marks=pytest.mark.real)])
+@pytest.fixture(params=["embedded", "rest", *SERVERS])
 async def new_store(request, tmp_path):
     """Makes stores that share their data."""
     if request.param == "embedded":
@@ -25,7 +26,7 @@ async def new_store(request, tmp_path):
         async with qdrant_stand_in() as url:
             yield partial(QdrantStore, url=url)
     else:
-        yield partial(PgVectorStore, request.getfixturevalue("postgres"))
+        yield partial(PgVectorStore, request.getfixturevalue(request.param))
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Checkpoints in a PostgreSQL database."""
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +14,11 @@ if TYPE_CHECKING:
 _HAS_TABLES = "SELECT to_regclass('thena_tables') IS NOT NULL"
 # IF NOT EXISTS alone fails when two sessions create a table at once.
 _ONE_CREATOR = "SELECT pg_advisory_xact_lock(hashtext('thena_tables'));"
-_FLUSH_COMMITS = """
-    SELECT set_config('synchronous_commit', 'on', false)
-    WHERE current_setting('synchronous_commit') = 'off'
-"""
+# Stands for $1, the run's id, so that each change turns flushing on for its own commit.
+_FLUSHED_ID = """(
+    SELECT $1::text WHERE CASE current_setting('synchronous_commit')
+    WHEN 'off' THEN set_config('synchronous_commit', 'on', true) = 'on' ELSE true END
+)"""
 # One statement and no open transaction, so an owner that freezes holds no lock on its run.
 _WITH_ENTRY = """
     WITH run AS ({statement} RETURNING run_id, entry_count)
@@ -48,7 +50,8 @@ class PostgresCheckpoints(SqlCheckpoints):
     async def _change(
         self, statement: str, run_id: str, *arguments: object, entry: bytes | None = None
     ) -> bool:
-        statement, arguments = _in_dialect(statement), (run_id, *arguments)
+        statement = re.sub(r"\$1\b", _FLUSHED_ID, _in_dialect(statement))
+        arguments = (run_id, *arguments)
         if entry is not None:
             arguments = (*arguments, entry)
             statement = _WITH_ENTRY.format(statement=statement, parameter=len(arguments))
@@ -61,7 +64,6 @@ class PostgresCheckpoints(SqlCheckpoints):
             return await connection.fetch(_in_dialect(query), argument)
 
     async def _prepare(self, connection: "Connection") -> None:
-        await connection.execute(_FLUSH_COMMITS)
         if not await connection.fetchval(_HAS_TABLES):
             await connection.execute(_ONE_CREATOR + _in_dialect(CREATE_TABLES))
         self._check_version(await connection.fetchval(READ_VERSION))

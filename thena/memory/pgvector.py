@@ -4,6 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from thena.errors import VectorStoreError
 from thena.memory.collection import MARK, check_collection, check_name
 from thena.memory.store import Entry, Hit, Selector
@@ -37,17 +39,18 @@ _CREATE = """
 """
 _INDEX_VECTORS = "CREATE INDEX ON {table} USING hnsw (embedding vector_cosine_ops)"
 _UPSERT = """
-    INSERT INTO {table} (id, dataset, text, payload, embedding) VALUES ($1, $2, $3, $4, $5::real[])
+    INSERT INTO {table} (id, dataset, text, payload, embedding)
+    VALUES ($1, $2, $3, $4, $5::text::vector)
     ON CONFLICT (id, dataset) DO UPDATE
     SET text = excluded.text, payload = excluded.payload, embedding = excluded.embedding
 """
 # The distance to a vector of zeros is NaN.
 _SEARCH = """
     SELECT id, dataset, text, payload,
-        coalesce(nullif(1 - (embedding <=> $1::real[]::vector), 'NaN'), 0) AS score
+        coalesce(nullif(1 - (embedding <=> $1::text::vector), 'NaN'), 0) AS score
     FROM {table} WHERE {conditions}
 """
-_BY_INDEX = "ORDER BY embedding <=> $1::real[]::vector LIMIT $2"
+_BY_INDEX = "ORDER BY embedding <=> $1::text::vector LIMIT $2"
 _EXACTLY = "ORDER BY score DESC LIMIT $2"
 
 
@@ -83,7 +86,7 @@ class PgVectorStore:
 
     async def search(self, vector: Sequence[float], selector: Selector, limit: int) -> list[Hit]:
         """The `limit` selected entries that are nearest to `vector`, the nearest first."""
-        arguments: list[object] = [vector, limit]
+        arguments: list[object] = [_as_text(vector), limit]
         query = _SEARCH.format(table=self._table, conditions=_conditions(selector, arguments))
         async with self._pool.connection() as connection:
             if not await self._exists(connection, vector):
@@ -124,7 +127,11 @@ class PgVectorStore:
 
 
 def _row(entry: Entry) -> tuple[object, ...]:
-    return entry.id, entry.dataset, entry.text, json.dumps(entry.payload), entry.vector
+    return entry.id, entry.dataset, entry.text, json.dumps(entry.payload), _as_text(entry.vector)
+
+
+def _as_text(vector: Sequence[float]) -> str:
+    return msgspec.json.encode(list(map(float, vector))).decode()
 
 
 def _conditions(selector: Selector, arguments: list[object]) -> str:
