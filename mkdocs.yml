@@ -67,6 +67,7 @@ nav:
   - Build:
       - Agents: agents.md
       - Tools: tools.md
+      - Pictures and documents: media.md
       - Workflows: workflows.md
       - Where a decision belongs: decisions.md
       - Vector memory: memory.md

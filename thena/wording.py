@@ -57,6 +57,13 @@ NOT_TEXT = "[The tool also returned {kind} content, which can't be shown.]"
 BLANK_ERROR = "The call failed."
 NO_ANSWER = "{name} ended without an answer ({status})."
 
+# Where pictures and documents belong
+
+ATTACHED_IMAGE = "[attached image {number}]"  # In place of one inside a value.
+ATTACHED_FILE = "[attached file {number}: {name}]"
+ATTACHED_TO_RESULT = "[Attached: {media}]"  # When the result itself is told as text.
+AN_IMAGE = "an image"  # One of those `media`. A file goes by its name.
+
 # Why a call is broken: the `problem` of BROKEN_CALL
 
 CUT_OFF = "Your tool call was cut off before its end. Write it again, shorter."

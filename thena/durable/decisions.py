@@ -11,8 +11,8 @@ from thena.errors import CheckpointError, DecisionError, DefinitionError
 from thena.graph.agents import Agent
 from thena.graph.as_tool import walk
 from thena.graph.steps import Ask, Workflow
-from thena.runner.invocation import as_result
 from thena.schema.shape import Mismatch, shape_of
+from thena.values.attachments import as_result
 from thena.values.messages import ToolCall, ToolResult
 from thena.values.questions import Answer, Approve, Decision, Decisions, Question
 

@@ -1,6 +1,7 @@
 """A step offered to a model as a tool, and the walk of a graph that has such tools."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 from thena import wording
@@ -9,6 +10,8 @@ from thena.graph.context import RunContext
 from thena.graph.outline import Outlined, outline_of
 from thena.graph.steps import Step, as_workflow, children
 from thena.graph.tools import Tool, tool
+from thena.text import readable
+from thena.values.attachments import as_message
 from thena.values.messages import ToolResult
 from thena.values.results import RunResult
 
@@ -23,10 +26,21 @@ class Delegation(Outlined):
 
     async def __call__(self, prompt: str, ctx: RunContext) -> ToolResult:
         result = await ctx.run(self.workflow, prompt)
-        if _ended_well(result) and result.text.strip():
-            return ToolResult(result.text)
+        if _ended_well(result):
+            answer = _answer(result)
+            if answer.content.strip() or answer.images or answer.files:
+                return answer
         words = wording.NO_ANSWER.format(name=self.workflow.name, status=result.status)
         return ToolResult(words, is_error=True)
+
+
+def _answer(result: RunResult[Any]) -> ToolResult:
+    """The run's output with its media, or with those of the results that stand for it."""
+    said = [as_message(result.output, readable)]
+    if result._last_status == "unanswered":
+        said += reversed([*takewhile(lambda last: last.role == "tool", reversed(result.history))])
+    images, files = (i for m in said for i in m.images), (f for m in said for f in m.files)
+    return ToolResult(said[0].content, images=[*images], files=[*files])
 
 
 def _ended_well(result: RunResult[Any]) -> bool:

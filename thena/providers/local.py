@@ -70,10 +70,11 @@ class Local(Provider):
 
     async def chat(self, request: ChatRequest) -> Reply:
         """Make one model call, after those that are already waiting."""
-        if request.tools or any(message.images for message in request.messages):
+        if request.tools or any(one.images or one.files for one in request.messages):
             raise ProviderError(
-                f"Local({self.model!r}) takes only text: no images, and tools only through an "
-                "Agent. For images, use a vision model on Ollama or another server."
+                f"Local({self.model!r}) takes only text: no images or files, in a prompt or from a "
+                "tool, and tools only through an Agent. Give a text document as its file.text. "
+                "For images and PDFs, use a model on a server that takes them."
             )
         call, reader, worker = _Call(request), _LocalReader(request), _worker_of(self.model)
         worker.calls.put(call)

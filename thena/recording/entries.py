@@ -22,6 +22,8 @@ REQUESTS = ("request", "sent")
 REPLIES = ("received", "reply")
 # The key of a list with each call that the plugins made, in the form of a chat's data.
 TRIES = "plugin_tries"
+# The keys of a message that hold its media.
+MEDIA = ("images", "files")
 
 # A thread is rewritten, and not copied, if it keeps this many times as much as it loses.
 _KEPT_FOR_EACH_LOST = 16
@@ -90,6 +92,33 @@ class Numbers(Generic[Value]):
         return new
 
 
+class SharedMedia:
+    """Entries hold a picture or a document in place once, and after that its number among those."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[object, int] = {}
+        self._seen: list[Json] = []
+
+    def written(self, messages: list[Json]) -> list[Json]:
+        return [with_media(message, self._once) for message in messages]
+
+    def read(self, messages: list[Json]) -> list[Json]:
+        return [with_media(message, self._whole) for message in messages]
+
+    def _once(self, key: str, media: Json) -> Json | int:
+        likeness = key, *media.values()
+        if likeness in self._numbers:
+            return self._numbers[likeness]
+        self._numbers[likeness] = len(self._numbers)
+        return media
+
+    def _whole(self, key: str, media: Json | int) -> Json:
+        if isinstance(media, int):
+            return self._seen[media]
+        self._seen.append(media)
+        return media
+
+
 class _Thread(Struct, gc=False):
     number: int
     messages: Sequence[Any] = ()
@@ -100,6 +129,7 @@ class Tables:
 
     def __init__(self, messages: Numbers[Any], tools: Numbers[Any]) -> None:
         self.messages, self.tools = messages, tools
+        self._media = SharedMedia()
         self._new: list[History] = []
         self._threads: dict[object, _Thread] = {}  # By the likeness of a message in them.
         self._history_numbers, self._thread_numbers = count(), count(1)
@@ -110,7 +140,8 @@ class Tables:
             return Entry(at_ms, started=event)
         if event.kind != "chat":
             return Entry(at_ms, finished=event)
-        added, self._new = Added(self.messages.take_new(), self.tools.take_new(), self._new), []
+        messages = self._media.written(self.messages.take_new())
+        added, self._new = Added(messages, self.tools.take_new(), self._new), []
         return Entry(at_ms, added, finished=event)
 
     def history(self, sent: Sequence[Any], form: str = "request") -> int:
@@ -145,7 +176,7 @@ class Copies:
         self._messages: list[Json] = []
         self._tools: list[list[Json]] = []
         self._threads: dict[int, list[Json]] = {}
-        self._histories = count()
+        self._media, self._histories = SharedMedia(), count()
 
     def event(self, entry: Entry) -> NodeStarted | NodeFinished:
         event = entry.started or entry.finished
@@ -154,7 +185,7 @@ class Copies:
         return replace(event, data=self._whole(data, entry.added) if entry.added else data)
 
     def _whole(self, chat: Json, added: Added) -> Json:
-        self._messages += to_builtins(added.messages)
+        self._messages += self._media.read(to_builtins(added.messages))
         self._tools += to_builtins(added.tools)
         message, sent = self._messages.__getitem__, {}
         for history in added.histories:
@@ -182,6 +213,14 @@ def with_parts(
     if TRIES in chat:
         chat[TRIES] = [with_parts(one, messages, tools, reply) for one in chat[TRIES]]
     return chat
+
+
+def with_media(message: Json, form: Callable[[str, Any], Any]) -> Json:
+    """A message with each of its media in another form. `form` is also told the key."""
+    if message.keys().isdisjoint(MEDIA):
+        return message
+    keys = (key for key in MEDIA if key in message)
+    return message | {key: [form(key, media) for media in message[key]] for key in keys}
 
 
 def with_tries(chat: Json) -> list[Json]:

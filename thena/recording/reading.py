@@ -29,6 +29,7 @@ class _Message(Struct):
     role: Role
     content: str
     images: list[Index] = []
+    files: list[Index] = []
     tool_calls: list[ToolCall] = []
     reasoning: str = ""
 
@@ -74,6 +75,7 @@ class _Document(Struct):
     messages: list[_Message]
     tools: list[list[ToolSpec]]
     images: list[dict[str, str]]
+    files: list[dict[str, str]] = []
 
 
 def read_report(path: str | PathLike[str]) -> Json:
@@ -180,6 +182,8 @@ def _check(document: Json) -> None:
     report = msgspec.convert(document, _Document)
     if any(index >= len(report.images) for message in report.messages for index in message.images):
         raise ValueError("a message refers to an image that is not there")
+    if any(index >= len(report.files) for message in report.messages for index in message.files):
+        raise ValueError("a message refers to a file that is not there")
     for node in nodes(document["root"]):
         if node["kind"] != "chat":
             continue

@@ -15,7 +15,8 @@ from thena.graph.context import RunContext
 from thena.graph.tools import RelayedError, Tool
 from thena.runner.halts import is_being_cancelled, raise_if_fatal, resolve
 from thena.runner.place import Place
-from thena.text import as_text, masked
+from thena.text import masked
+from thena.values.attachments import as_result
 from thena.values.messages import ToolResult
 
 AS_TOOL = "as_tool"
@@ -91,16 +92,10 @@ async def _on_thread(function: Callable[..., Any], keywords: dict[str, Any], at:
     return await resolve(await loop.run_in_executor(threads, copy_context().run, work))
 
 
-def as_result(value: Any) -> ToolResult:
-    """What a model reads of a value. Raises if the value has no such form."""
-    if isinstance(value, ToolResult):
-        return value
-    return ToolResult(value.decode() if isinstance(value, bytes) else as_text(value))
-
-
 def _as_result(tool: Tool[..., Any], value: Any, at: Place) -> ToolResult:
     if isinstance(value, RelayedError):
-        return failure(masked(value.content, at.run.shared.redact))
+        words = masked(value.content, at.run.shared.redact)
+        return ToolResult(words, is_error=True, images=value.images, files=value.files)
     try:
         return as_result(value)
     except Exception as error:  # The value's own methods may raise anything.

@@ -29,8 +29,8 @@ from thena.runner.questions import ask
 from thena.runner.turn import take_turn
 from thena.runner.verdict import Verdict, verdict
 from thena.text import readable
-from thena.values.media import Image
-from thena.values.messages import Message, user_message
+from thena.values.attachments import as_message
+from thena.values.messages import Message
 from thena.values.results import LoopOutcome, StoppedBy
 
 
@@ -226,5 +226,4 @@ async def _items(each: Each[Any], at: Place) -> tuple[Any, ...]:
 
 
 def _as_prompt(item: Any) -> Message:
-    parts = item if isinstance(item, list | tuple) else [item]
-    return user_message(parts if any(isinstance(p, Image) for p in parts) else readable(item))
+    return as_message(item, readable)

@@ -37,7 +37,7 @@ async def call_tool(
         case None:
             return result
         case str(text):
-            final = ToolResult(text, result.is_error)
+            final = ToolResult(text, result.is_error, images=result.images, files=result.files)
         case ToolResult() as final:
             pass
         case _:

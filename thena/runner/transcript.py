@@ -36,6 +36,11 @@ def paired(messages: Sequence[Message]) -> list[Message]:
     for message in messages:
         if type(message) is not Message:
             raise DefinitionError(f"A history holds Messages, not {type(message).__name__}.")
+        if (message.images or message.files) and message.role not in ("user", "tool"):
+            raise DefinitionError(
+                f"A history's {message.role} message has images or files, which no model takes "
+                "there. Put them in a user message."
+            )
         if message.role != "tool":
             for call in waiting:
                 kept.append(result_message(call, NOT_RUN))

@@ -14,6 +14,7 @@ from thena.providers.base import ChatRequest
 from thena.recording.entries import Json
 from thena.recording.masking.nodes import Masker
 from thena.recording.masking.secrets import Redact
+from thena.recording.report.dedupe import whole_message
 
 # The tables hand out their new rows with the entry of a chat that has finished.
 _A_CHAT = NodeFinished("", "", "chat", "", "ok", 0, {}, None)
@@ -23,11 +24,7 @@ class RecordedRequests:
     """The fingerprints of a report's requests, whose messages are ranges of one table."""
 
     def __init__(self, report: Json) -> None:
-        images = report["images"]
-        self._messages = [
-            one | {"images": [images[index] for index in one["images"]]} if "images" in one else one
-            for one in report["messages"]
-        ]
+        self._messages = [whole_message(report, index) for index in range(len(report["messages"]))]
         self._digests = [_digest(comparable(message)) for message in self._messages]
         self._tools = [*map(_digest, report["tools"])]
         self._chains: dict[tuple[bytes, int], list[bytes]] = {}  # By a range's past and its start.
@@ -58,7 +55,8 @@ class AskedRequests:
         tools = tables.tools.of(request.tools)
         added = tables.entry(_A_CHAT, 0).added
         assert added
-        self._digests += (_digest(comparable(message)) for message in added.messages)
+        new = tables.messages.rows[len(self._digests) :]
+        self._digests += (_digest(comparable(message)) for message in new)
         self._tools += map(_digest, added.tools)
         [edit] = added.histories
         chain = edit.kept(self._chains)

@@ -59,6 +59,7 @@ class Card:
         parts.append(_block(_CODE if message.role == "tool" else _PLAIN, shown(message.content)))
         for image in message.images:
             parts.append(_block(_CODE, f"Image: {shown(image.url or image.media_type)}"))
+        parts += (_block(_CODE, f"File: {shown(file.url or file.name)}") for file in message.files)
         for call in message.tool_calls:
             mark = ' <b style="color:#d6409f">rescued</b>' if call.source == "rescued" else ""
             parts.append(

@@ -183,7 +183,7 @@ Media: TypeAlias = Image | File
 
 @contextmanager
 def _read(kind: str, path: str | os.PathLike[str], limit: int) -> Iterator[bytes]:
-    """A file's bytes, up to one past `limit`. An error in the block is given the file's name."""
+    """A file's bytes, if there are some and not too many. An error in the block is given the file's name."""
     try:
         with open(os.fspath(path), "rb") as file:
             size = os.fstat(file.fileno()).st_size
@@ -191,7 +191,7 @@ def _read(kind: str, path: str | os.PathLike[str], limit: int) -> Iterator[bytes
             data = file.read(size + 1)
             if len(data) > size:  # A pipe has no size, and a file may be growing.
                 data += file.read(limit - size)
-        yield data
+        yield _checked(kind.lower(), data, limit)
     except (OSError, ValueError, TypeError, DefinitionError) as error:
         raise DefinitionError(f"{kind} {str(path)[:300]!r} can't be used. {error}") from None
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from tests.browser import MARKUP, browser_page, rows, shows
-from thena import Agent, Image, Report, each, loop, parallel, run, seq, tool
+from thena import Agent, File, Image, Report, each, loop, parallel, run, seq, tool
 from thena.recording.writing.index import add_to_index
 from thena.testing import Scripted, call
 
@@ -63,6 +63,24 @@ async def test_markup_stays_text_and_only_embedded_images_are_shown(chromium, tm
 
         await page.get_by_role("link", name="runs").click()
         await shows(page.get_by_role("main"), MARKUP)
+
+
+async def test_a_document_is_shown_as_text_or_saved_and_never_opened(chromium, tmp_path):
+    pdf = File.from_bytes(b"%PDF-1.7 \xff\x00", name="plan.pdf")
+    html = File.from_bytes(f"Needle {MARKUP}".encode(), name="page.html")
+    prompt = [pdf, html, File.from_url("http://127.0.0.1/a.pdf")]
+
+    async with browser_page(chromium, await recorded(tmp_path, speaker("Hi."), prompt)) as page:
+        detail = page.get_by_role("complementary")
+        await rows(page, "chat").click()
+        await shows(detail, "File: http://127.0.0.1/a.pdf")
+        await detail.get_by_text("File: page.html").click()
+        await shows(detail, f"Needle {MARKUP}")
+        async with page.expect_download() as started:
+            await detail.get_by_role("button", name="Download").click()
+        download = await started.value
+        assert download.suggested_filename == "plan.pdf"
+        assert (await download.path()).read_bytes() == pdf.data
 
 
 async def test_parallel_branches_overlap_and_the_next_step_follows_them(chromium, tmp_path):

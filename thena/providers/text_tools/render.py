@@ -75,7 +75,10 @@ def with_tools_as_text(request: ChatRequest, mode: TextMode) -> ChatRequest:
 
 def _is_stuck(history: tuple[Message, ...]) -> bool:
     """Whether the model just made the same call twice and got the same result."""
-    last = [(m.content, [(c.name, c.arguments) for c in m.tool_calls]) for m in history[-4:]]
+    last = [
+        (m.content, m.images, m.files, [(c.name, c.arguments) for c in m.tool_calls])
+        for m in history[-4:]
+    ]
     return len(last) == 4 and last[:2] == last[2:] and history[-1].role == "tool"
 
 
@@ -182,7 +185,8 @@ def _heard(style: _Style, messages: Sequence[Message]) -> Message:
     )
     if style.mode != "narrated" and messages[-1].role == "tool":
         text += "\n" + (wording.AFTER_ERROR if messages[-1].is_error else wording.AFTER_RESULT)
-    return Message("user", text, images=[image for m in messages for image in m.images])
+    images = [image for message in messages for image in message.images]
+    return Message("user", text, images=images, files=[f for m in messages for f in m.files])
 
 
 def _text(style: _Style, message: Message) -> str:
@@ -192,6 +196,8 @@ def _text(style: _Style, message: Message) -> str:
 
 def _result(message: Message, one_of_several: bool) -> str:
     content = message.content
+    if media := [wording.AN_IMAGE] * len(message.images) + [file.name for file in message.files]:
+        content = f"{content}\n{wording.ATTACHED_TO_RESULT.format(media=', '.join(media))}".lstrip()
     if message.is_error:
         content = wording.PAST_ERROR.format(content=content)
     sentence = wording.PAST_RESULT_OF if one_of_several else wording.PAST_RESULT

@@ -128,7 +128,7 @@ def _names(tools: Sequence[ToolSpec]) -> object:
 def _likeness(message: Message) -> object:
     """A cheap key that equal messages share, and others seldom do."""
     call_id = message.tool_calls[0].id if message.tool_calls else message.tool_call_id
-    return message.role, message.content, message.agent, call_id, message.images
+    return message.role, message.content, message.agent, call_id, message.images, message.files
 
 
 def _is_same_json(value: object, copy: object) -> bool:

@@ -19,7 +19,7 @@ from thena.recording.masking.names import MASK, is_password_name, is_secret_name
 from thena.recording.masking.secrets import Redact
 from thena.recording.masking.warnings import warn
 from thena.text import encodable
-from thena.values.media import Image
+from thena.values.media import File, Media
 from thena.values.messages import Message, ToolCall
 
 MAX_DEPTH = 64
@@ -89,6 +89,7 @@ class Snapshots:
         self._redact = redact
         self._texts = _Texts(redact)
         self.text = self._texts.masked
+        self._known_media: dict[Media, dict[str, Any]] = {}
         self._enclosing: set[int] = set()
         self._items_left = 0
 
@@ -112,7 +113,9 @@ class Snapshots:
         if message.agent:
             copy["agent"] = encodable(message.agent)
         if message.images:
-            copy["images"] = [self._image(image) for image in message.images]
+            copy["images"] = [*map(self._media, message.images)]
+        if message.files:
+            copy["files"] = [*map(self._media, message.files)]
         if message.tool_calls:
             copy["tool_calls"] = [self._call(call) for call in message.tool_calls]
         if message.tool_call_id:
@@ -136,13 +139,20 @@ class Snapshots:
             copy["error"] = self.text(call.error)
         return copy
 
-    def _image(self, image: Image) -> dict[str, Any]:
-        if image.url:
-            return {"url": self.text(image.url)}
-        return {
-            "media_type": image.media_type,
-            "data": base64.b64encode(image.data or b"").decode(),
-        }
+    def _media(self, media: Media) -> dict[str, Any]:
+        """One copy for all the messages that hold it. Text stays text, so that it is masked."""
+        if (copy := self._known_media.get(media)) is not None:
+            return copy
+        copy, text = {"media_type": media.media_type} if media.media_type else {}, None
+        if isinstance(media, File):
+            copy["name"], text = self.text(media.name), media.text
+        if media.url:
+            copy["url"] = self.text(media.url)
+        elif text:
+            copy["text"] = self._soon(text)
+        else:
+            copy["data"] = base64.b64encode(media.data or b"").decode()
+        return self._known_media.setdefault(media, copy)
 
     def _soon(self, text: str) -> str | Postponed:
         if (masked := self._texts.known.get(text)) is not None:

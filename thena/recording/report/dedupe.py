@@ -1,12 +1,22 @@
-"""A report's messages, tool lists and images: each is stored once, and chats refer to it."""
+"""A report's messages, tool lists and media: each is stored once, and chats refer to it."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import TypeAlias
 
-from thena.recording.entries import REPLIES, REQUESTS, Added, Json, with_parts, with_tries
+from thena.recording.entries import (
+    MEDIA,
+    REPLIES,
+    REQUESTS,
+    Added,
+    Json,
+    with_media,
+    with_parts,
+    with_tries,
+)
 from thena.recording.masking.values import encode_settled
 
-TABLES = ("messages", "tools", "images")
+TABLES = ("messages", "tools", *MEDIA)
 
 # The ranges that spell out a list of messages: those before the last, its start and its end.
 _Ranges: TypeAlias = "tuple[_Ranges, int, int] | None"
@@ -43,16 +53,17 @@ class Table:
 
 
 class Layout:
-    """A report's three tables: those of an `earlier` report, then what these chats refer to.
+    """A report's tables: those of an `earlier` report, then what these chats refer to.
 
     The order of the rows follows that of the chats, and not the order in which they finished.
     """
 
     def __init__(self, chats: Iterable[Json], added: Added, earlier: Json | None) -> None:
-        self.tables = {name: Table(earlier[name] if earlier else ()) for name in TABLES}
+        self.tables = {name: Table((earlier or {}).get(name, ())) for name in TABLES}
         self._added = added
         self._rows: dict[int, bytes] = {}
         self._tool_places: dict[int, int] = {}
+        self._media_places: dict[int, int] = {}  # By identity, as messages share their media.
         self._links: list[tuple[int, int]] = []  # The link before, and a message's number.
         self._ranges: dict[int, _Ranges] = {_NO_LINK: None}  # Up to and with a link.
         threads: dict[int, list[int]] = {}
@@ -112,22 +123,24 @@ class Layout:
 
     def _row(self, number: int) -> bytes:
         if number not in self._rows:
-            message = self._added.messages[number]
-            if "images" in message:
-                images = map(encode_settled, message["images"])
-                message = message | {"images": [*map(self.tables["images"].place, images)]}
+            message = with_media(self._added.messages[number], self._media)
             self._rows[number] = encode_settled(message)
         return self._rows[number]
 
+    def _media(self, table: str, media: Json) -> int:
+        if id(media) not in self._media_places:
+            self._media_places[id(media)] = self.tables[table].place(encode_settled(media))
+        return self._media_places[id(media)]
+
+
+def whole_message(document: Json, index: int) -> Json:
+    """One of a report's messages, with its media."""
+    return with_media(document["messages"][index], lambda table, place: document[table][place])
+
 
 def unpack_chat(document: Json, data: Json) -> Json:
-    """The data of a report's chat, or of one try, with its messages, tools and images."""
-
-    def message(index: int) -> Json:
-        stored: Json = document["messages"][index]
-        if "images" not in stored:
-            return stored
-        return stored | {"images": [document["images"][image] for image in stored["images"]]}
+    """The data of a report's chat, or of one try, with its messages, tools and media."""
+    message = partial(whole_message, document)
 
     def messages(ranges: list[list[int]]) -> list[Json]:
         return [message(index) for start, end in ranges for index in range(start, end)]

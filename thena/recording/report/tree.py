@@ -9,7 +9,7 @@ from msgspec.json import encode
 from msgspec.structs import asdict, replace
 
 from thena.events import NodeFinished, NodeKind, NodeStarted, NodeStatus
-from thena.recording.entries import TRIES, Added, Entry, Json
+from thena.recording.entries import TRIES, Added, Entry, Json, SharedMedia
 from thena.recording.masking.values import encode_settled, settled
 from thena.recording.report.dedupe import Layout
 from thena.usage import Usage
@@ -75,14 +75,14 @@ class Tree:
             self._root = convert(earlier["root"], Node)
             self._nodes = {node.path: node for node in self._walk()}
         self._delay = self._now = earlier["duration_ms"] if earlier else 0.0
-        self._added = Added()
+        self._added, self._media = Added(), SharedMedia()
         self._begun: set[str] = set()
 
     def grow(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
             self._now = self._delay + entry.at_ms
             if added := entry.added:
-                self._added.messages += added.messages
+                self._added.messages += self._media.read(added.messages)
                 self._added.tools += added.tools
                 self._added.histories += added.histories
             if entry.started:
@@ -120,7 +120,8 @@ class Tree:
         parts = [encode(self.heading() | {"root": Raw(b"")})[:-1]]
         self._encode(self._root, layout, parts)
         for name, table in layout.tables.items():
-            parts += f',"{name}":['.encode(), b",".join(table.rows), b"]"
+            if table.rows or name != "files":  # A report without any reads as it always has.
+                parts += f',"{name}":['.encode(), b",".join(table.rows), b"]"
         return b"".join([*parts, b"}"])
 
     def _encode(self, node: Node, layout: Layout, parts: list[bytes]) -> None:

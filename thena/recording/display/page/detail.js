@@ -56,6 +56,15 @@ const section = (title, ...children) => element("section", {}, element("h3", {},
 const folded = (title, open, ...children) =>
   element("details", { open: open ? "" : null }, element("summary", {}, title), children);
 
+/** Saves base64 `data` under a type that no browser shows or runs. */
+function save(name, data) {
+  const characters = atob(data);
+  const bytes = new Uint8Array(characters.length).map((_, index) => characters.charCodeAt(index));
+  const href = URL.createObjectURL(new Blob([bytes], { type: "application/octet-stream" }));
+  element("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
 class Detail {
   constructor(run, pattern) {
     this.run = run;
@@ -135,7 +144,9 @@ class Detail {
 
   /** A long conversation shows its opening, its end and its matches, and the rest on request. */
   messages(messages) {
-    const found = messages.filter((message) => this.matches(message)).slice(-SHOWN_MESSAGES);
+    const found = messages
+      .filter((message) => this.matches(this.run.wordsOf(message)))
+      .slice(-SHOWN_MESSAGES);
     const isShown = (message, index) =>
       index < 2 || index >= messages.length - SHOWN_MESSAGES || found.includes(message);
     const parts = [];
@@ -180,9 +191,10 @@ class Detail {
       !content &&
         !message.tool_calls &&
         !message.images &&
+        !message.files &&
         element("i", { class: "muted" }, "No text."),
-      // A report refers to its images, and a record holds them in place.
-      message.images?.map((image) => this.image(this.run.report.images[image] ?? image)),
+      message.images?.map((index) => this.image(this.run.report.images[index])),
+      this.run.filesOf(message).map((file) => this.file(file)),
       message.tool_calls?.map((call) => this.call(call)),
     );
   }
@@ -214,6 +226,15 @@ class Detail {
       src: `data:${media_type};base64,${data}`,
       alt: "An image in the message",
     });
+  }
+
+  /** A text document is shown as text, and any other can be saved. None is opened or fetched. */
+  file({ name, media_type, url, text, data }) {
+    const title = marked(`File: ${url ?? name} (${media_type})`, this.pattern);
+    if (text != null) return folded(title, this.matches(text), this.text(text, "code"));
+    const onclick = () => save(name, data);
+    const button = data != null && element("button", { onclick }, "Download");
+    return element("div", { class: "text code" }, title, button);
   }
 
   aside(title, value) {

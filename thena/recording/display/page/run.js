@@ -3,6 +3,8 @@
 /** Among more siblings than this, a node starts folded unless something in it failed. */
 const MANY_SIBLINGS = 12;
 
+const MEDIA = ["images", "files"];
+
 /** Whether `pattern` occurs in a string or a number anywhere in `value`. */
 function occursIn(value, pattern) {
   if (value == null) return false;
@@ -20,6 +22,8 @@ function ownData({ kind, data }) {
 class Numbers {
   threads = new Map();
   histories = [];
+  /** A record holds a picture or a document once. After that, a message has its number here. */
+  media = [];
 
   constructor(report) {
     this.report = report;
@@ -28,7 +32,10 @@ class Numbers {
 
   add({ messages = [], tools = [], histories = [] }, chat) {
     const index = (number) => this.firstMessage + number;
-    for (const message of messages) this.report.messages.push(message);
+    for (const message of messages) {
+      for (const table of MEDIA) message[table] &&= message[table].map(this.placeIn(table));
+      this.report.messages.push(message);
+    }
     for (const list of tools) this.report.tools.push(list);
     for (const { system, thread, base, keeps, adds } of histories) {
       const edit = { system: system.map(index), keeps, adds: adds.map(index) };
@@ -43,6 +50,14 @@ class Numbers {
         request.tools += this.firstTools;
       }
     }
+  }
+
+  placeIn(table) {
+    return (part) => {
+      if (typeof part === "number") return this.media[part];
+      this.media.push((this.report[table] ??= []).push(part) - 1);
+      return this.media.at(-1);
+    };
   }
 }
 
@@ -195,6 +210,16 @@ class Run {
     return this.indexesOf(request).map((index) => this.report.messages[index]);
   }
 
+  filesOf(message) {
+    return message.files?.map((index) => this.report.files[index]) ?? [];
+  }
+
+  /** What a search reads of a message: its own words, and those of its documents. */
+  wordsOf(message) {
+    const { images, files, ...own } = message;
+    return [own, this.filesOf(message).map(({ name, url, text }) => [name, url, text])];
+  }
+
   /** Every node, in the order of the tree. */
   *walk(node = this.root) {
     if (!node) return;
@@ -213,7 +238,8 @@ class Run {
   find(pattern) {
     const matching = (table) =>
       new Set([...table.keys()].filter((index) => occursIn(table[index], pattern)));
-    const [messages, tools] = [matching(this.report.messages), matching(this.report.tools)];
+    const messages = matching(this.report.messages.map((message) => this.wordsOf(message)));
+    const tools = matching(this.report.tools);
     const claims = ({ request, sent, reply, received }) => {
       const unclaimed = messages.size + tools.size;
       for (const each of [request, sent].filter(Boolean)) {
