@@ -1,4 +1,5 @@
 import asyncio
+import base64
 import os
 import re
 import signal
@@ -15,12 +16,29 @@ from mcp.server import Server
 
 from tests.integrations.mcp_server import server as arithmetic
 from tests.servers.processes import free_port, listens, running
-from thena import Agent, App, DefinitionError, McpError, ToolResult, loop, run, run_sync
+from thena import (
+    Agent,
+    App,
+    DefinitionError,
+    File,
+    Image,
+    McpError,
+    ToolResult,
+    loop,
+    run,
+    run_sync,
+)
 from thena.integrations.mcp import mcp_tools
 from thena.testing import Scripted, call
 
 COMMAND = [sys.executable, Path(__file__).with_name("mcp_server.py")]
 TEXT = types.TextContent(text="hello")
+PNG, PDF = b"\x89PNG\r\n\x1a\n....", b"%PDF-1.7 ...."
+
+
+def blob(data, uri, mime_type=None):
+    resource = {"uri": uri, "blob": base64.b64encode(data).decode(), "mimeType": mime_type}
+    return {"type": "resource", "resource": resource}
 
 
 def http_server(port):
@@ -181,6 +199,10 @@ async def test_include_picks_tools_by_the_servers_names(include):
         ([TEXT, TEXT], {"said": "hello"}, "hello\nhello"),
         ([], {"sum": 5}, '{"sum":5}'),
         ([types.ImageContent(data="AAAA", mime_type="image/png")], None, r"\[.*image/png.*\]"),
+        ([types.ImageContent(data="é", mime_type="image/png")], None, r"\[.*image/png.*\]"),
+        ([types.AudioContent(data="AAAA", mime_type="audio/wav")], None, r"\[.*audio/wav.*\]"),
+        ([blob(b"PK", "file:///a.zip", "application/zip")], None, r"\[.*application/zip.*\]"),
+        ([blob(b"", "file:///a.pdf")], None, r"\[.*binary.*\]"),
         ([types.ResourceLink(name="log", uri="file:///log")], None, '{.*"file:///log".*}'),
         ([{"type": "resource", "resource": {"uri": "file:///a", "text": "inner"}}], None, "inner"),
     ],
@@ -290,3 +312,27 @@ async def test_a_servers_error_is_masked_before_the_model_reads_it(refuses):
     async with mcp_tools(offering("query", answer=answer)) as tools:
         told = await observed(tools, call("query"))
     assert told == [(words.replace("hunter2", "[REDACTED]"), True)]
+
+
+@pytest.mark.parametrize("is_error", [False, True])
+async def test_pictures_and_documents_reach_the_model(is_error):
+    content = [
+        TEXT,
+        types.ImageContent(data=base64.b64encode(PNG).decode(), mime_type="image/jpeg"),
+        blob(PNG + b"2", "screen://shot"),
+        blob(PDF, "https://files.test/home/my%20bill.pdf?key=s3cret", "application/pdf"),
+        blob(b"a,b", "file:///rows.csv", "application/octet-stream"),
+    ]
+
+    async def answer():
+        return types.CallToolResult(content=content, is_error=is_error)
+
+    async with mcp_tools(offering("show", answer=answer)) as tools:
+        result = await run(Agent("caller", Scripted(call("show")), tools=tools), "Go.")
+    told = result.history[-1]
+    assert (told.content, told.is_error) == ("hello", is_error)
+    assert told.images == (Image.from_bytes(PNG), Image.from_bytes(PNG + b"2"))
+    assert told.files == (
+        File.from_bytes(PDF, name="my bill.pdf"),
+        File.from_bytes(b"a,b", name="rows.csv"),
+    )
