@@ -18,6 +18,7 @@ from thena import (
     App,
     ContextOverflowError,
     DefinitionError,
+    File,
     Image,
     Local,
     MissingExtraError,
@@ -105,9 +106,10 @@ def test_a_tool_mode_that_it_lacks_is_refused(mode):
         Local("any", tool_mode=mode)
 
 
-async def test_an_image_is_refused_and_not_dropped():
-    with pytest.raises(ProviderError, match="no images"):
-        await run(Agent("viewer", MODEL), ["What is it?", Image.from_url("https://example.com/a")])
+@pytest.mark.parametrize("kind", [Image, File])
+async def test_an_image_or_a_file_is_refused_and_not_dropped(kind):
+    with pytest.raises(ProviderError, match="no images or files"):
+        await run(Agent("viewer", MODEL), ["What is it?", kind.from_url("https://example.com/a")])
 
 
 def test_a_missing_extra_is_named():

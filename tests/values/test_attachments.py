@@ -110,6 +110,20 @@ async def test_an_item_may_be_a_file_or_a_prompt_with_one():
     assert sent == [("", (), (PDF,)), ("Sum up", (), (PDF,))]
 
 
+async def test_a_file_goes_through_a_batch_and_a_message_sent_midway():
+    def interject(request):
+        running.send(["And this", PDF])
+        return "One."
+
+    model = Scripted("Batch.", interject, "Two.")
+    async with App(loop(Agent("agent", model))) as app:
+        assert [key async for key, _ in app.as_completed({"plan": ["Read", PDF]})] == ["plan"]
+        await (running := app.start("Go"))
+
+    sent = [media(request.messages[-1]) for request in model.requests]
+    assert sent == [("Read", (), (PDF,)), ("Go", (), ()), ("And this", (), (PDF,))]
+
+
 async def test_after_tool_keeps_the_media_unless_it_gives_a_whole_result():
     given = giving(["Old", PNG, PDF])
 

@@ -183,7 +183,7 @@ Media: TypeAlias = Image | File
 
 @contextmanager
 def _read(kind: str, path: str | os.PathLike[str], limit: int) -> Iterator[bytes]:
-    """A file's bytes, if there are some and not too many. An error in the block is given the file's name."""
+    """A file's bytes, within `limit`. An error in the block is given the file's name."""
     try:
         with open(os.fspath(path), "rb") as file:
             size = os.fstat(file.fileno()).st_size
