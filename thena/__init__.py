@@ -24,6 +24,7 @@ from thena.errors import (
     RunClaimedError,
     RunEndedError,
     ThenaError,
+    ThreadBusyError,
     VectorStoreError,
 )
 from thena.graph.agents import Agent
@@ -129,6 +130,7 @@ __all__ = [
     "Sampling",
     "Step",
     "ThenaError",
+    "ThreadBusyError",
     "Tool",
     "ToolCall",
     "ToolResult",

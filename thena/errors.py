@@ -14,6 +14,7 @@ ThenaError
 │   ├── RunClaimedError
 │   ├── RunExistsError
 │   ├── UnknownRunError
+│   ├── ThreadBusyError
 │   └── StoreUnavailableError
 ├── DecisionError            a decision does not fit its pending call
 ├── RunEndedError            a message came after its run's end
@@ -111,6 +112,14 @@ class RunExistsError(CheckpointError):
 
 class UnknownRunError(CheckpointError):
     """The store has no run of this id."""
+
+
+class ThreadBusyError(CheckpointError):
+    """A thread has one run at a time. `run_id` is the one that is live or paused."""
+
+    def __init__(self, message: str, *, run_id: str = "") -> None:
+        super().__init__(message)
+        self.run_id = run_id
 
 
 class StoreUnavailableError(CheckpointError):

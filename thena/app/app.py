@@ -21,6 +21,7 @@ from thena.app.options import (
     as_report,
     check_decisions,
     check_run_id,
+    check_thread,
 )
 from thena.app.progress import progress_bar
 from thena.app.resources import Resources
@@ -108,13 +109,21 @@ class App(Generic[Own]):
         return self._total.usage
 
     async def run(
-        self, prompt: Prompt, *, run_id: str | None = None, **options: Unpack[RunOptions[Own]]
+        self,
+        prompt: Prompt,
+        *,
+        run_id: str | None = None,
+        thread: str | None = None,
+        **options: Unpack[RunOptions[Own]],
     ) -> RunResult[Own]:
         """Run the graph on a prompt. A failure is raised as itself.
 
         Args:
             prompt: Text, or a list of text and `Image`s.
             run_id: Matches `[A-Za-z0-9_-]{1,64}`. The default is random.
+            thread: Any text of up to 256 characters. The run goes on from that stored
+                conversation, and adds to it. While it has another run, this one raises
+                `ThreadBusyError`.
 
         Keyword Args:
             data (Any): Becomes `ctx.data`, and is never sent, recorded or saved.
@@ -125,13 +134,19 @@ class App(Generic[Own]):
             log (bool | str | Logger): Overrides the app's.
             report (str | Report | None): Overrides the app's.
         """
-        return await self._launch(self._seeded(**options), run_id, task=user_message(prompt))
+        launch = self._on_thread(thread, options)
+        return await self._launch(launch, run_id, task=user_message(prompt))
 
     def start(
-        self, prompt: Prompt, *, run_id: str | None = None, **options: Unpack[RunOptions[Own]]
+        self,
+        prompt: Prompt,
+        *,
+        run_id: str | None = None,
+        thread: str | None = None,
+        **options: Unpack[RunOptions[Own]],
     ) -> Run[Own]:
         """Like `run`, but return at once, and have the models stream."""
-        launch = self._seeded(**options)
+        launch = self._on_thread(thread, options)
         return self._launch(launch, run_id, task=user_message(prompt), streams=True)
 
     async def resume(
@@ -277,6 +292,12 @@ class App(Generic[Own]):
                 return result
         return await self._launch(launch, run_id, task=task, state=deepcopy(launch.state))
 
+    def _on_thread(self, thread: str | None, options: RunOptions[Own]) -> Launch:
+        if thread is None:
+            return self._seeded(**options)
+        check_thread(thread, self.checkpoints, options)
+        return replace(self._seeded(**options), thread=thread)
+
     def _seeded(
         self,
         *,
@@ -286,6 +307,8 @@ class App(Generic[Own]):
         **options: Any,
     ) -> Launch:
         """What a new run starts from. The lists are copied, since the caller may edit them."""
+        if "thread" in options:
+            raise DefinitionError("A thread has one run at a time, so a batch takes no thread=.")
         check_list("memory=", memory, str)
         check_list("history=", history, Message, " Use Message(role, content).")
         launch = self._with_options(**options)

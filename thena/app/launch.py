@@ -61,6 +61,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     state: Any = None
     memory: Sequence[str] = ()
     history: Sequence[Message] = ()
+    thread: str | None = None
     budget: Budget | None = None
 
 
@@ -84,7 +85,8 @@ async def execute(launch: Launch, resources: Resources, run: Run[Any]) -> RunRes
         root.scope.history = [*paired(launch.history), launch.task]
         shared.call_ids = {call.id for message in launch.history for call in message.tool_calls}
         root.state.value = launch.state
-        make_state(launch.workflow, root)
+        if launch.thread is None:
+            make_state(launch.workflow, root)
     try:
         result = await root.do("run", run_to_end, launch.workflow)
     finally:
@@ -111,7 +113,8 @@ def _seam_of(launch: Launch, run: Run[Any], recorder: "Recorder | None") -> Seam
     from thena.layers.trace import Trace
 
     decisions = None if launch.task else launch.decisions
-    journal = launch.durability.journal(run.id, decisions, recorder) if launch.durability else _OFF
+    durability = launch.durability
+    journal = durability.journal(run.id, decisions, recorder, launch.thread) if durability else _OFF
     has_listeners = any(plugin.on_event for plugin in launch.plugins)
     emit = recorder.emit if recorder and has_listeners else run._receive
     streaming = Streaming(emit, run._typed) if launch.streams else _OFF

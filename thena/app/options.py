@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeAlias, Union
 from aiohttp import ClientSession
 from typing_extensions import TypedDict
 
-from thena.durable.store import Checkpoints
+from thena.durable.store import Checkpoints, record_of
 from thena.errors import DefinitionError
 from thena.graph.agents import Agent
 from thena.graph.as_tool import walk
@@ -60,6 +60,7 @@ class OneShotOptions(RunOptions[Own], AppOptions, total=False):
     """The options of `run` and `run_sync`: those of `App` and of `App.run`."""
 
     run_id: str | None
+    thread: str | None
 
 
 def check_run_id(run_id: object) -> None:
@@ -67,6 +68,21 @@ def check_run_id(run_id: object) -> None:
         raise DefinitionError(
             f"A run_id is 1 to 64 letters, digits, '_' or '-', not {run_id!r:.80}."
         )
+
+
+def check_thread(thread: str, store: Checkpoints | None, seeds: Mapping[str, object]) -> None:
+    record_of(thread)
+    if store is None:
+        raise DefinitionError(
+            "thread= needs a store to keep the thread in. "
+            "Pass checkpoints=SqliteCheckpoints(path), from thena.checkpoints."
+        )
+    for name in ("history", "memory", "state"):
+        if seeds.get(name) is not None:
+            raise DefinitionError(
+                f"A thread has its own {name}, so {name}= can't go with thread=. "
+                f"Leave it out, and change ctx.{name} in a step."
+            )
 
 
 def check_decisions(decisions: object) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from thena.durable.store import StoredRun
+from thena.durable.store import StoredRun, is_thread_record
 from thena.errors import (
     CheckpointError,
     DefinitionError,
@@ -147,6 +147,7 @@ class SqlCheckpoints(ABC):
                 updated_at=datetime.fromtimestamp(at, UTC),
             )
             for id, status, held, at in await self._select(_LIST, status)
+            if not is_thread_record(id)
         ]
 
     async def delete(self, run_id: str) -> None:

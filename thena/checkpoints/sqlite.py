@@ -5,6 +5,7 @@ import os
 import sqlite3
 import threading
 import time
+import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -49,7 +50,8 @@ class SqliteCheckpoints(SqlCheckpoints):
         ):
             raise DefinitionError(
                 "SqliteCheckpoints takes the path of a file, such as 'runs.db', "
-                "since a run must outlive its process. For a DSN, use PostgresCheckpoints."
+                "since a run must outlive its process. For a DSN, use PostgresCheckpoints, "
+                "and in a test MemoryCheckpoints."
             )
         self._path = Path(path).expanduser().absolute()
         self._settings = _SETTINGS.format("FULL" if fsync else "NORMAL")
@@ -103,6 +105,28 @@ class SqliteCheckpoints(SqlCheckpoints):
             connection.close()
             raise
         return connection
+
+
+class MemoryCheckpoints(SqliteCheckpoints):
+    """Keeps runs and threads for as long as this object lives, for tests and notebooks."""
+
+    def __init__(self, *, lease_seconds: float = 30) -> None:
+        SqlCheckpoints.__init__(self, lease_seconds)
+        self._lock = threading.Lock()
+        self._database = sqlite3.connect(":memory:", check_same_thread=False)
+        self._database.create_function("unix_time", 0, time.time)
+        self._database.executescript(f"{_SETTINGS.format('OFF')}; {_in_dialect(CREATE_TABLES)}")
+        weakref.finalize(self, self._database.close)
+
+    def __repr__(self) -> str:
+        return "MemoryCheckpoints()"
+
+    async def aclose(self) -> None:
+        """Nothing is lost: the store stays usable."""
+
+    async def _run(self, work: Work) -> Any:
+        with self._lock, self._database:
+            return work(self._database)
 
 
 def _turn_on_wal(connection: sqlite3.Connection) -> None:

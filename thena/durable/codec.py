@@ -142,6 +142,15 @@ class Packer:
         except (TypeError, ValueError, OverflowError):
             return encoded(self.pack(value))
 
+    def as_state(self, kind: type, text: str) -> Any:
+        """A saved state as the class that a graph declares now, whatever it was called then."""
+        packed, name = json.loads(text), self._names.get(kind)
+        if name and isinstance(packed, dict):
+            return self._shapes[name].convert(*packed.values())
+        if not isinstance(state := self.unpack(packed), kind):
+            raise Mismatch(f"it is a {type(state).__name__}")
+        return state
+
     def check_seed(self, state: object) -> None:
         if type(state) not in (*self._names, *_SCALARS, float, list, dict):
             raise DefinitionError(

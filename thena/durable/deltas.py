@@ -30,22 +30,25 @@ class Watched:
         self.editors: list[Any] = []
         self.is_written = self.is_stale = False
         self._key, self._held, self._packer = key, held, packer
-        self._text, self._unverified = "", 0
-        if key in progress.texts:
-            held.value = packer.unpack(json.loads(progress.texts[key]))
+        self._text, self._unverified = progress.inherited.get(key, ""), 0
+        if saved := progress.texts.get(key):
+            held.value = packer.unpack(json.loads(saved))
+            # With a draft taken back, the entries no longer add up to this text.
+            is_whole = all(draft[0] != key for draft in progress.drafts.values())
+            self._text = saved if is_whole and progress.thread else ""
 
     def edits(self, draft: int) -> Iterator[Edit]:
         """What has changed since the last look, if anything has."""
-        self.is_stale = True
+        self.is_stale, is_first = True, not self.is_written
         old, new = self._text, encoded(self._packer.pack(self._held.value)).decode()
         self._text, self.is_written, self.is_stale = new, True, False
         if not old:
             self._unverified += len(new)
             yield Edit(self._key, new)
-        elif new != old:
+        elif new != old or is_first:
             found = list(splices(old, new))
             self._unverified += sum(len(text) + 1 for _, _, text in found)
-            yield Edit(self._key, found, draft)
+            yield Edit(self._key, found, 0 if is_first else draft)
 
     def verify(self, *, now: bool) -> None:
         """Raise if the value would not come back as it is."""

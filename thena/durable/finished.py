@@ -10,8 +10,8 @@ from thena.durable.codec import Packer
 from thena.durable.deltas import Tracked, Watched
 from thena.durable.format import Progress
 from thena.durable.journal import Durability
-from thena.durable.reading import read_progress
-from thena.errors import CheckpointError, RunClaimedError, RunExistsError, UnknownRunError
+from thena.durable.reading import entries_of, read_run
+from thena.errors import CheckpointError, RunClaimedError, RunExistsError
 from thena.graph.context import Held
 from thena.graph.conversation import Scope
 from thena.graph.steps import Workflow
@@ -33,10 +33,9 @@ async def taken_up(
     """
     store, polls_left = durability.store, 15
     while True:
-        try:
-            progress = await read_progress(run_id, await store.read(run_id))
-        except UnknownRunError:
+        if (entries := await entries_of(store, run_id, sure=False)) is None:
             return None
+        progress = await read_run(store, run_id, entries)
         if progress.root != graph.name:
             raise RunExistsError(f"The store has a run {run_id!r} of another graph. Use a new key.")
         try:

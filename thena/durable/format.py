@@ -7,11 +7,13 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from thena.durable.splices import Splice, spliced, taken_back
 from thena.errors import CheckpointError
 
 VERSION = 2
+THREAD = "thread"  # The root of a thread's own entries, and the status that a store lists it under.
 
 
 class Ending(Struct, frozen=True):
@@ -34,7 +36,10 @@ class Edit(Struct, array_like=True, omit_defaults=True):
 
 class Changes(Struct, omit_defaults=True):
     root: str | None = None  # In the first entry: the run's own path,
-    shape: str | None = None  # and a digest of its graph.
+    shape: str | None = None  # a digest of its graph,
+    thread: Any = None  # and the id of its thread.
+    run: str | None = None  # In a thread's own entries: the run that has it from here on.
+    routes: dict[str, Any] = {}  # By the path of a branch, the key of the route that it took.
     begun: dict[str, bool] = {}
     results: dict[str, Any] = {}
     values: dict[str, dict[str, Any]] = {}  # By path and field: the new value.
@@ -46,10 +51,35 @@ class Changes(Struct, omit_defaults=True):
     ending: Ending | None = None
 
 
-def encode_entry(number: int, changes: Changes) -> bytes:
-    body = msgspec.json.encode(changes)
-    head = {"version": VERSION, "number": number, "crc32": zlib.crc32(body)}
+def encode_entry(number: int, changes: Changes, *, padded: bool = False) -> bytes:
+    """If `padded`, counts have one width, so that an entry's size is the same in a long thread."""
+    body = msgspec.json.encode(_with_padded_counts(changes) if padded else changes)
+    count: Any = _padded if padded else int
+    head = {"version": VERSION, "number": count(number), "crc32": count(zlib.crc32(body))}
     return msgspec.json.encode(head | {"changes": Raw(body)})
+
+
+def _padded(value: Any) -> Any:
+    is_count = type(value) is int or (type(value) is Raw and len(value) < 10)
+    return Raw(msgspec.json.encode(value).ljust(10)) if is_count else value
+
+
+def _with_padded_counts(changes: Changes) -> Changes:
+    def spaced(text: str | list[Splice]) -> str | list[Splice]:
+        return text if isinstance(text, str) else [(_padded(a), _padded(b), c) for a, b, c in text]
+
+    return replace(
+        changes,
+        values={
+            path: {field: _padded(value) for field, value in values.items()}
+            for path, values in changes.values.items()
+        },
+        lists={
+            path: {field: (_padded(kept), items) for field, (kept, items) in lists.items()}
+            for path, lists in changes.lists.items()
+        },
+        edits=[replace(edit, text=spaced(edit.text)) for edit in changes.edits],
+    )
 
 
 def decode_entry(run_id: str, number: int, data: bytes) -> tuple[int, Any]:
@@ -74,15 +104,22 @@ def damaged(run_id: str, cause: str) -> CheckpointError:
 
 
 class Progress(Struct):
-    """Every entry of a run, folded."""
+    """Every entry of a run, or of a thread, folded."""
 
+    count: int = 0
     root: str = ""
     shape: str = ""
+    thread: str | None = None
+    run: str = ""
+    starts: dict[str, int] = {}  # For each run of a thread, how many of its entries it starts from.
+    run_ids: dict[str, None] = {}  # Those of them whose work the thread holds.
+    routes: dict[str, str] = {}
     begun: dict[str, bool] = {}
     results: dict[str, Any] = {}
     values: dict[str, dict[str, Any]] = {}
     lists: dict[str, dict[str, list[tuple[int, Any]]]] = {}
     texts: dict[str, str] = {}
+    inherited: dict[str, str] = {}  # A thread's text, into which its run's first edit splices.
     drafts: dict[int, tuple[str, str, str]] = {}  # Those not kept: a key, before and after.
     call_ids: list[str] = []
     pending: dict[str, Any] = {}
@@ -90,6 +127,12 @@ class Progress(Struct):
 
     def add(self, changes: Changes) -> None:
         self.root, self.shape = changes.root or self.root, changes.shape or self.shape
+        self.count, self.thread = self.count + 1, changes.thread or self.thread
+        if changes.run:
+            self.run, self.starts[changes.run] = changes.run, self.count
+        elif self.run:
+            self.run_ids[self.run] = None
+        self.routes |= changes.routes
         self.begun |= changes.begun
         self.results |= changes.results
         self.call_ids += changes.call_ids
@@ -110,7 +153,7 @@ class Progress(Struct):
             self.texts[edit.key] = edit.text
             self.drafts = {n: one for n, one in self.drafts.items() if one[0] != edit.key}
             return
-        before = self.texts[edit.key]
+        before = self.texts.get(edit.key) or self.inherited[edit.key]
         after = self.texts[edit.key] = spliced(before, edit.text)
         if edit.draft:
             self.drafts[edit.draft] = edit.key, before, after

@@ -10,18 +10,22 @@ from msgspec import Raw, Struct
 
 from thena.durable.codec import Packer, as_json, encoded
 from thena.durable.decisions import fitted, stored
+from thena.durable.deploys import misfit
 from thena.durable.format import Ending, Progress
 from thena.durable.item_identity import locations_in
 from thena.durable.keeper import Keeper
 from thena.durable.lease import Lease, Record
-from thena.durable.reading import read_progress
-from thena.durable.store import Checkpoints
-from thena.errors import CheckpointError, DefinitionError
+from thena.durable.reading import read_progress, thread_of
+from thena.durable.salvage import heritage
+from thena.durable.store import Checkpoints, is_thread_record
+from thena.durable.threads import Thread
+from thena.errors import CheckpointError, DefinitionError, RunClaimedError
 from thena.graph.outline import has_digest, outline_digest
 from thena.graph.steps import Workflow
 from thena.runner.halts import status_after, uninterrupted
 from thena.runner.invocation import AS_TOOL, is_repeatable
 from thena.runner.place import Effect, Handler
+from thena.runner.steps import make_state
 from thena.values.questions import Decisions
 
 _RECALLS_AT_ONCE = 32  # A resume may have thousands, and none of them waits.
@@ -44,8 +48,10 @@ class Durability(Struct, frozen=True):
     packer: Packer
     shape: str
 
-    def journal(self, run_id: str, decisions: Decisions | None, record: Record | None) -> "Journal":
-        return Journal(self, Lease(self.store, run_id, record), decisions)
+    def journal(
+        self, run_id: str, decisions: Decisions | None, record: Record | None, thread: str | None
+    ) -> "Journal":
+        return Journal(self, Lease(self.store, run_id, record), decisions, thread)
 
 
 def durability_of(workflow: Workflow[Any], store: Checkpoints) -> Durability:
@@ -57,8 +63,11 @@ def durability_of(workflow: Workflow[Any], store: Checkpoints) -> Durability:
 class Journal:
     """One owner's part of a durable run. It resumes the run if it is given `decisions`."""
 
-    def __init__(self, durability: Durability, lease: Lease, decisions: Decisions | None) -> None:
+    def __init__(
+        self, durability: Durability, lease: Lease, decisions: Decisions | None, thread: str | None
+    ) -> None:
         self._durability, self._lease, self._decisions = durability, lease, decisions
+        self._thread = Thread(durability.store, thread) if thread else None
         self._begin_from(Progress())
         self._recalls = 0
 
@@ -67,7 +76,7 @@ class Journal:
             progress,
             Keeper(self._lease, self._durability.packer, progress),
         )
-        self._lease.complete = self._keeper.complete
+        self._lease.complete, self._lease.is_padded = self._keeper.complete, bool(self._thread)
         self._runs: dict[tuple[str, bytes], list[str]] = {}  # Saved paths, by caller and prompt.
         with_tasks = (path for path, saved in progress.values.items() if saved.get("task"))
         for path in sorted(with_tasks, key=lambda path: (len(path), path)):
@@ -110,9 +119,11 @@ class Journal:
 
     async def keep(self, proceed: Handler, effect: Effect) -> Any:
         """Mark a step as begun, and give it back the conversation, state or item of its own."""
-        path = effect.at.path
+        path, outer = effect.at.path, effect.at.parent
         if path not in self._progress.begun and path not in self._progress.results:
             self._lease.changes.begun[path] = True
+            if outer and outer.kind == "branch":
+                self._lease.changes.routes[outer.path] = as_json(outer.record["route"])
         with self._keeper.keeping(effect.at):
             result = await proceed(effect)
         self._lease.changes.begun.pop(path, None)
@@ -189,50 +200,74 @@ class Journal:
                     self._keeper.commit(at)
         except BaseException as error:
             with suppress(CheckpointError):  # The run's own failure matters more.
-                ending = Ending(status_after(error), error=type(error).__name__)
-                await uninterrupted(self._end(ending))
+                await self._end(Ending(status_after(error), error=type(error).__name__))
             raise
         if at.run.shared.pending:
             lease.changes.pending = Raw(encoded(stored(at.run.shared.pending)))
-        await uninterrupted(self._end(Ending(result.status, as_json(result.output))))
+        await self._end(Ending(result.status, as_json(result.output)))
         return result
 
     async def _open(self, effect: Effect, stack: ExitStack) -> None:
         """Become the run's one owner. If it can't be started or resumed, nothing has changed."""
         at, lease = effect.at, self._lease
         try:
+            if is_thread_record(lease.run_id):  # A user's store may list it among the runs.
+                raise RunClaimedError(f"{lease.run_id!r} is no run, but the record of a thread.")
             if self._decisions is not None:
                 await self._claim(effect)
                 self._decide(self._decisions, effect.input)
-            stack.enter_context(self._keeper.keeping(at, effect.input))
-            at.run.shared.spent_before = at.usage
-            if self._decisions is None:
+                stack.enter_context(self._keeper.keeping(at, effect.input))
+            else:
                 lease.changes.root, lease.changes.shape = at.path, self._durability.shape
                 lease.changes.call_ids += at.run.shared.call_ids
-                await lease.create()
+                if self._thread:
+                    await self._join(self._thread, effect, stack)
+                else:
+                    stack.enter_context(self._keeper.keeping(at, effect.input))
+                    await lease.create()
+            at.run.shared.spent_before = at.usage
+            at.run.shared.call_ids.update(self._progress.call_ids)
         except Exception:
             lease.fail("was not opened.")  # So that no ending is saved.
             raise
 
+    async def _join(self, thread: Thread, effect: Effect, stack: ExitStack) -> None:
+        """Start from the thread's conversation and state, and save only what is new."""
+        at, lease, scope = effect.at, self._lease, effect.at.scope
+        async with thread.vacated(lease.run_id) as saved:
+            self._begin_from(heritage(saved, at.path))
+            if effect.input.state:
+                at.state.value = thread.state(effect.input.state, self._durability.packer)
+                make_state(effect.input, at)
+            task, prompt, scope.task = scope.task, scope.history, None
+            stack.enter_context(self._keeper.keeping(at, effect.input))
+            scope.task, scope.history = task, scope.history + prompt
+            self._keeper.commit(at)
+            lease.changes.thread = as_json(thread.id)
+            await thread.admit(lease)
+
     async def _claim(self, effect: Effect) -> None:
         lease, shared = self._lease, effect.at.run.shared
-        progress = await read_progress(lease.run_id, await lease.claim())
+        entries = await lease.claim()
+        if thread := thread_of(lease.run_id, entries):
+            self._thread = Thread(self._durability.store, thread)
+            progress = await self._thread.rejoin(lease, entries)
+        else:
+            progress = await read_progress(lease.run_id, entries)
         if progress.ending and progress.ending.is_final:
             await lease.release(progress.ending.status)  # Its owner may have died just short of it.
             raise lease.fail(
                 f"has finished ({progress.ending.status}), so there is nothing to resume. "
                 "To go on, start a new run with its history=."
             )
-        if progress.shape != self._durability.shape and not has_digest(
-            effect.input, progress.shape
-        ):
+        if progress.shape != self._durability.shape and (problem := misfit(effect.input, progress)):
             raise lease.fail(
-                "was saved by a graph of another shape: its steps, routes, tools or their names "
-                "differ. Resume it with the graph that started it."
+                f"was saved by a graph of another shape: {problem}. Resume it with the graph that "
+                "started it. That may gain tools, and steps that the run has not reached."
             )
         self._begin_from(progress)
         shared.begun = {path for path, is_begun in progress.begun.items() if is_begun}
-        shared.finished, shared.call_ids = set(progress.results), set(progress.call_ids)
+        shared.finished = set(progress.results)
 
     def _decide(self, decisions: Decisions, graph: Workflow[Any]) -> None:
         """A decision is the result of the effect that paused for it."""
@@ -245,14 +280,17 @@ class Journal:
             changes.pending = Raw(encoded(pending))
 
     async def _end(self, ending: Ending) -> None:
+        self._lease.changes.ending = ending  # At once, since a queued write takes the last work.
+        self._lease.fall_due(flush=True)
+        await uninterrupted(self._leave(ending))
+
+    async def _leave(self, ending: Ending) -> None:
         lease = self._lease
-        lease.changes.ending = ending
-        lease.fall_due(flush=True)
         try:
             await lease.save()
         finally:
-            failed = "failed" if lease.has_written else None
-            await lease.release(failed if lease.failure else ending.status)
+            status = ("failed" if lease.failure else ending.status) if lease.has_written else None
+            await (self._thread.see_off(lease, status) if self._thread else lease.release(status))
 
     def _place_nested(self, effect: Effect) -> None:
         """Give a nested run the path that it had, or else one that no saved run has.

@@ -4,7 +4,6 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
 from secrets import token_hex
 from typing import Protocol
 
@@ -28,10 +27,12 @@ class Lease:
         changes: What the next entry will hold.
         complete: Adds what is gathered only as an entry is written.
         has_written: Whether this owner has changed the stored run.
+        is_padded: Whether its entries are a thread's, or those of a run on one.
     """
 
     def __init__(self, store: Checkpoints, run_id: str, record: Record | None) -> None:
         self.run_id, self.changes, self.has_written = run_id, Changes(), False
+        self.is_padded = False
         self.complete: Callable[[], object] = lambda: None
         self.failure: CheckpointError | None = None
         self._store, self._token, self._record = store, token_hex(16), record
@@ -57,8 +58,11 @@ class Lease:
 
     async def take_record(self, *, resumed: bool) -> None:
         if self._record:
-            confirm = partial(self._store.renew, self.run_id, self._owner)
-            await self._record.take_over(confirm, resumed=resumed)
+            await self._record.take_over(self.confirm, resumed=resumed)
+
+    async def confirm(self) -> None:
+        """Raise unless this is still the owner."""
+        await self._store.renew(self.run_id, self._owner)
 
     async def release(self, status: str | None) -> None:
         """Give the run up, if it is held. If the store can't be told, the lease runs out."""
@@ -119,10 +123,10 @@ class Lease:
             raise self.failure
         changes, self.changes = self.changes, Changes()
         self._entries, self.has_written = self._entries + 1, True
-        return encode_entry(self._entries - 1, changes)
+        return encode_entry(self._entries - 1, changes, padded=self.is_padded)
 
     async def _renew(self) -> None:
         while True:
             await asyncio.sleep(self._store.lease_seconds / 3)
             with suppress(CheckpointError):  # The next save finds out whether the lease is lost.
-                await self._store.renew(self.run_id, self._owner)
+                await self.confirm()

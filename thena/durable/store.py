@@ -1,9 +1,24 @@
 """What the runner asks of a checkpoint store."""
 
+import re
 from datetime import datetime
+from hashlib import sha256
 from typing import Protocol
 
 from msgspec import Struct
+
+from thena.errors import DefinitionError
+
+
+def record_of(thread: str) -> str:
+    """The id under which a store keeps a thread, as it would a run."""
+    if not isinstance(thread, str) or not 1 <= len(thread) <= 256:
+        raise DefinitionError(f"A thread's id is text of 1 to 256 characters, not {thread!r:.60}.")
+    return f"thena-thread-{sha256(thread.encode(errors='surrogatepass')).hexdigest()[:48]}"
+
+
+def is_thread_record(run_id: str) -> bool:
+    return bool(re.fullmatch(r"thena-thread-[0-9a-f]{48}", run_id))
 
 
 class StoredRun(Struct, frozen=True, kw_only=True):
@@ -26,7 +41,8 @@ class Checkpoints(Protocol):
     """Keeps each run as a list of entries that only grows, and lets one owner at a time add to it.
 
     A method that fails raises `CheckpointError` and changes nothing. So does an unknown `run_id`.
-    One that takes an `owner` who no longer holds the run raises `RunClaimedError`.
+    One that takes an `owner` who no longer holds the run raises `RunClaimedError`. A thread is
+    kept as one more run, whose status is `thread`.
     """
 
     @property

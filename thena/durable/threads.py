@@ -1,0 +1,276 @@
+"""A thread: a stored conversation, on which one run after another builds.
+
+A store keeps it as it does a run. Its entries name each run as it starts, and take in that run's
+work when it ends. Until then the run's own entries tell the rest, so a run's end is the thread's
+too. The thread is locked only for those two writes. In between, the run's lease keeps others out.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from random import uniform
+from time import monotonic
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from thena.durable.codec import Packer, as_json
+from thena.durable.format import THREAD, Changes, Edit, Ending, Progress, decode_entry, encode_entry
+from thena.durable.lease import Lease
+from thena.durable.reading import entries_of, read_on_thread, read_progress, thread_of
+from thena.durable.salvage import saved_scope, work_so_far
+from thena.durable.splices import splices
+from thena.durable.store import Checkpoints, record_of
+from thena.errors import (
+    CheckpointError,
+    RunClaimedError,
+    RunExistsError,
+    StoreUnavailableError,
+    ThreadBusyError,
+)
+from thena.graph.conversation import Scope
+from thena.prefixes import shared_prefix
+from thena.schema.shape import Mismatch
+from thena.values.messages import Message, ToolCall
+
+_STATE = f"{THREAD}#state"
+
+
+class Thread:
+    """One thread of a store. `saved` is the fold of its entries, as they were last read."""
+
+    def __init__(self, store: Checkpoints, id: str) -> None:
+        self.id, self.saved = id, Progress()
+        self._store, self._record, self._entries = store, record_of(id), list[bytes]()
+        self._lock = Lease(store, self._record, None)
+
+    @asynccontextmanager
+    async def vacated(self, run_id: str) -> AsyncIterator[Progress]:
+        """Lock the thread for a new run, with the work of the last one taken in."""
+        async with self._locked():
+            if await entries_of(self._store, run_id, sure=False):
+                raise RunExistsError(
+                    f"Run {run_id!r} is already in the store. "
+                    "Continue it with app.resume, or choose another run_id."
+                )
+            if last := await self.last_run():
+                await self._take_over(last)
+            yield self.saved
+
+    def state(self, kind: type, packer: Packer) -> Any:
+        """The thread's state as a `kind`, or `None` if it has none yet."""
+        try:
+            return packer.as_state(kind, text) if (text := self.saved.texts.get(_STATE)) else None
+        except (Mismatch, TypeError, ValueError) as error:
+            raise CheckpointError(
+                f"The state of thread {self.id!r} does not fit {kind.__name__}: {error}. "
+                "Give each new field a default, and keep the types of the others."
+            ) from None
+
+    async def admit(self, run: Lease) -> None:
+        """Give the vacated thread to a run, and create that. A crash between the two loses none."""
+        if run.failure:
+            raise run.failure
+        await self._append(Changes(run=run.run_id))
+        await run.create()
+        await self._lock.confirm()  # Whoever locks the thread from now on finds the run.
+
+    async def rejoin(self, run: Lease, entries: list[bytes]) -> Progress:
+        """The progress of a run that was claimed to be resumed, unless the thread has left it."""
+        async with self._locked():
+            progress = await self._progress_of(run.run_id, entries)
+            is_final = progress.ending and progress.ending.is_final
+            if self.saved.run == run.run_id:
+                if is_final:
+                    await self._copy(progress)
+            elif not is_final:
+                await run.release((progress.ending or Ending("failed")).status)
+                raise run.fail(
+                    f"can't be resumed, since thread {self.id!r} has gone on from its finished "
+                    "work. Send a new message to the thread."
+                )
+        return progress
+
+    async def see_off(self, run: Lease, status: str | None) -> None:
+        """Take in the work of a run that has ended, and release it.
+
+        Only then is it listed as ended, and so deleted by a cleanup. Should the store fail here,
+        the next message takes the work in.
+        """
+        listed = None
+        try:
+            with suppress(CheckpointError):
+                if status:
+                    async with self._locked():
+                        if self.saved.run == run.run_id and (last := await self.last_run()):
+                            await self._copy(last)
+                listed = status
+        finally:
+            await run.release(listed)
+
+    async def read(self) -> bool:
+        """Read the entries without the lock. Returns whether there are any."""
+        if entries := await entries_of(self._store, self._record):
+            await self._fold(entries)
+        return bool(entries)
+
+    async def last_run(self) -> Progress | None:
+        """The progress of the latest run, if it may hold work that the thread's entries lack."""
+        run_id, ending = self.saved.run, self.saved.ending
+        if not run_id or (ending and ending.is_final):
+            return None
+        entries = await self._entries_of(run_id)
+        return await self._progress_of(run_id, entries) if entries else None
+
+    async def delete(self) -> None:
+        """The thread goes last, so a second try finds the runs that the first has left."""
+        try:
+            async with self._locked():
+                for run_id in reversed(self.saved.starts):
+                    if await self._entries_of(run_id):
+                        await self._store.delete(run_id)
+            await self._store.delete(self._record)
+        except RunClaimedError:
+            raise self._busy("is under way") from None
+
+    async def _entries_of(self, run_id: str) -> list[bytes] | None:
+        """A run may have been deleted, or never created, and its id since used by another."""
+        entries = await entries_of(self._store, run_id)
+        return entries if entries and thread_of(run_id, entries) == self.id else None
+
+    async def _progress_of(self, run_id: str, entries: list[bytes]) -> Progress:
+        return await read_on_thread(run_id, entries, self._entries, self.saved)
+
+    async def _take_over(self, last: Progress) -> None:
+        """Take in the work of the last run, unless that is live or paused."""
+        run, status = Lease(self._store, self.saved.run, None), None
+        try:
+            if not (last.ending and last.ending.status == "paused"):
+                try:  # The claim shuts out an owner that is late, and not dead.
+                    last = await self._progress_of(run.run_id, await run.claim())
+                except RunClaimedError:
+                    if not (last.ending and last.ending.is_final):
+                        raise self._busy("is under way") from None
+            if last.ending and last.ending.status == "paused":
+                raise self._busy("is paused. Resume it with a decision on each pending call")
+            ending = last.ending or Ending("failed")
+            await self._copy(last)
+            if not last.ending:
+                run.changes.ending = ending
+                run.fall_due()
+                await run.save()
+            status = ending.status
+        finally:
+            await run.release(status)
+
+    async def _copy(self, run: Progress) -> None:
+        """Save how the run's conversation and state differ from the thread's."""
+        old, new = saved_scope(self.saved, THREAD, Scope()), work_so_far(run)
+        changes = Changes(ending=Ending(run.ending.status if run.ending else "failed"))
+        for field in ("history", "memory"):
+            if (before := getattr(old, field)) != (after := getattr(new, field)):
+                kept = shared_prefix(before, after)
+                changes.lists.setdefault(THREAD, {})[field] = kept, as_json(after[kept:])
+        if old.filed != new.filed:
+            changes.values[THREAD] = {"filed": as_json(new.filed)}
+        before, after = self.saved.texts.get(_STATE), run.texts.get(f"{run.root}#state")
+        if after and after != before:
+            changes.edits.append(Edit(_STATE, list(splices(before, after)) if before else after))
+        if changes != Changes(ending=self.saved.ending):
+            await self._append(changes)
+
+    async def _append(self, changes: Changes) -> None:
+        self._lock.changes = changes
+        self._lock.fall_due(flush=True)
+        await self._lock.save()
+        self._note(changes)
+
+    def _note(self, changes: Changes) -> None:
+        """Fold in an entry that was just written."""
+        self._entries.append(entry := encode_entry(number := self.saved.count, changes))
+        self.saved.add(msgspec.convert(decode_entry(self._record, number, entry)[1], Changes))
+
+    async def _fold(self, entries: list[bytes]) -> None:
+        if len(entries) != self.saved.count:
+            self.saved = await read_progress(self._record, entries)
+        self._entries = list(entries)
+
+    @asynccontextmanager
+    async def _locked(self) -> AsyncIterator[None]:
+        """Wait for the lock, which is held for moments, or if its holder died for one lease."""
+        deadline, is_known = monotonic() + 2 * self._store.lease_seconds + 5, False
+        try:
+            while True:
+                self._lock = Lease(self._store, self._record, None)
+                self._lock.is_padded = True
+                try:
+                    entries = await self._lock.claim()
+                except RunClaimedError:
+                    if monotonic() > deadline:
+                        await self.read()
+                        raise self._busy("is under way") from None
+                    await asyncio.sleep(uniform(0.005, 0.05))
+                except CheckpointError as error:  # A user's store may not tell why.
+                    if is_known or isinstance(error, StoreUnavailableError):
+                        raise
+                    is_known = True
+                    if await self._create():
+                        break
+                else:
+                    await self._fold(entries)
+                    break
+            yield
+        finally:
+            await self._lock.release(THREAD)
+
+    async def _create(self) -> bool:
+        """Whether the thread was new. If so, it is locked."""
+        self._lock.changes = changes = Changes(root=THREAD, thread=as_json(self.id))
+        with suppress(CheckpointError):
+            await self._lock.create()
+            self.saved, self._entries = Progress(), []
+            self._note(changes)
+            return True
+        return False
+
+    def _busy(self, state: str) -> ThreadBusyError:
+        return ThreadBusyError(
+            f"Thread {self.id!r} is busy: its run {self.saved.run!r} {state}. "
+            "Try again when that run has ended.",
+            run_id=self.saved.run,
+        )
+
+
+class SavedThread(Struct, frozen=True, kw_only=True):
+    """A stored thread, as it was last saved.
+
+    Attributes:
+        history: Its conversation, with the finished work of a run that has not ended.
+        run_ids: Its runs, the oldest first.
+        pending: The calls that its last run waits for, if that is paused.
+    """
+
+    history: list[Message]
+    run_ids: list[str]
+    pending: list[ToolCall]
+
+
+async def saved_thread(store: Checkpoints, thread: str) -> SavedThread:
+    """Read a thread without locking it, and without its graph. One with no message is empty."""
+    stored = Thread(store, thread)
+    await stored.read()
+    saved, last = stored.saved, await stored.last_run()
+    scope = work_so_far(last) if last else saved_scope(saved, THREAD, Scope())
+    waiting = last.pending if last and last.ending and last.ending.status == "paused" else {}
+    return SavedThread(
+        history=msgspec.convert(scope.history, list[Message]),
+        run_ids=list(saved.run_ids | {saved.run: None} if last else saved.run_ids),
+        pending=msgspec.convert(list(waiting.values()), list[ToolCall]),
+    )
+
+
+async def delete_thread(store: Checkpoints, thread: str) -> None:
+    """Remove a thread, if there is one, and its runs. A live run raises `ThreadBusyError`."""
+    if await (stored := Thread(store, thread)).read():
+        await stored.delete()
