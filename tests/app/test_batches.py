@@ -13,6 +13,7 @@ from itertools import count
 import pytest
 
 from tests.models import Responder, forever
+from tests.stand_in import Raw, StandIn
 from thena import (
     Agent,
     App,
@@ -20,6 +21,7 @@ from thena import (
     Pricing,
     ProviderError,
     Reply,
+    Retry,
     RunContext,
     Usage,
     Workflow,
@@ -104,6 +106,41 @@ async def test_an_error_that_every_run_would_meet_ends_the_batch(status, ends):
             assert len(agent.provider.requests) <= 4
         else:
             assert len(await outcomes(app, jobs)) == 50
+
+
+@pytest.mark.parametrize(
+    ("response", "most_requests"),
+    [
+        (Raw({"error": {"code": "insufficient_quota"}}, 429), 4),
+        (Raw({"error": {"message": "Your credit balance is too low."}}, 400), 4),
+        (Raw("This key may not use the model.", 403), 20),
+        (Raw(status=None, then="drop"), 20),
+    ],
+)
+async def test_a_server_that_serves_nobody_ends_the_batch(response, most_requests):
+    async with StandIn(default=response) as server:
+        agent = Agent("a", server.provider(retry=Retry(retries=0)))
+        async with App(agent) as app:
+            with pytest.raises(ProviderError):
+                await outcomes(app, ((str(n), "p") for n in range(500)), concurrency=4)
+    assert len(server.requests) <= most_requests
+
+
+@pytest.mark.parametrize("told", [{"status": 403}, {"status": 429}, {"transient": True}])
+async def test_quick_refusals_of_some_prompts_end_nothing(told):
+    refused = asyncio.Event()
+
+    async def respond(request):
+        if (number := int(request.messages[0].content)) == 0:
+            await refused.wait()
+            return "Served."
+        if number == 40:
+            refused.set()
+        raise ProviderError("No.", **told)
+
+    async with App(Agent("a", Responder(respond))) as app:
+        found = await outcomes(app, {str(n): str(n) for n in range(41)}, concurrency=2)
+    assert (len(found), found["0"].output) == (41, "Served.")
 
 
 @pytest.mark.parametrize("bad", [("a", "again"), "ab", (1, "p"), ("c", "p", "q")])

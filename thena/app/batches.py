@@ -24,6 +24,8 @@ Jobs: TypeAlias = (
     Mapping[str, Prompt] | Iterable[tuple[str, Prompt]] | AsyncIterable[tuple[str, Prompt]]
 )
 
+_ENOUGH_REFUSALS = 10
+
 
 def run_id_for(key: str) -> str:
     """The key if it can be a run's id, and else its start and a digest of it all."""
@@ -36,9 +38,18 @@ def run_id_for(key: str) -> str:
 def awaits_every_run(error: Exception) -> bool:
     """Whether the other runs of a batch would fail in the same way."""
     if isinstance(error, ProviderError):
-        return error.status in (401, 402, 404)
+        # Anthropic tells of spent credit in a 400, which only the advice in our message marks.
+        is_spent = error.status == 429 or "Check the account's credit" in str(error)
+        return error.status in (401, 402, 404) or (is_spent and not error.transient)
     is_unmeasured = isinstance(error, BudgetError) and not isinstance(error, BudgetExceededError)
     return is_unmeasured or isinstance(error, MissingExtraError | StoreUnavailableError)
+
+
+def _may_await_every_run(outcome: object) -> bool:
+    """A 403 may be a filter's word on one prompt, and a lost connection one prompt's bad luck."""
+    if not isinstance(outcome, ProviderError):
+        return False
+    return outcome.status == 403 or (outcome.status is None and outcome.transient)
 
 
 async def as_completed(
@@ -51,6 +62,7 @@ async def as_completed(
     ended: asyncio.Queue[tuple[str, Outcome] | None] = asyncio.Queue()
     room, reading = asyncio.Semaphore(2 * concurrency), asyncio.Lock()
     source, unreadable = _checked(jobs), list[Exception]()
+    refusals = [0] * concurrency  # In a row, for each worker, since they end sooner than answers.
 
     async def next_job() -> tuple[str, Prompt] | None:
         await room.acquire()  # So a slow reader holds the batch up, and outcomes don't pile up.
@@ -63,7 +75,11 @@ async def as_completed(
 
     async def work(worker: int) -> None:
         while job := await next_job():
-            ended.put_nowait((job[0], await run(*job)))
+            outcome: Any = await run(*job)
+            refusals[worker] = refusals[worker] + 1 if _may_await_every_run(outcome) else 0
+            if refusals[worker] and all(refusals) and sum(refusals) >= _ENOUGH_REFUSALS:
+                raise outcome
+            ended.put_nowait((job[0], outcome))
 
     async def work_off() -> None:
         try:
