@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 
 from tests.durable.stores import ListStore
 from tests.models import Responder, add, assert_paired, forever, said
+from tests.providers.hosted import hosted
 from tests.runner.test_random_graphs import World, outlines, respond
+from tests.stand_in import PROTOCOLS, Call, Says, StandIn
 from thena import (
     Agent,
     Answer,
@@ -20,8 +22,10 @@ from thena import (
     ProviderError,
     Reply,
     RunEndedError,
+    as_tool,
     ask,
     each,
+    handoffs,
     loop,
     parallel,
     seq,
@@ -247,3 +251,59 @@ async def test_an_agent_shows_only_what_it_may(options, text):
 async def test_an_answer_that_its_hook_never_saw_is_not_shown():
     model = Scripted(Reply("a secret", finish="length"))
     assert await collected(Agent("a", model, after_response=lambda text, ctx: None), "text") == []
+
+
+@pytest.mark.parametrize("output_to", ["history", "memory"])
+@pytest.mark.parametrize("fails", [False, True])
+async def test_an_answer_that_its_hook_has_not_passed_is_no_part_of_the_work(output_to, fails):
+    judging, judged = asyncio.Event(), asyncio.Event()
+
+    async def judge(response, ctx):
+        judging.set()
+        await judged.wait()
+        raise LookupError
+
+    agent = Agent("a", Scripted("A secret."), after_response=judge, output_to=output_to)
+    async with App(seq(lambda ctx: "Earlier.", agent)) as app:
+        running = app.start("go")
+        await judging.wait()
+        during = running.so_far
+        (judged.set if fails else running.stop)()
+        await asyncio.gather(running, return_exceptions=True)
+    assert running.so_far.status == ("failed" if fails else "stopped")
+    for result in (during, running.so_far):
+        assert (result.output, said(result.history)) == ("Earlier.", [("user", "go")])
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+async def test_a_strict_server_takes_the_history_after_a_stop_at_any_event(protocol):
+    ids = map("call{}".format, count())
+
+    def reply(seen):
+        body = json.dumps(seen.body)
+        if '"42"' in body or "tools" not in seen.body:
+            return "Done."
+        if "transfer_to_b" in json.dumps(seen.body["tools"]):
+            return Says("One moment.", [Call("transfer_to_b", {}, next(ids))])
+        nested = [Call("sub", {"prompt": "x"}, next(ids))] if '"sub"' in body else []
+        return Says(calls=[*nested, Call("add", {"a": 40, "b": 2}, next(ids))], reasoning="Hm.")
+
+    async with StandIn(default=reply, rules=hosted) as server:
+        model, histories = server.provider(protocol), {}
+        sub = as_tool(loop(Agent("sub", model, tools=[add])), "sub", "Nest.")
+        desk = handoffs(Agent("a", model), Agent("b", model, tools=[sub, add]))
+        for moment in count(0, 2):
+            async with App(desk, checkpoints=ListStore()) as app:
+                running, events = app.start("go"), count()
+                async for _ in running.events():
+                    if next(events) == moment:
+                        running.stop()
+                result = await running
+            histories[repr(said(result.history))] = result.history
+            if result.status == "done":
+                break
+        async with App(Agent("next", model)) as app:
+            for history in histories.values():
+                assert_paired(history)
+                assert (await app.run("And?", history=history)).status == "done"
+    assert len(histories) >= 4

@@ -10,6 +10,7 @@ from tests.models import Responder, add, assert_paired, calls_then_answers, said
 from thena import (
     Agent,
     Answer,
+    App,
     DefinitionError,
     FatalToolError,
     OutputError,
@@ -224,3 +225,25 @@ async def test_on_error_of_each_does_not_get_what_always_ends_a_run():
 
     with pytest.raises(FatalToolError):
         await run(each(lambda ctx: [1], fatal, on_error=lambda error, ctx: 0), "Go.")
+
+
+async def test_on_error_of_each_gets_an_item_that_fell_short_in_a_loop_too():
+    agent = Agent("a", Responder(lambda request: Reply("Cut", finish="length")))
+    items = each(lambda ctx: [1], agent, on_error=lambda error, ctx: f"{error.text}: no good")
+    for result in await with_every_resume(loop(items, until=lambda ctx: True)):
+        assert (result.status, result.output) == ("done", ["Cut: no good"])
+
+
+async def test_a_tool_that_had_begun_is_unknown_though_a_resume_no_longer_offers_it():
+    store, at_crash = ListStore(), []
+
+    @tool
+    async def pay() -> str:
+        at_crash.extend(store.entries)
+        return "Paid."
+
+    agent = Agent("a", calls_then_answers(call("pay")), tools=lambda ctx: ctx.data)
+    await run(agent, "go", checkpoints=store, run_id="r", data=[pay])
+    async with App(agent, checkpoints=ListStore(at_crash)) as app:
+        result = await app.resume("r", data=[])
+    assert "unknown" in result.history[-1].content

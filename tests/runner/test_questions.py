@@ -1,5 +1,6 @@
 """Whatever waits for the outside: approvals with edits, external tools and `ask`."""
 
+import asyncio
 import datetime
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ import pytest
 
 from tests.durable.resumes import resume
 from tests.durable.stores import ListStore
-from tests.models import add, assert_paired, calls_then_answers
+from tests.models import add, assert_paired, calls_then_answers, forever
 from thena import (
     Agent,
     Answer,
@@ -238,3 +239,29 @@ async def test_waiting_needs_checkpoints_and_a_caller_that_can_be_resumed():
             await run(lambda ctx, graph=graph: ctx.run(graph, "go"), "go", checkpoints=ListStore())
     with pytest.raises(DefinitionError, match="checkpoints="):
         await run(clerk(dynamic=True)[0], "go")
+
+
+async def test_an_edit_that_changes_nothing_is_a_plain_approval():
+    graph, paid, _ = clerk()
+    store, [pending] = await paused(graph)
+    result = await resume(graph, store.entries, {pending.id: Approve(pending.arguments)})
+    assert (paid, result.history[2].content) == ([(7, 500)], "Paid.")
+
+
+async def test_an_edited_call_that_is_cut_short_is_kept_as_it_ran():
+    paying = asyncio.Event()
+
+    @tool(approval=True)
+    async def refund(amount: int) -> str:
+        paying.set()
+        await forever()
+
+    graph = Agent("clerk", calls_then_answers(call("refund", amount=500)), tools=[refund])
+    store, [pending] = await paused(graph)
+    async with App(graph, checkpoints=store) as app:
+        running = app.start_resume("r", {pending.id: Approve({"amount": 50})})
+        await paying.wait()
+        running.stop()
+        _, asked, told = (await running).history
+    assert asked.tool_calls[0].arguments == {"amount": 50}
+    assert told.is_error and "unknown" in told.content and '{"amount":50}' in told.content

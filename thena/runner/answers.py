@@ -38,22 +38,28 @@ async def answer(
 async def _vetted(
     agent: Agent[Any], reply: Message, value: Any, attempt: int, at: Place
 ) -> str | None:
-    scope = at.scope
+    """The answer is stored for the hook to see, and stays only if the hook ends well."""
+    scope, unvetted = at.scope, at.run.shared.controls.unvetted
     before = scope.output, scope.status, scope.last_turns
     filed = scope.filed.get(agent.name)
+    unvetted[id(scope)] = reply, scope.output
     _say(agent, at, reply, value, "done")
     try:
         given = await at.hook("after_response", agent.after_response, value)
-    except OutputError as rejection:
+    except BaseException as rejection:
         if agent.output_to == "memory":
             scope.file(agent.name, filed)
         elif (index := _index_of_answer(at)) is not None:
             del scope.history[index]
         scope.output, scope.status, scope.last_turns = before
+        if not isinstance(rejection, OutputError):
+            raise
         if attempt > agent.output_retries:
             rejection.text = rejection.text or reply.content
             raise
         return wording.REJECTED.format(problem=masked(rejection, at.run.shared.redact))
+    finally:
+        del unvetted[id(scope)]
     if given is not None:
         _say(agent, at, replace(_spoken(agent, given), window=reply.window), given, "done")
     return None

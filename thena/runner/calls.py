@@ -64,6 +64,8 @@ def _store(
             ran_tool = True
         if result := finished.get(index):
             texts.append(result.content)
+        elif has_begun and (edit := at.run.shared.notes.get(("edit", path))):
+            result = EditedResult.of(OUTCOME_UNKNOWN, edit)
         if type(result) is EditedResult:
             calls = list(reply.tool_calls)
             calls[index] = replace(call, arguments=result.arguments)

@@ -1,6 +1,7 @@
 """What a run's caller can do to it while it runs."""
 
 import asyncio
+from typing import Any
 
 from msgspec import Struct
 
@@ -13,6 +14,7 @@ class Controls(Struct):
     Attributes:
         inbox: The user's messages that no model has been sent yet.
         deadline: Round the run's steps while they run, if the caller can stop them.
+        unvetted: By its scope's id, an answer that its hook is judging, and the output before it.
     """
 
     can_stop: bool
@@ -21,6 +23,7 @@ class Controls(Struct):
     has_ended: bool = False
     inbox: list[Message] = []
     deadline: asyncio.Timeout | None = None
+    unvetted: dict[int, tuple[Message, Any]] = {}
 
     def stop(self) -> None:
         self.is_stopped = True

@@ -181,10 +181,11 @@ async def _run_each(each: Each[Any], at: Place) -> None:
         child.scope = Scope([task], at.scope.memory.copy(), at.scope.filed.copy(), task)
         child.item, child.memo = Held(items[index]), {}
         try:
-            if each.on_error is None or child.path in at.run.shared.finished:
+            if is_plain := each.on_error is None or child.path in at.run.shared.finished:
                 await run_step(each.step, child)
-            elif recovered := await at.recall(f"item{index}", _run_or_recover, each, child):
-                child.scope.conclude(recovered[0], "done")
+            if not is_plain or (each.on_error and child.scope.fell_short):
+                for output in await at.recall(f"item{index}", _run_or_recover, each, child):
+                    child.scope.conclude(output, "done")
         except FellShort:
             ends[index] = child.scope.ending()
             raise
@@ -204,6 +205,8 @@ async def _run_or_recover(each: Each[Any], item: Place, at: Place) -> list[Any]:
     """Nothing if the item's step ends well, and else the output that `on_error` gives it."""
     try:
         await run_step(each.step, item)
+        if item.scope.fell_short:  # In a loop's body, that raises nothing by itself.
+            raise FellShort(item.scope.status)
     except FellShort as short:
         text = readable(item.scope.output)
         failure: Exception = OutputError(f"The item ended as {short.status}.", text=text)

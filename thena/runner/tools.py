@@ -52,6 +52,8 @@ async def _outcome(
 ) -> tuple[ToolCall | None, ToolResult]:
     """The call as its guards left it, if it met any, and its result before `after_tool`."""
     tool, shared = agent._tools.get(asked.name), at.run.shared
+    if tool is None and at.path in shared.begun:  # It was taken away while the run was down.
+        return None, OUTCOME_UNKNOWN
     if tool is None or asked.error:
         return None, _not_callable(asked, agent._tools if offered is None else offered)
     # A call that has met a guard stays guarded, even if the graph has since dropped it.
@@ -85,6 +87,7 @@ async def _guarded(
         return call, decision
     if waits:
         at.record["approved"] = decision is True or isinstance(decision, Approve)
+    asked_for = call.arguments
     if isinstance(decision, Approve):
         vetted = vetted.revised({**call.arguments, **decision.arguments})
         chosen = await at.recall("edit", _before_tool, agent, _as_seen(asked, vetted))
@@ -94,8 +97,11 @@ async def _guarded(
         call, at.record["arguments"] = _as_seen(asked, vetted), vetted.seen
     elif decision is not True:
         return call, failure(wording.DENIED.format(reason=decision or "").strip())
+    if decision is True or call.arguments == asked_for:
+        return call, await _invoked(agent, tool, call, vetted, waits, at)
+    at.run.shared.notes["edit", at.path] = call.arguments  # For the history, if it is cut short.
     result = await _invoked(agent, tool, call, vetted, waits, at)
-    return call, result if decision is True else EditedResult.of(result, call.arguments)
+    return call, EditedResult.of(result, call.arguments)
 
 
 async def _invoked(
