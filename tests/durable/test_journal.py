@@ -642,3 +642,17 @@ async def test_other_tasks_run_while_a_resume_restores_many_items():
         order.clear()
         await app.resume("r")
     assert order.count("restored") >= 99 > order.index("other")
+
+
+async def test_a_class_of_the_users_keeps_a_name_that_thena_has_too():
+    @dataclass
+    class File:
+        name: str
+
+    def produce(ctx) -> File:
+        return File("notes")
+
+    store, step = ListStore(), seq(produce, lambda ctx: None)
+    await run(step, "go", checkpoints=store)
+    assert b'{"class File":' in b"".join(store.entries)  # As version 1 wrote it.
+    assert (await resumed(step, store.entries[:-1])).output == File("notes")

@@ -21,6 +21,7 @@ from thena.graph.steps import Workflow
 from thena.graph.tools import EditedResult, RelayedError
 from thena.schema.shape import Mismatch, Shape, shape_of
 from thena.text import plain, readable
+from thena.values.media import File
 from thena.values.messages import Message, ToolCall, ToolResult
 from thena.values.questions import Answer, Approve
 
@@ -171,6 +172,8 @@ class Packer:
             with suppress(DefinitionError):
                 shape = shape_of(kind, place="checkpoint")
                 name = kind.__name__  # Not its module, which differs between a script and a worker.
+                if kind is File:  # In an older checkpoint, the bare name is a class of the user's.
+                    name = "thena.File"
                 while name in self._shapes:
                     name += "'"
                 self._names[kind], self._shapes[name] = name, shape

@@ -45,7 +45,7 @@ class RelayedError(ToolResult, frozen=True, gc=False):
     __hash__ = ToolResult.__hash__
 
     def __eq__(self, other: object) -> bool:
-        return ToolResult(self.content, self.is_error) == other
+        return ToolResult(**_fields_of(self)) == other
 
 
 class EditedResult(ToolResult, frozen=True, gc=False):

@@ -37,6 +37,8 @@ class Trace(Struct):
             result = await proceed(effect)
             if isinstance(result, ToolResult):
                 at.record.update(result=result.content, is_error=result.is_error)
+                if result.images or result.files:
+                    at.record["attached"] = [*result.images, *result.files]
                 status = "error" if result.is_error else "ok"
             elif at.kind == "workflow" and getattr(result, "status", None) == "paused":
                 status = "paused"
