@@ -12,6 +12,7 @@ CONFIRM_CALL = (
     "Your reply shows a call of {tools}, which has not run. If you meant to make it now, write "
     'the same call again and nothing else. If you only showed or quoted it, reply "No."'
 )
+RESULTS_SEEN = "OK."  # In the model's voice, where a user's message may not follow a result.
 
 # Handing a conversation over
 

@@ -243,7 +243,7 @@ async def test_a_stream_asks_for_its_counts():
     [
         ({"reasoning_content": "Hmm."}, {"reasoning_content": "Hmm."}),
         ({"reasoning_content": ""}, {"reasoning_content": ""}),
-        ({"reasoning": "Hmm."}, {}),
+        ({"reasoning": "Hmm."}, {"reasoning": "Hmm."}),
         ({"content": [{"type": "thinking", "thinking": [{"text": "Hmm."}]}, {"text": "So"}]}, {}),
     ],
     ids=["DeepSeek", "DeepSeek empty", "vLLM", "Mistral"],

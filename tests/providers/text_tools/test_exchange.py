@@ -104,8 +104,12 @@ async def test_a_refusal_runs_no_call(said):
     assert (result.status, result.usage.tool_calls) == ("unanswered", 0)
 
 
+class ScriptedOllama(Scripted):
+    origin = "OpenAIChat:small@http://127.0.0.1:11434/v1"
+
+
 async def test_the_model_is_told_of_a_reply_that_the_server_emptied():
-    model = Scripted(Reply(usage=Usage(output_tokens=20)), "Sorry.")
+    model = ScriptedOllama(Reply(usage=Usage(output_tokens=20)), "Sorry.")
     await run(loop(Agent("adder", model, tools=[add])), "Go.")
     told = model.requests[1].messages[-1]
     assert told.is_error and "does not exist" in told.content and "add" in told.content
@@ -121,7 +125,7 @@ async def test_the_model_is_told_of_a_reply_that_the_server_emptied():
     ],
 )
 async def test_a_reply_that_is_empty_for_another_reason_is_no_call(reply):
-    result, _ = await turn(reply)
+    result = await run(Agent("adder", ScriptedOllama(reply), tools=[add]), "Go.")
     assert not any(message.tool_calls for message in result.history)
 
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.providers.asking import sent_by
+from tests.providers.asking import every_protocol, sent_by
+from thena import ToolSpec
 
 TEXT = {"type": "string"}
 
@@ -102,3 +103,36 @@ async def test_anthropics_limits_on_optional_and_union_properties_are_kept(most,
 
     assert await for_anthropic(schema(most)) is not None
     assert await for_anthropic(schema(most + 1)) is None
+
+
+async def parameters_sent(protocol, schema):
+    (tool,) = (await sent_by(protocol, tools=(ToolSpec("f", "", schema),))).body["tools"]
+    return tool.get("input_schema") or tool.get("function", tool)["parameters"]
+
+
+@pytest.mark.parametrize("protocol", ["chat", "responses"])
+async def test_every_array_goes_out_with_its_items(protocol):
+    pair = {"type": "array", "prefixItems": [{"type": "array"}], "items": False}
+    schema = {"properties": {"items": {"anyOf": [{"type": ["array", "null"]}]}, "pair": pair}}
+    assert (await parameters_sent(protocol, schema))["properties"] == {
+        "items": {"anyOf": [{"type": ["array", "null"], "items": {}}]},
+        "pair": {"type": "array", "prefixItems": [{"type": "array", "items": {}}], "items": {}},
+    }
+
+
+@every_protocol
+@pytest.mark.parametrize("keyword", ["anyOf", "oneOf"])
+async def test_a_choice_at_the_root_of_a_tools_schema_becomes_one_object(protocol, keyword):
+    def option(kind, name):
+        properties = {"kind": {"enum": [kind]}, name: {"type": "string"}}
+        return {"properties": properties, "required": ["kind", name]}
+
+    choice = {keyword: [{"$ref": "#/$defs/Page"}, option("row", "table")]}
+    shared = {"properties": {"title": {"type": "string"}}, "required": ["title"]}
+    schema = {"allOf": [shared, choice], "$defs": {"Page": option("page", "url")}}
+    sent = await parameters_sent(protocol, schema)
+    assert sent.keys() == {"type", "properties", "required", "description"}
+    assert sent["properties"].keys() == {"title", "kind", "url", "table"}
+    assert sent["properties"]["kind"] == {"anyOf": [{"enum": ["page"]}, {"enum": ["row"]}]}
+    assert set(sent["required"]) == {"title", "kind"}
+    assert '"required":["kind","table"]' in sent["description"]

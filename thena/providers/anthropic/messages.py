@@ -17,7 +17,7 @@ from thena.providers.text_tools.render import with_tools_as_text
 from thena.providers.wire.history import Round
 from thena.providers.wire.part_order import filled
 from thena.providers.wire.provider import Body, HttpProvider, Wire
-from thena.providers.wire.schema_dialects import ANTHROPIC, strict
+from thena.providers.wire.schema_dialects import ANTHROPIC, strict, with_plain_root
 from thena.schema.refs import inline_references
 from thena.values.media import Image
 from thena.values.messages import Message, ToolCall, ToolSpec
@@ -27,6 +27,7 @@ _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _DROP_STALE = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
 _THINKING_REFUSED = ("bound to a different conversation", "block_binding", "invalid `signature`")
 _TOOLS_MISSED = ("must define tools",)
+_CONTAINER_LOST = ("container",)  # It has expired, or the request has no tool that runs in one.
 _DEFAULT_MAX_TOKENS = 16_384
 _MAX_UNSTREAMED_TOKENS = 21_333  # More can take ten minutes, and an idle connection is dropped.
 _MAX_PAUSES = 10
@@ -47,6 +48,7 @@ class _MessagesWire(Wire):
         if not isinstance(extra.get("thinking"), dict | None):
             raise DefinitionError('Anthropic: thinking is an object, as in {"type": "adaptive"}.')
         self.cap, self.thinking = extra.get("max_tokens"), extra.get("thinking") or {}
+        self.has_skills = isinstance(extra.get("container"), dict)
         mark = extra.get("cache_control") or {"type": "ephemeral"}
         self.cache_mark = {"cache_control": mark} if provider.cache else {}
 
@@ -55,10 +57,13 @@ class _MessagesWire(Wire):
         if system.strip():
             # Its own mark lets other conversations read the prompt and tools from the cache.
             body["system"] = [{"type": "text", "text": system, **self.cache_mark}]
-        # Thinking is bound to all that came before it, which agents and trimming change. The
-        # server can be asked to drop the blocks that no longer fit, in adaptive mode alone.
-        if self.thinking.get("type", "adaptive") == "adaptive" and _has_thinking(chat):
-            body["thinking"] = _DROP_STALE
+        if kept := [message.opaque for message in chat.messages if message.opaque]:
+            # Thinking is bound to all that came before it, which agents and trimming change. The
+            # server can be asked to drop the blocks that no longer fit, in adaptive mode alone.
+            if self.thinking.get("type", "adaptive") == "adaptive" and _has_thinking(chat):
+                body["thinking"] = _DROP_STALE
+            if used := [each["container"] for each in kept if each.get("container")]:
+                body["container"] = {"id": used[-1]} if self.has_skills else used[-1]
         return body
 
     def _settings(self, chat: ChatRequest) -> Body:
@@ -117,7 +122,15 @@ class Anthropic(HttpProvider):
 
     async def chat(self, request: ChatRequest) -> Reply:
         """Make one model call, and continue it while the server's own tools pause it."""
-        reply = await super().chat(request)
+        try:
+            reply = await super().chat(request)
+        except ProviderError as error:
+            messages = tuple(map(_without_container, request.messages))
+            is_lost = error.status in (400, 404) and mentions(str(error), _CONTAINER_LOST)
+            if not is_lost or messages == tuple(request.messages):
+                raise
+            reply = await self.chat(replace(request, messages=messages))
+            return replace(reply, attempts=reply.attempts + 1)
         pauses = 0
         while reply.opaque and reply.opaque.get("paused"):
             if (pauses := pauses + 1) > _MAX_PAUSES:
@@ -138,13 +151,19 @@ class Anthropic(HttpProvider):
 
 
 def _tool(tool: ToolSpec) -> Body:
-    schema = {"type": "object", **tool.schema}
+    schema = {"type": "object", **with_plain_root(tool.schema)}
     return {"name": tool.name, "description": tool.description, "input_schema": schema}
 
 
 def _has_thinking(chat: ChatRequest) -> bool:
     fields = (part["fields"] for m in chat.messages if m.opaque for part in m.opaque["parts"])
     return any(each.get("signature") or each.get("type") == "redacted_thinking" for each in fields)
+
+
+def _without_container(message: Message) -> Message:
+    if not (message.opaque and message.opaque.get("container")):
+        return message
+    return replace(message, opaque={**message.opaque, "container": None})
 
 
 def _messages(role: str, blocks: list[Body]) -> list[Body]:
@@ -160,7 +179,7 @@ def _assistant_blocks(message: Message) -> list[Body]:
             blocks.append(fields)
         elif isinstance(value, ToolCall):
             call = {"id": value.id, "name": value.name, "input": value.arguments}
-            blocks.append({"type": "tool_use", **call})
+            blocks.append({"type": "tool_use", **call, **fields})
         elif value.strip():
             blocks.append({"type": "text", "text": value})
     return blocks
@@ -183,11 +202,12 @@ def _image_block(image: Image) -> Body:
 def _continued(first: Reply, rest: Reply) -> Reply:
     """A paused reply and its continuation, as one."""
     opaque = rest.opaque or {"parts": [{"fields": {}, "length": len(rest.content)}]}
+    used = {"container": first.opaque["container"]} if "container" in first.opaque else {}
     return replace(
         rest,
         content=first.content + rest.content,
         reasoning=first.reasoning + rest.reasoning,
         usage=first.usage + rest.usage if first.usage and rest.usage else None,
-        opaque={**opaque, "parts": first.opaque["parts"] + opaque["parts"]},
+        opaque={**used, **opaque, "parts": first.opaque["parts"] + opaque["parts"]},
         attempts=first.attempts + rest.attempts,
     )

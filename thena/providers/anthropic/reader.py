@@ -13,6 +13,7 @@ from thena.providers.wire.part_order import Part
 from thena.providers.wire.reader import Event, Reader, finish_of
 
 _COUNTS = "input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens"
+_FRAGMENTS = "signature", "content", "encrypted_content"
 
 
 class _Delta(Struct, gc=False):
@@ -20,13 +21,17 @@ class _Delta(Struct, gc=False):
     thinking: str | None = None
     signature: str | None = None
     partial_json: str | None = None
+    content: str | None = None
+    encrypted_content: str | None = None
     stop_reason: str | None = None
+    container: dict[str, Any] | None = None
 
 
 class _Message(Event, gc=False):
     content: list[dict[str, Any]] | None = None
     stop_reason: str | None = None
     usage: dict[str, Any] | None = None
+    container: dict[str, Any] | None = None
 
 
 class _Event(_Message, gc=False):
@@ -55,12 +60,22 @@ class _Block(Struct):
         function = Function(self.fields.get("name"), text or self.fields.get("input"))
         return WireCall(self.fields.get("id"), function)
 
+    def caller(self) -> dict[str, Any]:
+        """What ties a call to the server's own code that made it and awaits its result."""
+        caller = self.fields.get("caller")
+        return {} if caller in (None, {"type": "direct"}) else {"caller": caller}
+
+    def is_plain(self) -> bool:
+        """Whether a message's text and calls say all that the server needs back of it."""
+        kind = self.fields.get("type")
+        return kind == "text" or (kind == "tool_use" and not self.caller())
+
     def part(self) -> Part:
         kind = self.fields.get("type")
         if kind == "text":
             return {"fields": {}, "length": len(self.whole("text"))}
         if kind == "tool_use":
-            return {"fields": {}, "call": True}
+            return {"fields": self.caller(), "call": True}
         fields = self.fields | {key: self.whole(key) for key in self.fragments}
         if fields.pop("partial_json", None):
             fields["input"] = tool_call(self.call(), "stop", has_halves=True).arguments
@@ -68,13 +83,18 @@ class _Block(Struct):
 
 
 class AnthropicReader(Reader):
-    """A Messages reply. Its `opaque` holds the order of its blocks, if any must go back whole."""
+    """A Messages reply. Its `opaque` holds the order of its blocks, if any must go back whole.
+
+    It also says whether the turn is `paused`, and in which `container` the server ran code.
+    """
 
     decoder = json.Decoder(_Event)
     _blocks: dict[object, _Block] = field(default_factory=dict)
     _at: dict[int | None, _Block] = field(default_factory=dict)
     _counts: dict[str, int] = field(default_factory=dict)
-    _is_paused: bool = False
+    _compactions: list[dict[str, Any]] = field(default_factory=list)
+    _state: dict[str, Any] = field(default_factory=dict)
+    _early_reason: str | None = None
     _is_between_blocks: bool = False
 
     def take(self, event: _Event) -> None:
@@ -86,15 +106,20 @@ class AnthropicReader(Reader):
         elif kind == "content_block_stop":
             self._is_between_blocks = True
         elif kind == "message_start" and isinstance(event.message, _Message):
+            # A call from the server's own code comes whole in this event, with its reason.
             self._take_message(event.message)
+            self._early_reason = event.message.stop_reason
+            self._is_between_blocks = bool(self._early_reason)
         elif kind == "message_delta":
             self._count(event.usage)
+            if event.delta and event.delta.container:
+                self._state["container"] = event.delta.container.get("id")
             if event.delta and event.delta.stop_reason:
                 self._stopped(event.delta.stop_reason)
         elif kind == "message_stop":
             self.ended = True
             if self.finish is None and self._is_between_blocks:  # A gateway may give no reason.
-                self._stopped(None)
+                self._stopped(self._early_reason)
         elif kind in ("message", None) and (event.stop_reason or event.content is not None):
             self._stopped(event.stop_reason)
             self._take_message(event)
@@ -104,14 +129,15 @@ class AnthropicReader(Reader):
     def close(self) -> Any:
         blocks = self._blocks.values()
         self.calls = [block.call() for block in blocks if block.fields.get("type") == "tool_use"]
-        if self._is_paused:
-            return {"parts": [block.part() for block in blocks], "paused": True}
-        is_plain = all(block.fields.get("type") in ("text", "tool_use") for block in blocks)
-        return None if is_plain else {"parts": [block.part() for block in blocks]}
+        if not self._state and all(map(_Block.is_plain, blocks)):
+            return None
+        return {"parts": [block.part() for block in blocks], **self._state}
 
     def _take_message(self, message: _Message) -> None:
         self.model = message.model
         self._count(message.usage)
+        if message.container:
+            self._state["container"] = message.container.get("id")
         for fields in message.content or ():
             self._start(None, fields)
 
@@ -125,8 +151,9 @@ class AnthropicReader(Reader):
         self._is_between_blocks = False
         if kind == "text":
             self.text.add(str(fields.get("text") or ""))
-        elif fields.get("thinking"):
-            self.reasoning.add(str(fields["thinking"]))
+        elif kind == "thinking":
+            self.reasoning.end_paragraph()
+            self.reasoning.add(str(fields.get("thinking") or ""))
 
     def _take_delta(self, index: int | None, delta: _Delta) -> None:
         if (block := self._at.get(index)) is None:
@@ -137,18 +164,34 @@ class AnthropicReader(Reader):
         elif delta.thinking:
             block.fragments["thinking"].append(delta.thinking)
             self.reasoning.add(delta.thinking)
-        elif piece := delta.signature or delta.partial_json:
-            block.fragments["signature" if delta.signature else "partial_json"].append(piece)
+        elif delta.partial_json:
+            block.fragments["partial_json"].append(delta.partial_json)
+        else:
+            for key in _FRAGMENTS:
+                if piece := getattr(delta, key):
+                    block.fragments[key].append(piece)
 
     def _stopped(self, reason: str | None) -> None:
         if reason == "schema_enforcement_failed":
             fix = "Try again, or simplify the output type."
             raise Fault("could not make its reply fit the schema", reason, fix=fix)
-        self.finish, self._is_paused = finish_of(reason), reason == "pause_turn"
+        self.finish = finish_of(reason)
+        if reason == "pause_turn":
+            self._state["paused"] = True
 
     def _count(self, usage: dict[str, Any] | None) -> None:
-        """Later counts are totals, so each replaces the one before it."""
-        self._counts |= {name: n for name, n in (usage or {}).items() if type(n) is int}
-        fresh, stored, cached, written = map(self._counts.get, _COUNTS)
+        """Later counts are totals, so each replaces the one before it. They omit compactions."""
+        usage, counts = usage or {}, self._counts
+        counts |= {name: n for name, n in usage.items() if type(n) is int}
+        if isinstance(passes := usage.get("iterations"), list):
+            self._compactions = [
+                each
+                for each in passes
+                if isinstance(each, dict) and each.get("type") == "compaction"
+            ]
+        for each in self._compactions:
+            more = (name for name in _COUNTS if type(each.get(name)) is int)
+            counts = counts | {name: counts.get(name, 0) + each[name] for name in more}
+        fresh, stored, cached, written = map(counts.get, _COUNTS)
         if fresh is not None or written is not None:
-            self.count((fresh or 0) + (stored or 0) + (cached or 0), written, cached)
+            self.count((fresh or 0) + (stored or 0) + (cached or 0), written, cached, stored)

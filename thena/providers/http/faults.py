@@ -13,7 +13,7 @@ from thena.providers.http.retry import LONGEST_WAIT, asked_wait
 
 BROKEN_CONNECTION = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 
-_SHOWN_CHARACTERS = 600
+_SHOWN_START, _SHOWN_END = 500, 100  # The codes come last, after a message of any length.
 
 # Servers agree on little but their wording, so each table holds phrases, in lower case.
 _OVERFLOW = (
@@ -31,6 +31,16 @@ _OVERFLOW = (
     "exceed context limit",
     "exceeds the context length",  # Ollama
     "sequence length is greater",  # mistral.rs
+    "prompt too long",  # Ollama's cloud
+    "longer than the context length",  # Ollama's /v1
+    "too_many_prompt_tokens",  # Perplexity
+    "maximum prompt length",  # xAI
+    "exceeded model token limit",  # Kimi
+    "context window exceeds limit",  # MiniMax
+    "input is too long",  # Bedrock
+    "longer than the model's context length",  # Together
+    "prompt exceeds max length",  # Z.ai
+    "range of input length should be",  # DashScope
 )
 _OUT_OF_CREDIT = (
     "insufficient_quota",
@@ -40,6 +50,8 @@ _OUT_OF_CREDIT = (
     "spend_limit_exceeded",
     "spend_limit_reached",
     "credit balance is too low",
+    "exceeded_current_quota_error",  # Kimi
+    "insufficient balance",  # DeepSeek, Z.ai
 )
 _NO_TOOL_SUPPORT = (
     "does not support tools",  # Ollama
@@ -53,6 +65,7 @@ UNPARSED_CALL = (
     "failed to parse tool call",  # llama-server
     "error parsing tool call",  # Ollama
 )
+FILTERED = ("[content_filter]",)  # Azure's code for a prompt that it blocks.
 # Failures that no retry mends, whatever their status, each with its fix.
 _PERMANENT = (
     (_OVERFLOW, "Send less (see context_window), or give the model a longer context."),
@@ -66,7 +79,11 @@ _PERMANENT = (
     (UNPARSED_CALL, "The server could not read the model's tool call."),
 )
 # An error inside a 200 has no status to go by.
-_PASSING = ("overloaded", "server_error", "api_error", "rate_limit", "timeout", "network_error")
+_PASSING = (
+    *("overloaded", "rate_limit", "rate limit", "too_many_requests", "unavailable", "timeout"),
+    *("timed out", "server_error", "server error", "internal_error", "api_error", "network_error"),
+    "insufficient_system_resource",  # DeepSeek
+)
 _FIX_BY_STATUS = {
     401: "Check api_key.",
     402: "Check the account's credit.",
@@ -102,7 +119,9 @@ class Fault(Exception):
             # A placeholder key such as "none" must not eat into ordinary words.
             edge = r"\b" if len(secret) < 8 and secret.isalnum() else ""
             words = re.sub(edge + re.escape(secret) + edge, "***", words)
-        shown = "".join(c if c.isprintable() else " " for c in words[:_SHOWN_CHARACTERS])
+        if len(words) > _SHOWN_START + _SHOWN_END:
+            words = f"{words[:_SHOWN_START]} ... {words[-_SHOWN_END:]}"
+        shown = "".join(c if c.isprintable() else " " for c in words)
         shown = " ".join(shown.split()).rstrip(".")
         said = f": {shown}" if shown else ""
         tries = f" ({attempts} attempts)" if attempts > 1 else ""
@@ -162,12 +181,16 @@ def disconnected(error: Exception) -> Fault:
 
 
 def unreadable(body: bytes, problem: object) -> Fault:
-    """The fault of a 200 that is not the protocol. Broken JSON may come whole next time."""
+    """The fault of a 200 that is not the protocol.
+
+    Broken JSON may come whole next time, and so may the choices that OpenRouter at times omits.
+    """
+    is_broken = isinstance(problem, MALFORMED) and body.lstrip()[:1] in b"{["
     return Fault(
         "sent a reply that is not this provider's protocol",
         f"{problem}, in {body[:8192].decode(errors='replace') or 'an empty body'}",
         fix="Check the URL, and that the provider matches the server.",
-        transient=isinstance(problem, MALFORMED) and body.lstrip()[:1] in b"{[",
+        transient=is_broken or bool(re.search(rb'"choices":\s*null', body)),
     )
 
 

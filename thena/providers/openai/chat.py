@@ -3,6 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from thena import wording
 from thena.errors import DefinitionError
 from thena.providers.base import ChatRequest
 from thena.providers.http.encoding import encode
@@ -18,7 +19,7 @@ class _ChatWire(OpenAIWire):
 
     def __init__(self, provider: "OpenAIChat") -> None:
         super().__init__(provider)
-        self.output_cap = provider.max_tokens_field or self.vendor["output_cap"]
+        self.output_cap = provider.max_tokens_field or self.vendor.output_cap
         if self.output_cap not in ("max_tokens", "max_completion_tokens"):
             raise DefinitionError(
                 'OpenAIChat: max_tokens_field is "max_tokens" or "max_completion_tokens".'
@@ -26,9 +27,10 @@ class _ChatWire(OpenAIWire):
 
     def _settings(self, chat: ChatRequest) -> Body:
         sampling, format = chat.sampling, self.output_format(chat.output_schema)
+        asks_for_counts = chat.on_text is not None and self.vendor.takes_stream_options
         return {
             "response_format": format and {"type": "json_schema", "json_schema": format},
-            "stream_options": None if chat.on_text is None else {"include_usage": True},
+            "stream_options": {"include_usage": True} if asks_for_counts else None,
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
             "seed": sampling.seed,
@@ -43,6 +45,8 @@ class _ChatWire(OpenAIWire):
             id = result.tool_call_id
             items.append({"role": "tool", "tool_call_id": id, "content": result.content})
         if user := round.user:
+            if round.results and not self.vendor.takes_user_after_tool:
+                items.append({"role": "assistant", "content": wording.RESULTS_SEEN})
             items.append({"role": "user", "content": user_content(user, "text", _image)})
         return items
 
@@ -50,11 +54,17 @@ class _ChatWire(OpenAIWire):
         item: Body = {"role": "assistant", "content": message.content}
         if calls := list(map(_call, message.tool_calls)):
             item["content"], item["tool_calls"] = message.content or None, calls
-        if message.opaque or self.vendor["expected"]:
-            item |= self.vendor["expected"] | (message.opaque or {})
+        if message.opaque or self.vendor.expected:
+            item |= message.opaque or {}
+            item |= {key: v for key, v in self.vendor.expected.items() if not item.get(key)}
             for call, extra in zip(calls, item.pop("extra_content", ()), strict=False):
                 if extra:
                     call["extra_content"] = extra
+            if extra := item.pop("own_extra_content", None):
+                item["extra_content"] = extra
+            if thought := item.pop("thinking", None):
+                said = [_text(message.content)] if message.content else []
+                item["content"] = [{"type": "thinking", "thinking": [_text(thought)]}, *said]
         return item
 
     def takes_id(self, id: str, made: Message) -> bool:
@@ -85,6 +95,10 @@ class OpenAIChat(OpenAIProvider):
 def _call(call: ToolCall) -> Body:
     called = {"name": call.name, "arguments": encode(call.arguments).decode()}
     return {"id": call.id, "type": "function", "function": called}
+
+
+def _text(text: str) -> Body:
+    return {"type": "text", "text": text}
 
 
 def _image(url: str) -> Body:

@@ -27,6 +27,7 @@ class _Delta(Struct, gc=False):
     reasoning_details: list[dict[str, Any]] | None = None
     tool_calls: list[WireCall] | None = None
     function_call: Function | None = None
+    extra_content: Any = None
 
 
 class _Choice(Struct, gc=False):
@@ -37,9 +38,13 @@ class _Choice(Struct, gc=False):
 
 
 class CacheDetails(Struct, gc=False):
-    """The part of the input that was read from a cache."""
+    """The parts of the input that were read from a cache, and written to one."""
 
     cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+
+
+NO_DETAILS = CacheDetails()
 
 
 class _Usage(Struct, gc=False):
@@ -47,7 +52,9 @@ class _Usage(Struct, gc=False):
     completion_tokens: int | None = None
     total_tokens: int | None = None
     prompt_tokens_details: CacheDetails | None = None
-    prompt_cache_hit_tokens: int | None = None
+    prompt_cache_hit_tokens: int | None = None  # DeepSeek
+    num_cached_tokens: int | None = None  # Mistral
+    cached_tokens: int | None = None  # Kimi
 
 
 class _Chunk(Event, gc=False):
@@ -60,13 +67,18 @@ class _Chunk(Event, gc=False):
 
 
 class ChatReader(Reader):
-    """A Chat Completions reply. Its `opaque` holds the fields that go back on the message."""
+    """A Chat Completions reply. Its `opaque` holds the fields that go back on the message.
+
+    Three stand for something else: `thinking` is a part of the content, `extra_content` has an
+    entry for each call, and `own_extra_content` is the message's.
+    """
 
     decoder = json.Decoder(_Chunk, strict=False)  # Some servers write a count as 10.0.
     _fragments: list[WireCall] = field(default_factory=list)
     _details: list[dict[str, Any]] = field(default_factory=list)
     _has_choice: bool = False
-    _keeps_reasoning: bool = False
+    _reasoning_field: str = ""  # Where the reasoning came, and so where it goes back.
+    _extra: Any = None
     _refused: bool = False
     _is_astray: bool = False  # A foreign event has come since the last delta.
 
@@ -75,10 +87,13 @@ class ChatReader(Reader):
             choice = event.choices[0]
             if choice.error:
                 raise reported(choice.error)
-            reason, whole = choice.finish_reason, None if choice.delta else choice.message
+            reason, delta, whole = choice.finish_reason, choice.delta, choice.message
+            # Perplexity gives both: a blank delta beside a reply, and the text so far in a stream.
+            if whole and delta and not self._is_all_in(choice, delta):
+                whole = None
             # DashScope writes "null" for none.
             finish = finish_of(reason) if whole or (reason and reason != "null") else None
-            if delta := choice.delta or whole:
+            if delta := whole or delta:
                 self._take_delta(delta, whole is not None)
             if finish:
                 self._finished(finish)
@@ -90,8 +105,9 @@ class ChatReader(Reader):
             read, written = usage.prompt_tokens, usage.completion_tokens
             if read is not None:  # Gemini counts reasoning in the total alone.
                 written = max(written or 0, (usage.total_tokens or 0) - read)
-            cached = getattr(usage.prompt_tokens_details, "cached_tokens", None)
-            self.count(read, written, cached or usage.prompt_cache_hit_tokens)
+            details = usage.prompt_tokens_details or NO_DETAILS
+            cached = usage.prompt_cache_hit_tokens or usage.num_cached_tokens or usage.cached_tokens
+            self.count(read, written, details.cached_tokens or cached, details.cache_write_tokens)
         elif event.choices is None:
             self._is_astray = True
 
@@ -105,13 +121,20 @@ class ChatReader(Reader):
         if self._fragments and not self.calls:
             self.calls = list(joined(self._fragments))
         kept: dict[str, Any] = {}
-        if self._keeps_reasoning:
-            kept["reasoning_content"] = self.reasoning.whole()
         if self._details:
             kept["reasoning_details"] = _joined(self._details)
+        if self._reasoning_field and not (kept and self._reasoning_field == "reasoning"):
+            kept[self._reasoning_field] = self.reasoning.whole()
+        if self._extra:
+            kept["own_extra_content"] = self._extra
         if any(map(_extra_of, self.calls)):
             kept["extra_content"] = list(map(_extra_of, self.calls))
         return kept or None
+
+    def _is_all_in(self, choice: _Choice, delta: _Delta) -> bool:
+        """Whether a choice that has a delta too holds the whole reply in its message."""
+        is_only = not self._has_choice and (choice.finish_reason or self.request.on_text is None)
+        return bool(is_only and not (delta.content or delta.tool_calls))
 
     def _lacks_arguments(self) -> bool:
         """Whether the last call, of a tool that takes some, may have been cut before its own."""
@@ -130,37 +153,59 @@ class ChatReader(Reader):
         if self._is_astray or not self._has_choice:
             self._has_choice, self._is_astray = True, False
         if delta.reasoning_content is not None:
-            self._keeps_reasoning = True
-        if thought := delta.reasoning_content or delta.reasoning:
-            self.reasoning.add(thought)
+            self._reasoning_field = "reasoning_content"
+            self.reasoning.add(delta.reasoning_content or delta.reasoning)
+        elif delta.reasoning:
+            self._reasoning_field = self._reasoning_field or "reasoning"
+            self.reasoning.add(delta.reasoning)
         if delta.reasoning_details:
-            self._details += delta.reasoning_details
+            self._take_details(delta.reasoning_details)
+        if delta.extra_content:
+            self._extra = delta.extra_content
         if isinstance(delta.content, str):
             self.text.add(delta.content)
         elif delta.content:
-            for part in delta.content:
-                inner = part.thinking if isinstance(part.thinking, list) else [_Part(part.thinking)]
-                self.reasoning.add("".join(each.text or "" for each in inner))
-                self.text.add(part.text)
+            self._take_parts(delta.content)
         if delta.refusal:
             self._refused, self.finish = True, self.finish and "refusal"
             self.text.add(delta.refusal)
-        if delta.tool_calls or delta.function_call:
+        # Snowflake writes every field that it has no use for, with blank values.
+        if delta.tool_calls or ((old := delta.function_call) and (old.name or old.arguments)):
             calls = delta.tool_calls or [WireCall(function=delta.function_call)]
             if is_whole:
                 self.calls = once_each(calls)
             else:
                 self._fragments += calls
 
+    def _take_parts(self, parts: list[_Part]) -> None:
+        for part in parts:
+            if part.thinking:
+                inner = part.thinking if isinstance(part.thinking, list) else [_Part(part.thinking)]
+                self._reasoning_field = "thinking"
+                self.reasoning.add("".join(each.text or "" for each in inner))
+            self.text.add(part.text)
+
+    def _take_details(self, details: list[dict[str, Any]]) -> None:
+        """Their text is the reasoning, unless that has a field of its own too."""
+        for detail in details:
+            if not self._reasoning_field:
+                if self._details and not _continues(self._details[-1], detail):
+                    self.reasoning.end_paragraph()
+                self.reasoning.add(str(detail.get("text") or detail.get("summary") or ""))
+            self._details.append(detail)
+
+
+def _continues(last: dict[str, Any], detail: dict[str, Any]) -> bool:
+    is_same = all(last.get(key) == detail.get(key) for key in ("type", "index"))
+    is_text = detail.get("type") in ("reasoning.text", "reasoning.summary")
+    return is_same and is_text and not last.get("signature")
+
 
 def _joined(details: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """OpenRouter's reasoning details, with the fragments of each text or summary as one."""
     runs: list[list[dict[str, Any]]] = []
     for detail in details:
-        last = runs[-1][-1] if runs else {}
-        is_same = all(last.get(key) == detail.get(key) for key in ("type", "index"))
-        is_text = detail.get("type") in ("reasoning.text", "reasoning.summary")
-        if is_same and is_text and not last.get("signature"):
+        if runs and _continues(runs[-1][-1], detail):
             runs[-1].append(detail)
         else:
             runs.append([detail])

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from thena.providers.base import ChatRequest
 from thena.providers.http.encoding import encode
 from thena.providers.http.faults import reported, unreadable
-from thena.providers.openai.chat_reader import CacheDetails
+from thena.providers.openai.chat_reader import NO_DETAILS, CacheDetails
 from thena.providers.openai.common import OpenAIProvider, OpenAIWire, function, user_content
 from thena.providers.wire.calls import Function, WireCall, once_each
 from thena.providers.wire.history import Round
@@ -22,6 +22,7 @@ from thena.values.messages import Message, ToolCall
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _THINKING_EVENTS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
+_THOUGHT_ENDS = ("response.reasoning_summary_text.done", "response.reasoning_text.done")
 _REBUILT = ("content", "name", "arguments", "call_id")
 
 _call_id, _phase = methodcaller("get", "call_id"), methodcaller("get", "phase")
@@ -80,10 +81,13 @@ class _ResponsesReader(Reader):
                 self.reasoning.add(delta)
         elif kind == "response.output_item.done" and event.item:
             self._done.append(event.item)
+            self.reasoning.end_paragraph()
         elif kind in _LAST_EVENTS and event.response:
             self._take_response(event.response, kind.removeprefix("response."))
         elif kind is None and (event.output is not None or event.status):
             self._take_response(event, str(event.status or "completed"))
+        elif kind in _THOUGHT_ENDS:
+            self.reasoning.end_paragraph()
         elif kind == "error" or (kind is None and event.message):
             raise reported({"message": event.message, "code": event.code})
 
@@ -99,8 +103,10 @@ class _ResponsesReader(Reader):
         if response.output is None and not (self._done or self.text.pieces):
             return
         usage = response.usage or _Usage()
-        cached = getattr(usage.input_tokens_details, "cached_tokens", 0)
-        self.count(usage.input_tokens, usage.output_tokens, cached)
+        cache = usage.input_tokens_details or NO_DETAILS
+        self.count(
+            usage.input_tokens, usage.output_tokens, cache.cached_tokens, cache.cache_write_tokens
+        )
         self.finish = finish_of(str((response.incomplete_details or {}).get("reason") or ""))
         # Ollama and llama-server call a response completed even when the cap has cut it.
         is_capped = (usage.output_tokens or 0) == self.request.sampling.max_tokens
@@ -153,7 +159,7 @@ class _ResponsesWire(OpenAIWire):
         sampling, format = chat.sampling, self.output_format(chat.output_schema)
         return {
             "store": False,
-            "include": ["reasoning.encrypted_content"] if self.vendor["may_reason"] else None,
+            "include": ["reasoning.encrypted_content"] if self.vendor.may_reason else None,
             "text": format and {"format": {"type": "json_schema", **format}},
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
@@ -193,21 +199,18 @@ def _assistant(message: Message) -> list[Body]:
     """The output items again. Reasoning and the ids around it go back all together or not at all.
 
     The server refuses reasoning that it can't decrypt or that has lost the item after it, and
-    an item's id without the reasoning before it.
+    an item's id without the reasoning before it. Reasoning in plain text depends on nothing.
     """
     parts = filled(message)
     while parts and parts[-1][0].get("type") == "reasoning":
         parts.pop()
-    is_intact = not any(
-        value == "" or (fields.get("type") == "reasoning" and not fields.get("encrypted_content"))
-        for fields, value in parts
-    )
+    is_intact = not any(value == "" or _is_unreadable(fields) for fields, value in parts)
     items = []
     for fields, value in parts:
-        if not is_intact:
+        if not (is_intact or _stands_alone(fields)):
             if not value:
                 continue
-            fields = {"phase": fields["phase"]} if fields.get("phase") else {}
+            fields = {key: fields[key] for key in ("phase", "namespace") if fields.get(key)}
         if value is None:
             items.append(fields)
         elif isinstance(value, ToolCall):
@@ -219,6 +222,17 @@ def _assistant(message: Message) -> list[Body]:
             content = output if "id" in fields else value
             items.append({**fields, "type": "message", "role": "assistant", "content": content})
     return items
+
+
+def _stands_alone(fields: Body) -> bool:
+    kind = fields.get("type")
+    return kind == "compaction" or (kind == "reasoning" and bool(fields.get("content")))
+
+
+def _is_unreadable(fields: Body) -> bool:
+    """Whether an item is reasoning that only a server that had stored it could read."""
+    is_held = fields.get("encrypted_content") or fields.get("content")
+    return fields.get("type") == "reasoning" and not is_held
 
 
 def _image(url: str) -> Body:

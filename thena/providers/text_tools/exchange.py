@@ -1,5 +1,6 @@
 """One call to one provider: the request in its tool mode, and the reply read back out of it."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
@@ -20,6 +21,8 @@ from thena.values.messages import Message, ToolCall
 
 # A reply that is truly empty still counts its end-of-text tokens.
 _MAX_EMPTY_TOKENS = 3
+# The origin of Ollama's own provider, or of another one at Ollama's name or port.
+_OLLAMA = r"(?i)^\w*ollama|@.*(ollama|:11434\b)"
 
 _overlay = lru_cache(maxsize=256)(overlay)
 
@@ -110,6 +113,7 @@ class Exchange:
     def _read_empty(self, reply: Reply) -> Reply:
         """Ollama swallows a call to an unknown tool, and only the token count tells of it."""
         wrote = reply.usage is not None and reply.usage.output_tokens > _MAX_EMPTY_TOKENS
+        wrote = wrote and bool(re.search(_OLLAMA, self._provider.origin))
         if wrote and self._request.tools and reply.finish == "stop" and not reply.reasoning:
             return replace(reply, tool_calls=(ToolCall("", "", {}, error=wording.SWALLOWED),))
         return reply

@@ -19,6 +19,7 @@ from thena.providers.wire.calls import WireCall, tool_call
 from thena.usage import Usage
 
 _LINGER_SECONDS = 0.1
+_GAP = "\n\n"
 
 # Why a model stopped, in any server's words: gateways pass on those of other protocols.
 _CUT = r"length|max.*token|token.*limit|context.?window|truncat"
@@ -40,27 +41,36 @@ class Event(msgspec.Struct, gc=False):
 
 
 class Text(msgspec.Struct, gc=False):
-    """Text that comes in pieces, which a server may cut between the halves of a surrogate pair."""
+    """Text that comes in pieces, which a server may cut between the halves of a surrogate pair.
+
+    Attributes:
+        held: What waits for the next piece: such a half, or the gap before a paragraph.
+    """
 
     listener: Callable[[str], None] | None = None
     pieces: list[str] = []
-    half: str = ""
+    held: str = ""
 
     def add(self, piece: str | None) -> None:
         """Keep a piece, and give the listener its whole characters."""
-        if piece and (self.half or not (piece.isascii() or piece.isprintable())):
-            piece = self.half + piece
-            self.half = piece[-1] if "\ud800" <= piece[-1] <= "\udbff" else ""
-            piece = rejoined(piece.removesuffix(self.half))
+        if piece and (self.held or not (piece.isascii() or piece.isprintable())):
+            piece = self.held + piece
+            self.held = piece[-1] if "\ud800" <= piece[-1] <= "\udbff" else ""
+            piece = rejoined(piece.removesuffix(self.held))
         if piece:
             self.pieces.append(piece)
             if self.listener is not None:
                 self.listener(piece)
 
+    def end_paragraph(self) -> None:
+        """Put a blank line between the text so far and any that follows."""
+        if self.pieces and not self.held:
+            self.held = _GAP
+
     def whole(self) -> str:
         """The text, once all of it has come."""
-        if self.half:
-            self.half = ""
+        if self.held and self.held != _GAP:
+            self.held = ""
             self.add("\ufffd")
         return "".join(self.pieces)
 
@@ -114,11 +124,16 @@ class Reader(msgspec.Struct, gc=False):
             self.model = event.model or self.model
         return event
 
-    def count(self, read: int | None, written: int | None, cached: int | None = None) -> None:
+    def count(
+        self, read: int | None, written: int | None, cached: int | None = 0, stored: int | None = 0
+    ) -> None:
         """Note the totals so far, if the server gave any. Some leave out a count of zero."""
         if read is not None or written is not None:
             self.usage = Usage(
-                input_tokens=read or 0, output_tokens=written or 0, cached_tokens=cached or 0
+                input_tokens=read or 0,
+                output_tokens=written or 0,
+                cached_tokens=cached or 0,
+                cache_write_tokens=stored or 0,
             )
 
     @property

@@ -69,9 +69,55 @@ def strict(schema: Schema, dialect: Dialect) -> Schema | None:
     return narrowed if within else None
 
 
+def with_items(schema: Schema) -> Schema:
+    """`schema` with an object as the `items` of every array, without which OpenAI refuses it."""
+    schema = map_subschemas(schema, with_items)
+    kind, items = schema.get("type"), schema.get("items")
+    if "array" in (kind if isinstance(kind, list) else [kind]) and not isinstance(items, dict):
+        schema |= {"items": {}} | ({"prefixItems": items} if isinstance(items, list) else {})
+    return schema
+
+
+def with_plain_root(schema: Schema) -> Schema:
+    """A tool's schema as one object, since servers refuse or drop a choice at the root.
+
+    It has the properties of every option, and its description says which of them go together.
+    """
+    if not schema.keys() & {"$ref", "allOf", "anyOf", "oneOf"}:
+        return schema
+    return {**_flattened(inline_references(schema)), "type": "object"}
+
+
+def _flattened(schema: Any) -> Schema:
+    node = dict(_as_dict(schema))
+    for part in node.pop("allOf", ()):
+        node = _intersected(node, _flattened(part))
+    for keyword in ("anyOf", "oneOf"):
+        if options := list(map(_flattened, node.pop(keyword, ()))):
+            node = _intersected(node, _united(options))
+            said = encode({keyword: options}).decode()
+            node["description"] = f"{node.get('description', '')} {said}".lstrip()
+    return node
+
+
+def _united(options: list[Schema]) -> Schema:
+    """An object that whatever fits one of `options` fits too."""
+    forms: dict[str, dict[bytes, Any]] = {}
+    for option in options:
+        for name, form in option.get("properties", {}).items():
+            forms.setdefault(name, {})[encode(form)] = form
+    properties = {
+        name: {"anyOf": [*each.values()]} if len(each) > 1 else next(iter(each.values()))
+        for name, each in forms.items()
+    }
+    first, *others = (option.get("required", ()) for option in options)
+    required = [name for name in first if all(name in other for other in others)]
+    return {"properties": properties, "required": required}
+
+
 def for_ollama(schema: Schema) -> Schema:
     """A tool's schema without what Ollama drops unread: `$ref`, `const`, `oneOf` and `allOf`."""
-    root = inline_references(schema)
+    root = inline_references(with_plain_root(schema))
     definitions = {f"#/$defs/{name}": body for name, body in root.get("$defs", {}).items()}
 
     def plain(node: Schema) -> Schema:

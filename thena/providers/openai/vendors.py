@@ -1,0 +1,52 @@
+"""How the servers that speak OpenAI's protocols differ from one another."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+
+class Vendor(Struct, frozen=True, kw_only=True):
+    """One server's traits. The defaults are those of a server that we do not know.
+
+    Attributes:
+        output_cap: Its name for `Sampling.max_tokens` in Chat Completions.
+        expected: The reasoning state that it wants even in turns that it did not write.
+        takes_any_root: Whether an output schema's root may be other than an object.
+        takes_stream_options: Whether it has to be asked for a stream's token counts.
+        takes_user_after_tool: Whether a user's message may follow a tool's result.
+        may_reason: Whether the model may have encrypted reasoning to give.
+    """
+
+    output_cap: str = "max_tokens"
+    expected: Mapping[str, Any] = {}
+    takes_any_root: bool = True
+    takes_stream_options: bool = True
+    takes_user_after_tool: bool = True
+    may_reason: bool = True
+
+
+_NEW_CAP = {"output_cap": "max_completion_tokens"}
+# Google's stand-in for the signature of a call that Gemini did not make.
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+# Each pattern is sought in ".host model", and a later row overrides an earlier one.
+_VENDORS: dict[str, dict[str, Any]] = {
+    r"\.openai(\.azure)?\.com ": {**_NEW_CAP, "takes_any_root": False},
+    # Mistral's models keep their own rules wherever they are served, as on Azure.
+    r" (?i:.*stral)": {"output_cap": "max_tokens", "takes_user_after_tool": False},
+    r"\.mistral\.ai | \w+stral-[\w-]*(latest|\d{4})$": {"takes_stream_options": False},
+    r" (gpt-[5-9]|o[1-9]\b)": _NEW_CAP,
+    r" gpt-[34]": {"may_reason": False},
+    r"\.deepseek\.com | (?i:deepseek-)": {"expected": {"reasoning_content": ""}},
+    r"\.(moonshot\.\w+|kimi\.com) | (?i:kimi-)": {"expected": {"reasoning_content": " "}},
+    r"\.groq\.com ": {**_NEW_CAP, "expected": {}},
+    r"\.cerebras\.ai ": {"expected": {}},
+    r"\.googleapis\.com | (?i:gemini)": {"expected": {"extra_content": [_UNSIGNED]}},
+}
+
+
+def vendor_of(host: str | None, model: str) -> Vendor:
+    """The traits of `model` on the server at `host`."""
+    rows = (row for pattern, row in _VENDORS.items() if re.search(pattern, f".{host} {model}"))
+    return Vendor(**{trait: value for row in rows for trait, value in row.items()})
