@@ -13,10 +13,10 @@ MEASURE := $(if $(filter coverage,$(MAKECMDGOALS)),--cov=thena --cov-branch --co
 # uv compiles nothing, so Python must keep the bytecode of what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-# The code that the fast suite must cover. mistralrs runs only in test-real.
+# The code that the fast suite must cover. llama.cpp runs only in test-real.
 CORE := thena/text.py,thena/schema/*,thena/values/*,thena/parsing/*,thena/providers/*,thena/graph/*
 CORE := $(CORE),thena/recording/*,thena/runner/*,thena/layers/*,thena/durable/*,thena/app/*,thena/context/*
-NOT_CORE := thena/providers/local.py
+NOT_CORE := thena/providers/local/*
 
 # A question reaches the demo through the environment, so neither make nor a shell expands it.
 override QUESTION := $(value QUESTION)

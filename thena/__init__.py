@@ -54,7 +54,7 @@ from thena.wording import DEFAULT_CUE
 # A program uses few of these, so each is imported when it is first asked for.
 _LAZY = {
     "Anthropic": "thena.providers.anthropic.messages",
-    "Local": "thena.providers.local",
+    "Local": "thena.providers.local.provider",
     "Ollama": "thena.providers.ollama",
     "OpenAIChat": "thena.providers.openai.chat",
     "OpenAIResponses": "thena.providers.openai.responses",
@@ -65,7 +65,7 @@ _LAZY = {
 if TYPE_CHECKING:
     from thena.context.window import context_window
     from thena.providers.anthropic.messages import Anthropic
-    from thena.providers.local import Local
+    from thena.providers.local.provider import Local
     from thena.providers.ollama import Ollama
     from thena.providers.openai.chat import OpenAIChat
     from thena.providers.openai.responses import OpenAIResponses

@@ -1,0 +1,113 @@
+"""`Local` before it loads anything, and on real models."""
+
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import pytest
+
+from thena import (
+    Agent,
+    App,
+    DefinitionError,
+    Image,
+    Local,
+    MissingExtraError,
+    ProviderError,
+    Sampling,
+    loop,
+    run,
+    seq,
+    tool,
+)
+
+SHORT = Sampling(max_tokens=48)
+WITH_TEMPLATE = Local("ibm-granite/granite-4.0-350m", sampling=SHORT)
+WITHOUT_TEMPLATE = Local("HuggingFaceTB/SmolLM2-360M-Instruct", sampling=SHORT)
+
+LEAVES_MID_REPLY = f"""
+import asyncio
+from thena import Agent, App, Local
+
+async def main():
+    async with App(Agent("writer", Local({WITH_TEMPLATE.model!r}))) as app:
+        async for piece in app.start("Write a very long story.").text():
+            break
+
+asyncio.run(main())
+"""
+
+
+@tool
+def locker_code(locker: int) -> str:
+    """Get the code of a locker."""
+    return "4817"
+
+
+@dataclass
+class Mood:
+    mood: Literal["happy", "sad"]
+
+
+def test_building_one_loads_nothing_and_takes_a_path():
+    assert Local(Path("no-such-folder")) == Local("no-such-folder")
+
+
+@pytest.mark.parametrize("settings", [{"model": ""}, {"tool_mode": "other"}, {"timeout": 0}])
+def test_a_wrong_setting_is_refused(settings):
+    with pytest.raises(DefinitionError, match=next(iter(settings))):
+        Local(**{"model": "any", **settings})
+
+
+async def test_an_image_is_refused_and_not_dropped():
+    prompt = ["What is it?", Image.from_url("https://example.com/a")]
+    with pytest.raises(ProviderError, match="no images"):
+        await run(Agent("viewer", WITH_TEMPLATE), prompt)
+
+
+async def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "xllamacpp", None)
+    with pytest.raises(MissingExtraError, match="'local' extra"):
+        await run(Agent("greeter", Local("./any")), "Hi!")
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    ("model", "source"), [(WITH_TEMPLATE, "native"), (WITHOUT_TEMPLATE, "rescued")]
+)
+async def test_a_tool_loop_streams_its_answer_and_a_second_agent_replies(model, source):
+    keeper = Agent("keeper", model, "You are a helpful assistant.", tools=[locker_code])
+    poet = Agent("poet", model, "Thank the user.")
+    async with App(seq(loop(keeper), poet)) as app:
+        started = app.start("What is the code of locker 12?")
+        pieces = [piece async for piece in started.text("keeper")]
+        result = await started
+    _, asked, _, answer, thanks = result.history
+    assert [(call.arguments, call.source) for call in asked.tool_calls] == [
+        ({"locker": 12}, source)
+    ]
+    assert "4817" in answer.content and "".join(pieces) == answer.content and len(pieces) > 1
+    assert thanks.content.strip()
+    assert result.usage.input_tokens > result.usage.cached_tokens > 0 < result.usage.output_tokens
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    ("model", "tools"), [(WITH_TEMPLATE, []), (WITHOUT_TEMPLATE, [locker_code])]
+)
+async def test_typed_output_fits_at_the_first_try(model, tools):
+    agent = Agent("reader", model, tools=tools, output=Mood, output_retries=0)
+    result = await run(loop(agent), "Thank you, I am so happy!")
+    assert isinstance(result.output, Mood)
+
+
+@pytest.mark.real
+async def test_it_works_offline_prints_nothing_and_exits_cleanly_in_mid_reply():
+    await run(Agent("greeter", WITH_TEMPLATE), "Hi!")
+    offline = {**os.environ, "HF_HUB_OFFLINE": "1"}
+    command = [sys.executable, "-X", "dev", "-c", LEAVES_MID_REPLY]
+    done = subprocess.run(command, env=offline, capture_output=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")

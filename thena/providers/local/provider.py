@@ -1,0 +1,104 @@
+"""`Local`: its settings, and a call's way to the engine's thread and back."""
+
+import asyncio
+import os
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from thena.errors import DefinitionError, ProviderError
+from thena.parsing import DEFAULT_PARSERS, Parser
+from thena.providers.base import ChatRequest, Provider, Reply, check_settings
+from thena.providers.http.client import DEFAULT_TIMEOUT, check_timeout
+from thena.providers.local.engine import engine_of
+from thena.providers.local.untemplated import constrained
+from thena.providers.pricing import Pricing
+from thena.providers.settings import Sampling, ToolMode, overlay
+
+T = TypeVar("T")
+
+# A tiny model is unreliable when it samples, and may repeat itself until its context is full.
+_DEFAULT_SAMPLING = Sampling(temperature=0, max_tokens=1024)
+
+
+@dataclass(frozen=True)
+class Local(Provider):
+    """A chat model on this machine, with no server to set up. It needs the `local` extra.
+
+    The model is downloaded and loaded on first use, and every `Local` of that name then shares
+    it. Calls take turns, and cancelling one stops its generation.
+
+    Attributes:
+        model: A name on the Hugging Face Hub, a folder with safetensors weights, or a GGUF file,
+            on disk or as `"owner/repository/file.gguf"` on the Hub.
+        sampling: Unless set, `temperature` is 0 and `max_tokens` is 1024. `num_ctx` is not used,
+            since the context grows as needed.
+        parsers: The formats of calls written as text.
+        tool_mode: `"native"` uses the model's own tool template, and is `"constrained"` for a
+            model that has none.
+        pricing: What to count a token as costing.
+        timeout: The longest silence of the loaded model to bear, in seconds, or `None`.
+    """
+
+    model: str = field()
+    _: KW_ONLY
+    sampling: Sampling | None = None
+    parsers: Sequence[Parser] = field(default=DEFAULT_PARSERS, repr=False)
+    tool_mode: ToolMode = "native"
+    pricing: Pricing | None = None
+    timeout: float | None = DEFAULT_TIMEOUT
+
+    def __post_init__(self) -> None:
+        if isinstance(self.model, os.PathLike):
+            object.__setattr__(self, "model", os.fspath(self.model))
+        if not isinstance(self.model, str) or not self.model.strip() or "\0" in self.model:
+            raise DefinitionError("Local: the first argument is the model's name or its path.")
+        check_settings(self)
+        check_timeout("Local", self.timeout)
+
+    async def chat(self, request: ChatRequest) -> Reply:
+        """Make one model call, after those that are already waiting."""
+        if any(one.images or one.files for one in request.messages):
+            raise ProviderError(
+                f"Local({self.model!r}) takes only text: no images or files, in a prompt or from a "
+                "tool. Give a text document as its file.text. "
+                "For images and PDFs, use a model on a server that takes them."
+            )
+        if self.tool_mode == "native" and not await self._has_tool_template():
+            return await constrained(self, request)
+        engine, here = engine_of(self.model), asyncio.get_running_loop()
+        heard: asyncio.Queue[Callable[[], None] | None] = asyncio.Queue()
+
+        def relay(listener: Callable[[str], None] | None, text: str) -> None:
+            if listener:
+                with suppress(RuntimeError):  # The caller's loop is closed.
+                    here.call_soon_threadsafe(heard.put_nowait, partial(listener, text))
+
+        # Always streamed, so that only silence counts against the timeout.
+        sent = replace(
+            request,
+            sampling=overlay(_DEFAULT_SAMPLING, request.sampling),
+            on_text=partial(relay, request.on_text),
+            on_reasoning=partial(relay, request.on_reasoning),
+            memo={},
+        )
+        reply = _on(engine.loop, engine.chat(sent, self.timeout))
+        reply.add_done_callback(lambda _: heard.put_nowait(None))
+        try:
+            while tell := await heard.get():
+                tell()
+            return replace(reply.result(), model=self.model)
+        finally:
+            reply.cancel()
+
+    async def _has_tool_template(self) -> bool:
+        engine = engine_of(self.model)
+        return await _on(engine.loop, engine.has_tool_template())
+
+
+def _on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+    return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
