@@ -38,7 +38,10 @@ def main() -> None:
     parser.add_argument("question", nargs="?", default="Should our bakery open on Sundays?")
     args = parser.parse_args()
 
-    ruling = run_sync(panel(chosen_model(args)), args.question, log="verbose").output_as(Ruling)
+    result = run_sync(panel(chosen_model(args)), args.question, log="verbose")
+    if result.status != "done":
+        raise SystemExit(f"No ruling: the run ended as {result.status!r}.")
+    ruling = result.output_as(Ruling)
     print(f"{ruling.decision}: {ruling.reason}")
 
 

@@ -75,6 +75,8 @@ async def ask(folder: Path, question: str, model: Provider, embedder: Provider) 
     async with VectorMemory(QdrantStore(path=":memory:"), embedder) as memory:
         await remember_folder(memory, folder)
         result = await run(answerer(model, memory), question)
+    if result.status != "done":
+        raise SystemExit(f"No answer: the run ended as {result.status!r}.")
     print(result.text)
     print("Read:", ", ".join(dict.fromkeys(hit.payload["file"] for hit in result.state.hits)))
 

@@ -28,7 +28,7 @@ async def main(model) -> None:
         return Agent(role, model, load_prompt(f"prompts/notice_{role}.md"), **options)
 
     draft = seq(agent("planner"), parallel(agent("facts"), agent("style")), tally)
-    rounds = loop(draft, until=lambda c: c.state.approved, on_exhausted=lambda c, _: c.stop())
+    rounds = loop(draft, until=lambda c: c.state.approved)
     job = Workflow("notice", seq(rounds, loop(agent("publisher", tools=[publish]))), state=Review)
     budget = Budget(max_chat_calls=12)
     async with App(job, checkpoints=SqliteCheckpoints("notice.db")) as app:

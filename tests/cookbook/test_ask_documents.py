@@ -29,6 +29,11 @@ async def test_the_nearest_passages_reach_the_model_with_their_files(folder, cap
     assert capsys.readouterr().out.startswith("On the ground floor.\nRead: rules/pets.MD")
 
 
+async def test_a_blank_reply_is_no_answer(folder):
+    with pytest.raises(SystemExit, match="unanswered"):
+        await ask_documents.ask(folder, "Why?", Scripted(""), WordCounts())
+
+
 async def test_a_folder_without_readable_documents_is_named(tmp_path):
     with pytest.raises(SystemExit, match=r"no \.md or \.txt file"):
         await ask_documents.ask(tmp_path, "Why?", Scripted(), WordCounts())

@@ -1,0 +1,103 @@
+"""The recipes that are one graph of several agents."""
+
+import analysts_and_judge
+import plan_read_review
+import pytest
+import routing
+import sub_agent
+
+from tests.cookbook.scripts import by_agent, last_message, run_script
+from thena.testing import call
+
+ASK, READ = [call("ask_librarian", prompt="Holiday?")], [call("read_handbook", chapter="holiday")]
+
+
+def test_the_assistant_gets_the_answer_and_not_the_pages(capsys):
+    model = by_agent(assistant=[ASK, last_message], librarian=[READ, "27 days."])
+    run_script(sub_agent, model)
+
+    *_, librarian, assistant = [repr(request.messages) for request in model.requests]
+    assert capsys.readouterr().out == "27 days.\n"
+    assert "carried over" in librarian and "carried over" not in assistant
+
+
+def test_one_budget_covers_both_agents():
+    model = by_agent(assistant=[ASK], librarian=[READ])
+    with pytest.raises(SystemExit, match="over_budget"):
+        run_script(sub_agent, model)
+    assert len(model.requests) == 8
+
+
+def test_only_the_judge_hears_every_analyst(capsys):
+    opinions = {"cost": ["Wages double."], "risk": ["Staff leave."], "customers": ["They ask."]}
+    model = by_agent(**opinions, judge=['{"reason": "It costs too much.", "decision": "no"}'])
+    run_script(analysts_and_judge, model)
+
+    *analysts, judge = [repr(request.messages) for request in model.requests]
+    assert capsys.readouterr().out == "no: It costs too much.\n"
+    assert len(analysts) == 3
+    for [opinion] in opinions.values():
+        assert opinion in judge
+        assert opinion not in "".join(analysts)
+
+
+def test_there_is_no_ruling_unless_every_analyst_has_spoken():
+    with pytest.raises(SystemExit, match=r"No ruling.*unanswered"):
+        run_script(analysts_and_judge, by_agent(cost=[""], risk=["Low."], customers=["Keen."]))
+
+
+@pytest.mark.parametrize(
+    ("route", "answer"),
+    [
+        ('{"topic": "billing"}', "A refund."),
+        ('{"topic": "technical"}', "A restart."),
+        ('{"topic": "other"}', "the front desk"),
+    ],
+)
+def test_the_topic_chooses_who_answers(capsys, route, answer):
+    model = by_agent(router=[route], billing=["A refund."], technical=["A restart."])
+    run_script(routing, model, "Help!")
+    assert answer in capsys.readouterr().out
+    assert model.requests[-1].messages[-1].content == "Help!"
+
+
+def test_a_router_that_says_nothing_sends_nobody():
+    with pytest.raises(SystemExit, match="unanswered"):
+        run_script(routing, by_agent(router=[""]), "Help!")
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "secret.txt").write_text("hidden")
+    (folder := tmp_path / "project").mkdir()
+    (folder / "notes.txt").write_text("APPROVED for 14 March.", "utf-8-sig")
+    (folder / "long.txt").write_text("x" * 20_001)
+    return folder
+
+
+def reads(path):
+    return [[call("read_file", path=path)], last_message]
+
+
+def test_the_reader_is_sent_back_until_the_reviewer_approves(project, capsys):
+    reader = ["In May.", *reads("notes.txt")]
+    model = by_agent(planner=["Read the notes."], reader=reader, reviewer=["Read it.", "APPROVED"])
+    run_script(plan_read_review, model, "When?", "--folder", project)
+    assert capsys.readouterr().out == "APPROVED for 14 March.\n"
+    assert "Read the notes." in model.requests[-1].messages[0].content
+
+
+def test_only_the_reviewer_can_approve(project):
+    model = by_agent(planner=["Read."], reader=reads("notes.txt"), reviewer=["No."])
+    with pytest.raises(SystemExit, match=r"Not approved \(exhausted\): No."):
+        run_script(plan_read_review, model, "When?", "--folder", project)
+
+
+@pytest.mark.parametrize(
+    ("path", "told"),
+    [(".", "long.txt\nnotes.txt"), ("long.txt", "is left out"), ("../secret.txt", "is outside")],
+)
+def test_the_tool_lists_cuts_and_stays_in_the_folder(project, capsys, path, told):
+    model = by_agent(planner=["Read."], reader=reads(path), reviewer=["APPROVED"])
+    run_script(plan_read_review, model, "When?", "--folder", project)
+    assert told in capsys.readouterr().out
