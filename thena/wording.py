@@ -63,6 +63,9 @@ NO_ANSWER = "{name} ended without an answer ({status})."
 ATTACHED_IMAGE = "[attached image {number}]"  # In place of one inside a value.
 ATTACHED_FILE = "[attached file {number}: {name}]"
 ATTACHED_TO_RESULT = "[Attached: {media}]"  # When the result itself is told as text.
+DOCUMENT = '<document name="{name}">\n{text}\n</document>'  # A text file.
+MEDIA_FOLLOW = "The result is attached to the next message."  # If a result can't hold it.
+MEDIA_OF_RESULT = "This is what the tool {name} returned for call {id}. The user did not send it:"
 AN_IMAGE = "an image"  # One of those `media`. A file goes by its name.
 
 # Why a call is broken: the `problem` of BROKEN_CALL

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import Struct, json
 
-from thena.errors import ProviderError
 from thena.providers.base import ChatRequest
+from thena.providers.wire.attachments import following, text_alone, unsendable
 from thena.providers.wire.calls import WireCall, once_each
 from thena.providers.wire.embeddings import EmbeddingProvider
 from thena.providers.wire.history import Round
@@ -70,9 +70,11 @@ class _OllamaWire(Wire):
         items = [_assistant(assistant)] if assistant else []
         names = {call.id: call.name for call in assistant.tool_calls} if assistant else {}
         for result in round.results:
-            id, text = result.tool_call_id, result.content
+            id, text = result.tool_call_id, result.content or text_alone(result)
             name = names.get(id or "", result.name)
             items.append({"role": "tool", "content": text, "tool_name": name, "tool_call_id": id})
+        if round.results:  # Few chat templates show a picture in a tool's message.
+            items += map(_user, following(round.results))
         return [*items, _user(round.user)] if round.user else items
 
 
@@ -100,11 +102,13 @@ def _tool(tool: ToolSpec) -> Body:
 
 
 def _user(message: Message) -> Body:
-    if any(image.url for image in message.images):
-        raise ProviderError(
-            "Ollama can't take an image by its URL: it fetches none, and nor does thena. "
-            "Download it, and use Image.from_bytes or Image.from_path."
-        )
+    for file in message.files:
+        why = "it reads no PDF, and fetches no URL. Give it the text, or the pages as images."
+        raise unsendable("Ollama", file, why)
+    for image in message.images:
+        if image.url:
+            why = "it fetches none, and nor does thena. Download it, and use Image.from_bytes."
+            raise unsendable("Ollama", image, why)
     images = {"images": [image.data for image in message.images]} if message.images else {}
     return {"role": "user", "content": message.content, **images}
 

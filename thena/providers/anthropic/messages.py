@@ -7,20 +7,18 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from thena import wording
 from thena.errors import DefinitionError, ProviderError
+from thena.providers.anthropic.blocks import messages_of
 from thena.providers.anthropic.reader import AnthropicReader
 from thena.providers.base import ChatRequest, Reply
 from thena.providers.http.client import Endpoint
 from thena.providers.http.faults import mentions
 from thena.providers.text_tools.render import with_tools_as_text
 from thena.providers.wire.history import Round
-from thena.providers.wire.part_order import filled
 from thena.providers.wire.provider import Body, HttpProvider, Wire
 from thena.providers.wire.schema_dialects import ANTHROPIC, strict, with_plain_root
 from thena.schema.refs import inline_references
-from thena.values.media import Image
-from thena.values.messages import Message, ToolCall, ToolSpec
+from thena.values.messages import Message, ToolSpec
 
 _VERSION = "2026-10-21"  # From this one on, any temperature, top_p or top_k is refused.
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
@@ -85,14 +83,7 @@ class _MessagesWire(Wire):
         return body | self.cache_mark
 
     def items(self, round: Round) -> list[Any]:
-        said = _assistant_blocks(round.assistant) if round.assistant else []
-        blocks = list(map(_result_block, round.results))
-        if user := round.user:
-            blocks += map(_image_block, user.images)
-            if user.content.strip() or not blocks:
-                text = user.content if user.content.strip() else wording.DEFAULT_CUE
-                blocks.append({"type": "text", "text": text})
-        return _messages("assistant", said) + _messages("user", blocks)
+        return messages_of(round)
 
     def simpler(self, chat: ChatRequest, refusal: str) -> ChatRequest | None:
         """Gateways may drop the binding beta, or refuse old calls from an agent without tools."""
@@ -164,39 +155,6 @@ def _without_container(message: Message) -> Message:
     if not (message.opaque and message.opaque.get("container")):
         return message
     return replace(message, opaque={**message.opaque, "container": None})
-
-
-def _messages(role: str, blocks: list[Body]) -> list[Body]:
-    """Text alone goes as a string, since some chat templates print a list of blocks as it is."""
-    is_text = len(blocks) == 1 and blocks[0].get("type") == "text"
-    return [{"role": role, "content": blocks[0]["text"] if is_text else blocks}] if blocks else []
-
-
-def _assistant_blocks(message: Message) -> list[Body]:
-    blocks = []
-    for fields, value in filled(message):
-        if value is None:
-            blocks.append(fields)
-        elif isinstance(value, ToolCall):
-            call = {"id": value.id, "name": value.name, "input": value.arguments}
-            blocks.append({"type": "tool_use", **call, **fields})
-        elif value.strip():
-            blocks.append({"type": "text", "text": value})
-    return blocks
-
-
-def _result_block(result: Message) -> Body:
-    block: Body = {"type": "tool_result", "tool_use_id": result.tool_call_id}
-    if result.content.strip():
-        block["content"] = result.content
-    if result.is_error:
-        block = {"content": wording.BLANK_ERROR, **block, "is_error": True}
-    return block
-
-
-def _image_block(image: Image) -> Body:
-    held = {"type": "base64", "media_type": image.media_type, "data": image.data}
-    return {"type": "image", "source": {"type": "url", "url": image.url} if image.url else held}
 
 
 def _continued(first: Reply, rest: Reply) -> Reply:

@@ -1,5 +1,6 @@
 """Chat Completions, as OpenAI and the many compatible servers speak it."""
 
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -8,7 +9,8 @@ from thena.errors import DefinitionError
 from thena.providers.base import ChatRequest
 from thena.providers.http.encoding import encode
 from thena.providers.openai.chat_reader import ChatReader
-from thena.providers.openai.common import OpenAIProvider, OpenAIWire, function, user_content
+from thena.providers.openai.common import OpenAIProvider, OpenAIWire, function
+from thena.providers.wire.attachments import following, text_alone, unsendable, url_of
 from thena.providers.wire.history import Round
 from thena.providers.wire.provider import Body
 from thena.values.messages import Message, ToolCall
@@ -41,14 +43,35 @@ class _ChatWire(OpenAIWire):
 
     def items(self, round: Round) -> list[Any]:
         items = [self._assistant(round.assistant)] if round.assistant else []
+        has_media = False
         for result in round.results:
-            id = result.tool_call_id
-            items.append({"role": "tool", "tool_call_id": id, "content": result.content})
-        if user := round.user:
-            if round.results and not self.vendor.takes_user_after_tool:
-                items.append({"role": "assistant", "content": wording.RESULTS_SEEN})
-            items.append({"role": "user", "content": user_content(user, "text", _image)})
+            text = result.content
+            if result.images or result.files:
+                text, has_media = text_alone(result), True
+            items.append({"role": "tool", "tool_call_id": result.tool_call_id, "content": text})
+        user = round.user
+        if user and not (has_media or user.images or user.files):
+            content: Any = user.content
+        elif user or has_media:
+            spoken = [*following(round.results), *filter(None, [user])]
+            content = [part for message in spoken for part in self._parts(message)]
+        else:
+            return items
+        if round.results and not self.vendor.takes_user_after_tool:
+            items.append({"role": "assistant", "content": wording.RESULTS_SEEN})
+        items.append({"role": "user", "content": content})
         return items
+
+    def _parts(self, message: Message) -> Iterator[Body]:
+        if message.content:
+            yield _text(message.content)
+        for image in message.images:
+            yield {"type": "image_url", "image_url": {"url": url_of(image)}}
+        for file in message.files:
+            if file.url and not self.vendor.fetches_files:
+                why = "Chat Completions has no form for that. Download it, and use File.from_bytes."
+                raise unsendable("OpenAIChat", file, why)
+            yield self.vendor.file_part(file)
 
     def _assistant(self, message: Message) -> Body:
         item: Body = {"role": "assistant", "content": message.content}
@@ -99,7 +122,3 @@ def _call(call: ToolCall) -> Body:
 
 def _text(text: str) -> Body:
     return {"type": "text", "text": text}
-
-
-def _image(url: str) -> Body:
-    return {"type": "image_url", "image_url": {"url": url}}

@@ -1,9 +1,6 @@
 """What OpenAI's two protocols share: the key, filtered prompts, tools and output schemas."""
 
-from base64 import b64encode
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from thena.errors import ProviderError
 from thena.providers.base import ChatRequest, Reply
@@ -14,7 +11,7 @@ from thena.providers.wire.provider import Body, Wire
 from thena.providers.wire.schema_dialects import OPENAI, strict, with_items, with_plain_root
 from thena.schema.refs import Schema, inline_references
 from thena.usage import Usage
-from thena.values.messages import Message, ToolSpec
+from thena.values.messages import ToolSpec
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,14 +69,3 @@ def function(tool: ToolSpec) -> Body:
     schema = with_items(with_plain_root(tool.schema))
     schema.setdefault("properties", {})
     return {"name": tool.name, "description": tool.description, "parameters": schema}
-
-
-def user_content(message: Message, text_type: str, image: Callable[[str], Body]) -> Any:
-    """The text alone, or its part and then the part that `image` makes of each picture's URL."""
-    if not message.images:
-        return message.content
-    parts = [{"type": text_type, "text": message.content}] if message.content else []
-    for each in message.images:
-        data = b64encode(each.data or b"").decode()
-        parts.append(image(each.url or f"data:{each.media_type};base64,{data}"))
-    return parts

@@ -12,7 +12,8 @@ from thena.providers.base import ChatRequest
 from thena.providers.http.encoding import encode
 from thena.providers.http.faults import reported, unreadable
 from thena.providers.openai.chat_reader import NO_DETAILS, CacheDetails
-from thena.providers.openai.common import OpenAIProvider, OpenAIWire, function, user_content
+from thena.providers.openai.common import OpenAIProvider, OpenAIWire, function
+from thena.providers.wire.attachments import url_of
 from thena.providers.wire.calls import Function, WireCall, once_each
 from thena.providers.wire.history import Round
 from thena.providers.wire.part_order import Part, filled
@@ -170,11 +171,10 @@ class _ResponsesWire(OpenAIWire):
     def items(self, round: Round) -> list[Any]:
         items = _assistant(round.assistant) if round.assistant else []
         for result in round.results:
-            id = result.tool_call_id
-            items.append({"type": "function_call_output", "call_id": id, "output": result.content})
-        if user := round.user:
-            content = user_content(user, "input_text", _image)
-            items.append({"type": "message", "role": "user", "content": content})
+            id, output = result.tool_call_id, _content(result)
+            items.append({"type": "function_call_output", "call_id": id, "output": output})
+        if round.user:
+            items.append({"type": "message", "role": "user", "content": _content(round.user)})
         return items
 
 
@@ -235,5 +235,14 @@ def _is_unreadable(fields: Body) -> bool:
     return fields.get("type") == "reasoning" and not is_held
 
 
-def _image(url: str) -> Body:
-    return {"type": "input_image", "image_url": url, "detail": "auto"}
+def _content(message: Message) -> str | list[Body]:
+    """What a user or a tool said: its text alone, or a part for that and for each of its media."""
+    if not (message.images or message.files):
+        return message.content
+    parts = [{"type": "input_text", "text": message.content}] if message.content else []
+    for image in message.images:
+        parts.append({"type": "input_image", "image_url": url_of(image), "detail": "auto"})
+    for file in message.files:
+        held = {"filename": file.name, "file_data": url_of(file)}
+        parts.append({"type": "input_file", **({"file_url": file.url} if file.url else held)})
+    return parts

@@ -1,10 +1,25 @@
 """How the servers that speak OpenAI's protocols differ from one another."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec import Struct
+
+from thena.providers.wire.attachments import url_of
+from thena.values.media import File
+
+
+def _file(file: File) -> dict[str, Any]:
+    return {"type": "file", "file": {"filename": file.name, "file_data": url_of(file)}}
+
+
+def _document_url(file: File) -> dict[str, Any]:
+    return {"type": "document_url", "document_url": url_of(file), "document_name": file.name}
+
+
+def _image_url(file: File) -> dict[str, Any]:
+    return {"type": "image_url", "image_url": {"url": url_of(file)}}
 
 
 class Vendor(Struct, frozen=True, kw_only=True):
@@ -13,6 +28,8 @@ class Vendor(Struct, frozen=True, kw_only=True):
     Attributes:
         output_cap: Its name for `Sampling.max_tokens` in Chat Completions.
         expected: The reasoning state that it wants even in turns that it did not write.
+        file_part: Makes the part of a message that holds a file, in Chat Completions.
+        fetches_files: Whether that part may hold a file's URL.
         takes_any_root: Whether an output schema's root may be other than an object.
         takes_stream_options: Whether it has to be asked for a stream's token counts.
         takes_user_after_tool: Whether a user's message may follow a tool's result.
@@ -21,6 +38,8 @@ class Vendor(Struct, frozen=True, kw_only=True):
 
     output_cap: str = "max_tokens"
     expected: Mapping[str, Any] = {}
+    file_part: Callable[[File], dict[str, Any]] = _file
+    fetches_files: bool = False
     takes_any_root: bool = True
     takes_stream_options: bool = True
     takes_user_after_tool: bool = True
@@ -35,7 +54,11 @@ _VENDORS: dict[str, dict[str, Any]] = {
     r"\.openai(\.azure)?\.com ": {**_NEW_CAP, "takes_any_root": False},
     # Mistral's models keep their own rules wherever they are served, as on Azure.
     r" (?i:.*stral)": {"output_cap": "max_tokens", "takes_user_after_tool": False},
-    r"\.mistral\.ai | \w+stral-[\w-]*(latest|\d{4})$": {"takes_stream_options": False},
+    r"\.mistral\.ai | \w+stral-[\w-]*(latest|\d{4})$": {
+        "file_part": _document_url,
+        "fetches_files": True,
+        "takes_stream_options": False,
+    },
     r" (gpt-[5-9]|o[1-9]\b)": _NEW_CAP,
     r" gpt-[34]": {"may_reason": False},
     r"\.deepseek\.com | (?i:deepseek-)": {"expected": {"reasoning_content": ""}},
@@ -43,6 +66,8 @@ _VENDORS: dict[str, dict[str, Any]] = {
     r"\.groq\.com ": {**_NEW_CAP, "expected": {}},
     r"\.cerebras\.ai ": {"expected": {}},
     r"\.googleapis\.com | (?i:gemini)": {"expected": {"extra_content": [_UNSIGNED]}},
+    r"\.googleapis\.com ": {"file_part": _image_url},
+    r"\.openrouter\.ai ": {"fetches_files": True},
 }
 
 

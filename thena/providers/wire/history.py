@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from thena import wording
 from thena.prefixes import shared_prefix
 from thena.providers.http.encoding import encode
+from thena.providers.wire.attachments import with_documents_as_text
 from thena.text import encodable
 from thena.values.messages import Message, ToolCall
 
@@ -20,7 +21,7 @@ _is_tool_name = re.compile(r"[a-zA-Z0-9_-]{1,64}").fullmatch
 
 
 class Round(Struct):
-    """An assistant message, and all that follows it up to the next.
+    """An assistant message, and all that follows it up to the next. Text files are in its text.
 
     Attributes:
         assistant: Missing from the round that opens a conversation.
@@ -69,10 +70,13 @@ def _round(messages: Sequence[Message], takes_id: TakesId) -> Round:
     results: list[Message] = []
     spoken: list[Message] = []
     for message in messages[1:] if assistant else messages:
+        if message.files:
+            message = with_documents_as_text(message)
         (results if message.role == "tool" else spoken).append(message)
     if len(spoken) > 1:
         text = "\n\n".join(each.content for each in spoken if each.content)
-        spoken = [Message("user", text, images=[image for each in spoken for image in each.images])]
+        images = [image for each in spoken for image in each.images]
+        spoken = [Message("user", text, images=images, files=[f for m in spoken for f in m.files])]
     round = Round(assistant, results, spoken[0] if spoken else None)
     for call in first.tool_calls if assistant else ():
         if not (takes_id(call.id, first) and _is_tool_name(call.name)):
