@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.providers.test_local import Mood, locker_code
+from tests.providers.local.test_provider import Mood, locker_code
 from thena import Agent, App, Ollama, OpenAIChat, Sampling, loop, run
 
 pytestmark = pytest.mark.real

@@ -19,7 +19,11 @@ from thena.providers.local.vocabulary import add_vocabulary
 
 RECIPE = 1  # Raise it when a conversion's output changes, so that cached files are made again.
 
-_STORED = {"F32": np.dtype("<f4"), "F16": np.dtype("<f2"), "BF16": np.dtype("<u2")}
+_STORED: dict[str, np.dtype[Any]] = {
+    "F32": np.dtype("<f4"),
+    "F16": np.dtype("<f2"),
+    "BF16": np.dtype("<u2"),
+}
 _ROWS_AT_ONCE = 512
 _Q8_BLOCK = 32
 

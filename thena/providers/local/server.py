@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 from urllib.request import ProxyHandler, Request, build_opener
 
+import xllamacpp  # type: ignore[import-untyped]
+
 
 def check_memory(size: int) -> None:
     """Refuse weights of `size` bytes that could only be run by reading the disk for each token."""
-    import xllamacpp
-
     memory = sum(device["memory_total"] for device in xllamacpp.get_device_info())
     with suppress(OSError, ValueError):  # A container's limit.
         memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
@@ -26,8 +26,6 @@ def check_memory(size: int) -> None:
 
 
 def _parameters(file: str, context: int, key: str) -> Any:
-    import xllamacpp
-
     parameters = xllamacpp.CommonParams()
     parameters.model.path, parameters.n_ctx = file, context
     parameters.hostnames, parameters.port, parameters.api_keys = ["127.0.0.1"], 0, [key]
@@ -62,8 +60,6 @@ def _facts(url: str, key: str) -> dict[str, Any]:
 
 
 def _serve() -> None:
-    import xllamacpp
-
     file, context, key = json.loads(sys.stdin.buffer.readline())
     with suppress(OSError):  # When memory runs out, Linux should end this process first.
         Path("/proc/self/oom_score_adj").write_text("1000")
