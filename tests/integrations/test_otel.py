@@ -153,3 +153,16 @@ async def test_without_a_tracer_provider_the_run_is_unaffected(caplog):
     result = await run(echoing("a"), "Go", plugins=[opentelemetry(content=True)])
 
     assert (result.output, caplog.records) == ("Done.", [])
+
+
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize("typed", [False, True])
+async def test_a_chat_span_tells_of_streaming_and_of_a_typed_answer(traces, streams, typed):
+    options = {"output": dict[str, int]} if typed else {}
+    agent = Agent("agent", Scripted('{"sum": 5}'), **options)
+    async with App(agent, plugins=[opentelemetry(traces.provider)]) as app:
+        await (app.start if streams else app.run)("Go")
+
+    [chat] = traces.named("chat scripted")
+    assert chat.attributes.get("gen_ai.request.stream") is (True if streams else None)
+    assert chat.attributes.get("gen_ai.output.type") == ("json" if typed else None)

@@ -28,6 +28,7 @@ _OPERATIONS = {
 }
 _PROVIDERS = {"OpenAIChat": "openai", "OpenAIResponses": "openai"}
 _CHAT_FIELDS = {
+    "stream": "gen_ai.request.stream",
     "model": "gen_ai.response.model",
     "input_tokens": "gen_ai.usage.input_tokens",
     "output_tokens": "gen_ai.usage.output_tokens",
@@ -127,6 +128,8 @@ def _facts(event: NodeFinished) -> Iterator[tuple[str, Any]]:
         sampling = _sent(data).get("sampling", {})
         yield from ((name, data.get(key)) for key, name in _CHAT_FIELDS.items())
         yield from ((name, sampling.get(key)) for key, name in _SAMPLING_FIELDS.items())
+        if _sent(data).get("output_schema") is not None:
+            yield "gen_ai.output.type", "json"
         if "reply" in data:
             yield "gen_ai.response.finish_reasons", [_finish_reason(data)]
 

@@ -87,6 +87,8 @@ class Trace(Struct):
         for stale in ("sent", "http_status", "confirmation", "received", "raw"):  # Of a fallback.
             record.pop(stale, None)
         record["request"] = _parts(send.request)
+        if send.request.on_text:
+            record["stream"] = True
         try:
             reply: Reply = await proceed(effect)
         except ProviderError as error:
