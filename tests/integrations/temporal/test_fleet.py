@@ -196,7 +196,14 @@ async def test_the_workers_budget_ends_a_run(fleet, world):
 
 
 @real
-@pytest.mark.parametrize("error", [ProviderError("Busy.", status=503), ConnectionResetError()])
+@pytest.mark.parametrize(
+    "error",
+    [
+        ProviderError("Busy.", status=503),
+        ProviderError("Overloaded in mid-body.", status=200, transient=True),
+        ConnectionResetError(),
+    ],
+)
 async def test_a_failure_that_may_pass_is_retried(fleet, error):
     async with working(fleet, app=answering(fleet, error, "Here I am.")):
         run = await fleet.wait(await fleet.submit("shop", "Hello."))
@@ -209,6 +216,7 @@ async def test_a_failure_that_may_pass_is_retried(fleet, error):
     ("error", "attempts"),
     [
         (ProviderError("Wrong key.", status=401), 20),
+        (ProviderError("The quota is spent.", status=429, transient=False), 20),
         (ContextOverflowError("Too long."), 20),
         (ProviderError("Busy.", status=503), 1),
     ],

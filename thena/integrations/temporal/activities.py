@@ -1,7 +1,7 @@
 """What a worker does for the workflow. Each activity is safe to repeat from any point."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -14,8 +14,10 @@ from temporalio.exceptions import ApplicationError
 
 from thena import App, Budget, redact_secrets
 from thena.checkpoints import Checkpoints, SavedRun, saved_run
+from thena.durable.decisions import fitted
+from thena.durable.format import Changes, Ending, encode_entry
 from thena.errors import (
-    ContextOverflowError,
+    DecisionError,
     DefinitionError,
     FatalToolError,
     ProviderError,
@@ -23,13 +25,16 @@ from thena.errors import (
     RunExistsError,
     StoreUnavailableError,
     ThenaError,
+    ThreadBusyError,
     UnknownRunError,
 )
-from thena.integrations.temporal.workflow import ADVANCE, MARK_CANCELLED, Submission
+from thena.integrations.temporal.decisions import pending_in, unpacked
+from thena.integrations.temporal.workflow import ADVANCE, CHECK, MARK_CANCELLED, Submission
 from thena.runner.halts import outlast, resolve
+from thena.values.questions import Decisions
 
 # `cancelled` is also how a worker that shuts down leaves its runs.
-_UNFINISHED = ("running", "paused", "failed", "cancelled")
+UNFINISHED = ("running", "paused", "failed", "cancelled")
 # RunExistsError: an attempt that Temporal had given up for dead created the run first.
 _TRANSIENT = (RunClaimedError, RunExistsError, StoreUnavailableError, ConnectionError, TimeoutError)
 _MAX_MESSAGE_CHARS = 2000
@@ -41,6 +46,7 @@ class Activities:
     apps: Mapping[str, App[Any]]
     data: Callable[[Submission], object] | None
     budget: Budget | None
+    check_thread: Callable[[Submission], Awaitable[None]]
 
     @property
     def heartbeat_seconds(self) -> float:
@@ -48,17 +54,39 @@ class Activities:
         return self.checkpoints.lease_seconds / 10
 
     @activity.defn(name=ADVANCE)
-    async def advance(self, submission: Submission, decisions: dict[str, bool | str]) -> str:
-        """Take the run from wherever it is to its next pause or its end. Returns its status."""
+    async def advance(self, submission: Submission, decisions: dict[str, Any]) -> str | list[str]:
+        """Take the run from wherever it is to its next pause or its end.
+
+        Returns its status. If some decisions do not fit, it does nothing and returns their ids.
+        """
         async with self._attempt():
             saved = await self._saved(submission.run_id)
-            if saved and saved.status not in _UNFINISHED:
+            if saved and saved.status not in UNFINISHED:
                 # The last attempt died as it finished, maybe before it told the store's list.
                 return await self._list_as(saved.run_id, saved.status)
             if saved and saved.error == FatalToolError.__name__:
                 await self._list_as(saved.run_id, saved.status)
                 raise FatalToolError("A tool ended the run, and its worker died before saying why.")
-            return await self._run_or_resume(submission, saved, decisions)
+            # An earlier attempt may have used some of the decisions up.
+            pending = [call.id for call in saved.pending] if saved else []
+            unused = {id: decisions[id] for id in pending if id in decisions}
+            try:
+                return await self._run_or_resume(submission, saved, unpacked(unused))
+            except DecisionError as error:
+                if not (
+                    refused := [id for id in unused if await self._refuses(submission, id, unused)]
+                ):
+                    raise
+                activity.logger.warning(redact_secrets(str(error)))
+                return refused
+
+    @activity.defn(name=CHECK)
+    async def check(self, submission: Submission, decisions: dict[str, Any]) -> None:
+        """Fails unless the decisions fit their calls, by the app's own types."""
+        try:
+            await self._check(submission, decisions)
+        except Exception as error:
+            raise self._for_temporal(error) from None
 
     @activity.defn(name=MARK_CANCELLED)
     async def mark_cancelled(self, run_id: str) -> str:
@@ -69,23 +97,41 @@ class Activities:
             return await self._list_as(run_id, "cancelled")
 
     async def _run_or_resume(
-        self, submission: Submission, saved: SavedRun | None, decisions: dict[str, bool | str]
+        self, submission: Submission, saved: SavedRun | None, decisions: Decisions
     ) -> str:
-        app = self.apps.get(submission.app)
-        if app is None:
+        app = self._app(submission)
+        data = await resolve(self.data(submission)) if self.data else None
+        if saved:
+            result = await app.resume(saved.run_id, decisions, data=data, budget=self.budget)
+        else:
+            await self.check_thread(submission)
+            result = await app.run(
+                submission.prompt,
+                run_id=submission.run_id,
+                thread=submission.thread,
+                data=data,
+                budget=self.budget,
+            )
+        return result.status
+
+    def _app(self, submission: Submission) -> App[Any]:
+        if submission.app not in self.apps:
             raise DefinitionError(
                 f"The worker has no app {submission.app!r}. Its apps are: {', '.join(self.apps)}."
             )
-        data = await resolve(self.data(submission)) if self.data else None
-        if saved:
-            # An earlier attempt may have used some of the decisions up.
-            unused = {call.id: decisions[call.id] for call in saved.pending if call.id in decisions}
-            result = await app.resume(saved.run_id, unused, data=data, budget=self.budget)
-        else:
-            result = await app.run(
-                submission.prompt, run_id=submission.run_id, data=data, budget=self.budget
-            )
-        return result.status
+        return self.apps[submission.app]
+
+    async def _check(self, submission: Submission, decisions: dict[str, Any]) -> None:
+        pending = await pending_in(self.checkpoints, submission.run_id)
+        graph = self._app(submission)._seeded().workflow
+        fitted(submission.run_id, unpacked(decisions), pending, graph)
+
+    async def _refuses(self, submission: Submission, id: str, decisions: dict[str, Any]) -> bool:
+        try:
+            await self._check(submission, {id: decisions[id]})
+        except DecisionError:
+            return True
+        return False
 
     async def _saved(self, run_id: str) -> SavedRun | None:
         try:
@@ -96,9 +142,12 @@ class Activities:
     async def _list_as(self, run_id: str, status: str) -> str:
         """Set the status that the store lists the run under. A finished run keeps its own."""
         owner = token_hex(16)
-        await self.checkpoints.claim(run_id, owner)
+        entries = await self.checkpoints.claim(run_id, owner)
         saved = await saved_run(self.checkpoints, run_id)
-        status = status if saved.status in _UNFINISHED else saved.status
+        status = status if saved.status in UNFINISHED else saved.status
+        if saved.status == "paused":  # Or its thread would wait for a decision for ever.
+            entry = encode_entry(len(entries), Changes(ending=Ending(status)))
+            await self.checkpoints.append(run_id, owner, entry)
         await self.checkpoints.release(run_id, owner, status)
         return status
 
@@ -129,6 +178,7 @@ class Activities:
         lease = timedelta(seconds=self.checkpoints.lease_seconds)
         return ApplicationError(
             message,
+            *([error.run_id] if isinstance(error, ThreadBusyError) else []),
             type=type(error).__name__,
             non_retryable=not _is_transient(error),
             next_retry_delay=lease / 4 if isinstance(error, RunClaimedError) else None,
@@ -136,6 +186,4 @@ class Activities:
 
 
 def _is_transient(error: Exception) -> bool:
-    if isinstance(error, ProviderError) and not isinstance(error, ContextOverflowError):
-        return error.status is None or error.status in (408, 425, 429) or error.status >= 500
-    return isinstance(error, _TRANSIENT)
+    return error.transient if isinstance(error, ProviderError) else isinstance(error, _TRANSIENT)

@@ -23,19 +23,23 @@ from temporalio.worker import Worker
 
 from thena import App, Budget, ToolCall
 from thena.app.options import check_decisions, check_run_id
-from thena.checkpoints import Checkpoints, SavedRun, saved_run
+from thena.checkpoints import Checkpoints, SavedRun, saved_run, saved_thread
 from thena.errors import (
     CheckpointError,
+    DecisionError,
     DefinitionError,
     RunExistsError,
     RunFailedError,
+    ThreadBusyError,
     UnknownRunError,
 )
 from thena.graph.checks import check_callback, check_count
-from thena.integrations.temporal.activities import Activities
+from thena.integrations.temporal.activities import UNFINISHED, Activities
+from thena.integrations.temporal.decisions import packed, pending_in
 from thena.integrations.temporal.workflow import PAUSED, Limits, RunWorkflow, Submission
+from thena.values.questions import Decisions
 
-_MAX_SUBMISSION_BYTES = 256_000
+_MAX_PAYLOAD_BYTES = 256_000
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.05, 1.0
 
 
@@ -91,7 +95,7 @@ class Fleet:
         if data is not None:
             check_callback("Fleet.worker: data", data, "submission")
         check_count("Fleet.worker: concurrency", concurrency)
-        activities = Activities(self.checkpoints, dict(apps), data, budget)
+        activities = Activities(self.checkpoints, dict(apps), data, budget, self._check_thread)
         defaults: dict[str, Any] = {
             "max_concurrent_activities": concurrency,
             "max_heartbeat_throttle_interval": timedelta(seconds=activities.heartbeat_seconds),
@@ -102,7 +106,7 @@ class Fleet:
             self.client,
             task_queue=self.task_queue,
             workflows=[RunWorkflow],
-            activities=[activities.advance, activities.mark_cancelled],
+            activities=[activities.advance, activities.check, activities.mark_cancelled],
             **(defaults | options),
         )
 
@@ -112,23 +116,30 @@ class Fleet:
         prompt: str,
         *,
         run_id: str | None = None,
+        thread: str | None = None,
         labels: Mapping[str, str] | None = None,
     ) -> str:
-        """Queue a run and return its id. Temporal stores the prompt and the labels, unmasked.
+        """Queue a run and return its id. Temporal stores all that is given here, unmasked.
 
         Args:
             app: The name that the workers know it by.
             prompt: Text.
             run_id: Must be new, so submitting one twice runs it once. The default is random.
+            thread: The stored conversation that the run goes on from, and adds to.
             labels: For the worker's `data` function, such as a tenant's id. Never a secret.
+
+        Raises:
+            ThreadBusyError: If the thread has a run that has begun and not ended. If another
+                takes the thread while this one is queued, `wait` raises it.
         """
         run_id = token_hex(12) if run_id is None else run_id
-        submission = Submission(app, run_id, prompt, dict(labels or {}))
+        submission = Submission(app, run_id, prompt, dict(labels or {}), thread)
         _check_submission(submission)
         exists = RunExistsError(f"Run {run_id!r} already exists. Wait for it, or use another id.")
         with suppress(UnknownRunError):
             await self.checkpoints.read(run_id)
             raise exists
+        await self._check_thread(submission)
         try:
             await self.client.start_workflow(
                 RunWorkflow.run,
@@ -150,6 +161,7 @@ class Fleet:
 
         Raises:
             RunFailedError: If it failed or was cancelled.
+            ThreadBusyError: If it never began, since another run had its thread.
         """
         delay = _FIRST_POLL_SECONDS
         while (phase := await self._phase(run_id)) != "ended" and not past_pauses:
@@ -161,7 +173,10 @@ class Fleet:
         try:
             await self._handle(run_id).result()
         except WorkflowFailureError as error:
-            raise RunFailedError(f"Run {run_id!r} {_what_happened(error)}") from error
+            cause = _first_cause(error)
+            if isinstance(cause, ApplicationError) and cause.type == ThreadBusyError.__name__:
+                raise ThreadBusyError(cause.message, run_id=cause.details[0]) from error
+            raise RunFailedError(f"Run {run_id!r} {_what_happened(cause)}") from error
         return await self._saved(run_id)
 
     async def pending(self, run_id: str) -> list[ToolCall]:
@@ -171,22 +186,31 @@ class Fleet:
                 return (await self._saved(run_id)).pending
         return []
 
-    async def decide(self, run_id: str, decisions: Mapping[str, bool | str]) -> None:
+    async def decide(self, run_id: str, decisions: Decisions) -> None:
         """Hand over decisions, as for `app.resume`. It returns once a worker has accepted them.
 
-        A call is decided once. If any of these is not pending, none of them counts.
+        A call is decided once. If any of these is not pending or does not fit, none counts.
+
+        Raises:
+            DecisionError: If one does not fit its call. The run stays paused.
         """
         check_decisions(decisions)
-        pending = [call.id for call in await self.pending(run_id)]
-        if stray := decisions.keys() - pending:
-            raise CheckpointError(
-                f"Run {run_id!r} has no pending call {stray.pop()!r}. "
-                f"Its pending calls are: {', '.join(pending) or 'none'}."
+        has_ended = await self._phase(run_id) == "ended"
+        pending = {} if has_ended else await pending_in(self.checkpoints, run_id)
+        payload = packed(run_id, decisions, pending)
+        if (size := len(json.dumps(payload))) > _MAX_PAYLOAD_BYTES:
+            raise DecisionError(
+                f"Fleet.decide: the decisions are {size:,} bytes as JSON, and the limit is "
+                f"{_MAX_PAYLOAD_BYTES:,}. Answer with a reference. The run is still paused."
             )
         try:
-            await self._handle(run_id).execute_update(RunWorkflow.decide, dict(decisions))
+            await self._handle(run_id).execute_update("decide", payload)
         except WorkflowUpdateFailedError as error:
-            raise CheckpointError(f"Run {run_id!r} took no decision: {error.cause}.") from None
+            cause = _first_cause(error)
+            if isinstance(cause, ApplicationError) and cause.type == DecisionError.__name__:
+                raise DecisionError(cause.message) from None
+            reason = str(cause).removesuffix(".")
+            raise CheckpointError(f"Run {run_id!r} took no decision: {reason}.") from None
         except RPCError as error:
             if error.status is not RPCStatusCode.NOT_FOUND:
                 raise
@@ -199,6 +223,24 @@ class Fleet:
             await handle.cancel()
             with suppress(WorkflowFailureError):
                 await handle.result()
+
+    async def _check_thread(self, submission: Submission) -> None:
+        """Between two attempts a run holds no lease, and only Temporal knows that it goes on."""
+        if submission.thread is None:
+            return
+        thread = await saved_thread(self.checkpoints, submission.thread)
+        if not thread.run_ids or (last := thread.run_ids[-1]) == submission.run_id:
+            return
+        is_live = False
+        with suppress(UnknownRunError):  # It did not run on a fleet, or has been deleted.
+            is_open = await self._phase(last) != "ended"
+            is_live = is_open and (await self._saved(last)).status in UNFINISHED
+        if thread.pending or is_live:
+            raise ThreadBusyError(
+                f"Thread {submission.thread!r} is busy: its run {last!r} is "
+                f"{'paused' if thread.pending else 'under way'}. Try again when that has ended.",
+                run_id=last,
+            )
 
     async def _phase(self, run_id: str) -> str:
         """`working`, `paused` or `ended`, as Temporal has it."""
@@ -228,11 +270,18 @@ def _check_submission(submission: Submission) -> None:
     texts = [submission.app, submission.prompt, *submission.labels, *submission.labels.values()]
     if not all(isinstance(text, str) for text in texts):
         raise DefinitionError("Fleet.submit takes an app's name, a prompt and labels, all strings.")
-    if (size := len(json.dumps(asdict(submission)))) > _MAX_SUBMISSION_BYTES:
+    if (size := len(json.dumps(asdict(submission)))) > _MAX_PAYLOAD_BYTES:
         raise DefinitionError(
             f"Fleet.submit: the prompt and labels are {size:,} bytes as JSON, and the limit is "
-            f"{_MAX_SUBMISSION_BYTES:,}. Submit a reference, and load the rest in a step."
+            f"{_MAX_PAYLOAD_BYTES:,}. Submit a reference, and load the rest in a step."
         )
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    """What went wrong, without the errors that Temporal wraps round it."""
+    while error.__cause__ and not isinstance(error, ApplicationError | CancelledError):
+        error = error.__cause__
+    return error
 
 
 def _what_happened(error: BaseException) -> str:
@@ -241,6 +290,4 @@ def _what_happened(error: BaseException) -> str:
             return "was cancelled."
         case ApplicationError():
             return f"failed with {error.type}: {error.message}"
-    if error.__cause__:
-        return _what_happened(error.__cause__)
     return f"was given up by Temporal: {error}"
