@@ -14,6 +14,13 @@ FORMATS = {
         "</tool_call>",
     ),
     "invoke": ('<invoke name="write_note">', '<parameter name="{}">', "</parameter>", "</invoke>"),
+    "minicpm": ('<function name="write_note">', '<param name="{}">', "</param>", "</function>"),
+    "kimi": (
+        '<|open|>call tool="write_note" index="1"<|sep|>',
+        '<|open|>argument key="{}" type="string"<|sep|>',
+        "<|close|>argument<|sep|>",
+        "<|close|>call<|sep|>",
+    ),
     "dsml": (
         '<｜DSML｜invoke name="write_note">',
         '<｜DSML｜parameter name="{}" string="true">',

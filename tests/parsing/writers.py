@@ -17,6 +17,7 @@ def elements(template, arguments):
             key=key,
             value=value if isinstance(value, str) else json.dumps(value),
             string=json.dumps(isinstance(value, str)),
+            type="string" if isinstance(value, str) else "json",
         )
         for key, value in arguments.items()
     )
@@ -33,10 +34,17 @@ def gemma(value):
     return json.dumps(value)
 
 
+def tree(value):
+    """MiniMax M3's nested tags. It can't tell `"1"` from `1` in a list, so a list is JSON."""
+    return elements("]<]minimax[>[<{key}>{value}]<]minimax[>[</{key}>", value)
+
+
 QWEN = "<parameter={key}>\n{value}\n</parameter>\n"
 GLM = "<arg_key>{key}</arg_key><arg_value>{value}</arg_value>"
 INVOKE = '<parameter name="{key}">{value}</parameter>\n'
 DSML = '<｜DSML｜parameter name="{key}" string="{string}">{value}</｜DSML｜parameter>'
+MINICPM = '<param name="{key}"><![CDATA[{value}]]></param>'
+KIMI = '<|open|>argument key="{key}" type="{type}"<|sep|>{value}<|close|>argument<|sep|>'
 
 FORMATS = {
     "hermes": "<tool_call>\n{envelope}\n</tool_call>",
@@ -64,6 +72,17 @@ FORMATS = {
     "command_r": "<|START_ACTION|>[{envelope}]<|END_ACTION|>",
     "invoke_xml": '<function_calls><invoke name="{name}">\n{invoke}</invoke></function_calls>',
     "gemma": "<|tool_call>call:{name}{gemma}<tool_call|>",
+    "spaced_dsml": '<｜DSML｜ calls><｜DSML｜ invoke name="{name}">{json}</｜DSML｜ invoke>',
+    "minicpm": '<function name="{name}">{minicpm}</function>',
+    "hunyuan": "<tool_calls><tool_call>{name}<tool_sep>{glm}</tool_call></tool_calls>",
+    "muse": 'to={name}<|message|><atem:function_calls><atem:invoke name="{name}">{atem}'
+    "</atem:invoke></atem:function_calls><|eot|>",
+    "step": '<｜tool_call_begin｜>function<｜tool_sep｜><steptml:invoke name="{name}">{steptml}'
+    "</steptml:invoke><｜tool_call_end｜>",
+    "minimax": ']<]minimax[>[<invoke name="{name}">{tree}]<]minimax[>[</invoke>',
+    "kimi_k3": '<|open|>tools<|sep|><|open|>call tool="{name}" index="1"<|sep|>{kimi}'
+    "<|close|>call<|sep|><|close|>tools<|sep|><|close|>message<|sep|>",
+    "apertus": '<|tools_prefix|>[{{"{name}": {json}}}]<|tools_suffix|>',
     "react": "Action: {name}\nAction Input: {json}",
     "name_json": "{name}\n{json}",
 }
@@ -83,5 +102,12 @@ def written(name, arguments):
         "invoke": elements(INVOKE, arguments),
         "dsml": elements(DSML, arguments),
         "gemma": gemma(arguments),
+        "minicpm": elements(MINICPM, arguments),
+        "kimi": elements(KIMI, arguments),
+        "tree": tree(arguments),
+        **{
+            space: elements(INVOKE.replace("parameter", f"{space}:parameter"), arguments)
+            for space in ("atem", "steptml")
+        },
     }
     return {family: template.format(**parts) for family, template in FORMATS.items()}

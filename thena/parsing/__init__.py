@@ -11,7 +11,9 @@ Readers move a cursor, and do not know whether the reply is whole or still arriv
 #   scanner, chain                      the pass, and its index of openers
 #   parser, cursor, markers             what a reader is, and what it reads with
 #   marked, unmarked, harmony, passages the readers
+#   unknown                             the last resort, for markup that none of them reads
 #   literals, json_calls, xml_arguments the bodies that many formats share
+#   xml_trees                           arguments as nested tags
 
 from thena.parsing.cursor import Cursor
 from thena.parsing.formats import DEFAULT_PARSERS

@@ -9,13 +9,14 @@ from msgspec import Struct
 from thena.errors import DefinitionError
 from thena.parsing.cursor import Place
 from thena.parsing.formats import JSON_ANSWER, PASSAGES
-from thena.parsing.markers import Markers, markers_of
+from thena.parsing.markers import ANY_PREFIX, Markers, markers_of
 from thena.parsing.parser import ANY_TOOL, Parser
 from thena.parsing.passages import Passage
 
 Reader = Parser | Callable[[Place], Passage | None]
 
 _HEAD_LENGTH = 4
+_LONGEST_SPELLED = 128  # A pattern nests once for each character of a name.
 
 
 class Chain(Struct, frozen=True):
@@ -43,7 +44,7 @@ def chain_of(parsers: tuple[Parser, ...], names: tuple[str, ...]) -> Chain:
         for first in {opener[0] for opener in openers}:
             alike = tuple(opener for opener in openers if opener[0] == first)
             readers.setdefault(first, []).append((markers_of(alike, opening=True), reader))
-    heads = {opener[:_HEAD_LENGTH] for openers, _ in rows for opener in openers}
+    heads = {_head(opener) for openers, _ in rows for opener in openers}
     return Chain(markers_of(tuple(sorted(heads)), opening=True), readers)
 
 
@@ -67,8 +68,13 @@ def sign_of_markup(parsers: tuple[Parser, ...]) -> Callable[[str], object]:
 
 def spelled_out(parser: Parser, names: Iterable[str]) -> tuple[str, ...]:
     """A parser's openers, with each tool's name in place of `{tool}`."""
+    names = [name for name in names if len(name) <= _LONGEST_SPELLED]
     spelled = {opener.replace(ANY_TOOL, name) for name in names for opener in parser.openers}
     return tuple(sorted(filter(None, spelled)))
+
+
+def _head(opener: str) -> str:
+    return opener if ANY_PREFIX in opener else opener[:_HEAD_LENGTH]
 
 
 def _checked(parsers: tuple[Parser, ...]) -> tuple[Parser, ...]:

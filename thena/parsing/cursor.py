@@ -6,7 +6,7 @@ again later. So code that reads through a cursor is right for streams without kn
 
 import re
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NoReturn, Protocol
 
 from thena import wording
@@ -18,6 +18,7 @@ LOOKBEHIND = 80
 _NEARBY = 16
 _LONGEST_MARKER = 200
 _MOST_SKIPPED = 16
+_WORD = r"\w[\w.-]*+"
 
 # What one reply may cost, which bounds its time whatever the text and the parsers. An opener,
 # each parser tried at it and a value cost a step, as does going back over a few characters. Calls
@@ -50,7 +51,7 @@ class Cursor(Protocol):
         """Read one of the markers, which must be next."""
 
     def name(self) -> str:
-        """Read a word of letters, digits, `_`, `-` and `.`. Returns `""` if none is next."""
+        """Read a tool's name, or any word of letters, digits, `_`, `-` and `.`, or else `""`."""
 
     def json(self) -> Any:
         """Read an object or an array, in JSON or loose JSON."""
@@ -111,7 +112,15 @@ class Place:
         return self.take(*markers) or self.fail()
 
     def name(self) -> str:
-        return self.run(r"\s*+(?:\w[\w.-]*+)?").lstrip()
+        self.run(r"\s*+")
+        for name in self._odd_names:
+            ahead = self.text[self.at : self.at + len(name) + 1]
+            if name.startswith(ahead) and not self.final:
+                raise Incomplete
+            if ahead.startswith(name) and not re.match(r"[\w.-]", ahead[len(name) :]):
+                self.at += len(name)
+                return name
+        return self.run(f"(?:{_WORD})?")
 
     def json(self) -> Any:
         return literals.decode(self.bracketed(literals.JSON, "{", "["))
@@ -223,6 +232,12 @@ class Place:
     def mid_sentence(self) -> bool:
         """Whether the opener stands where a word would, as a marker does that is spoken of."""
         return self.follows(r"""[\w,*•-] |(?:^|\s)["'“‘(*]+|[「“]""")
+
+    @cached_property
+    def _odd_names(self) -> list[str]:
+        """The tools' names that are more than a word, such as `GET /pets`, longest first."""
+        odd = [name for name in self.tools if name and not _compiled(_WORD).fullmatch(name)]
+        return sorted([*odd, *(f"functions.{name}" for name in odd)], key=len, reverse=True)
 
     def _next(self, markers: tuple[str, ...]) -> re.Match[str] | None:
         return self.match(markers_of(markers), self._end_of(r"\s*+"))

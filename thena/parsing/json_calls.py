@@ -16,7 +16,7 @@ _REMARK_KEYS = {"thought", "thoughts", "reason", "reasoning"}
 _RESULT_KEYS = ("result", "output", "response", "error")
 _CALL_TYPES = ("function", "function_call", "tool", "tool_call", "tool_use")
 
-_NAMED = rf"""["'](?:{"|".join(_NAME_KEYS)})["']\s*+:\s*+["']\s*+([\w.-]++)\s*+["']"""
+_NAMED = rf"""["'](?:{"|".join(_NAME_KEYS)})["']\s*+:\s*+["']\s*+([\w./:-]++)\s*+["']"""
 _HAS_ARGUMENTS = rf"""["'](?:{"|".join(_ARGUMENT_KEYS)})["']\s*+:"""
 
 Tools = Mapping[str, dict[str, Any]]
@@ -33,6 +33,14 @@ def calls_in(value: Any, tools: Tools, *, marked: bool) -> list[Call]:
         return []
     each = [calls_in(item, tools, marked=marked) for item in value]
     return [call for calls in each for call in calls] if all(each) else []
+
+
+def keyed_calls(value: Any, tools: Tools) -> list[Call]:
+    """The calls of `[{"f": {"a": 1}}]`, where each object's one key is a tool's name."""
+    items = value if isinstance(value, list) else [value]
+    if not all(isinstance(item, dict) and [*map(type, item.values())] == [dict] for item in items):
+        return []
+    return [(declared_name(name, tools), item[name]) for item in items for name in item]
 
 
 def declared_name(name: str, tools: Tools) -> str:

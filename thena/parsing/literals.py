@@ -22,8 +22,6 @@ _PYTHON_QUOTED = "|".join(
 )
 _GEMMA_QUOTED = "|".join(f"{quote}.*?{quote}" for quote in map(re.escape, GEMMA_QUOTES))
 
-# A parenthesis may only group, so it is a tuple only if it is empty or a comma is in sight.
-_TUPLE = rf"\((?=\s*+(?:\)|(?:{_QUOTED}|[\w.+-]++)\s*+,))|\)"
 _NUMBER_MARKS = r"(?P<point>(?<!\d)\.(?=\d)|(?<=\d)\.(?!\d))|(?<=\d)_(?=\d)|(?<![\w.-])\+(?=\d)"
 _RESPELLED = {"True": "true", "False": "false", "None": "null", "(": "[", ")": "]"}
 _PYTHON_ESCAPES = {"a": r"\u0007", "v": r"\u000b", "\n": ""}
@@ -68,7 +66,7 @@ class Notation(Struct, frozen=True, dict=True):
     def foreign(self) -> re.Pattern[str]:
         """Matches each token that JSON may spell otherwise."""
         tokens = rf"(?P<string>{self.string})|{self.key}|True|False|None|,(?=\s*+[])}}])"
-        python = rf"|r(?P<raw>{self.string})|{_TUPLE}|{_NUMBER_MARKS}"
+        python = rf"|r(?P<raw>{self.string})|[()]|{_NUMBER_MARKS}"
         return re.compile(tokens + python * self.python, re.DOTALL)
 
 
@@ -104,6 +102,7 @@ def decode(source: str, notation: Notation = JSON) -> Any:
     try:
         return _decode_json(source)
     except json.JSONDecodeError:
+        source = _ungrouped(source) if notation.python and "(" in source else source
         return _decode_json(notation.foreign.sub(partial(_respell, notation), source))
 
 
@@ -113,6 +112,22 @@ def decode_text(text: str) -> Any:
     if text.startswith(("{", "[")) and (problem := extent(text, 0, JSON)[1]):
         raise Broken(wording.MALFORMED if problem == wording.CUT_OFF else problem)
     return decode(text)
+
+
+def _ungrouped(source: str) -> str:
+    """Python without the parentheses that only group. A tuple is empty, or has its own comma."""
+    characters = list(source)
+    groups: list[int | None] = []  # For each open bracket, where it is if it may only group.
+    for token in re.finditer(rf"(?s){_PYTHON_QUOTED}|\(\s*+\)|[][(){{}},]", source):
+        if token[0] in ("(", "[", "{"):
+            groups.append(token.start() if token[0] == "(" else None)
+        elif token[0] == "," and groups:
+            groups[-1] = None
+        elif token[0] in (")", "]", "}") and groups:
+            start = groups.pop()
+            if start is not None and token[0] == ")":
+                characters[start] = characters[token.start()] = " "
+    return "".join(characters)
 
 
 def _starts_afresh(passed: str) -> bool:

@@ -8,11 +8,15 @@ from typing import Any
 from thena import wording
 from thena.parsing import literals, xml_arguments
 from thena.parsing.cursor import MARKUP_STEPS, Place
-from thena.parsing.json_calls import calls_in, declared_name, tool_named_in
+from thena.parsing.json_calls import calls_in, declared_name, keyed_calls, tool_named_in
 from thena.parsing.literals import Broken, problem_of
+from thena.parsing.markers import markers_of
 from thena.parsing.parser import Call
-from thena.parsing.tags import FENCES, FUNCTION_OPENERS, INVOKE_OPENERS, WRAPPERS
-from thena.parsing.xml_arguments import read_parameters
+from thena.parsing.tags import APERTUS, FENCES, FUNCTION_OPENERS, WRAPPERS
+from thena.parsing.xml_arguments import INVOKES, read_parameters
+from thena.parsing.xml_trees import read_tree
+
+OPENERS = (*WRAPPERS, *FUNCTION_OPENERS, *INVOKES)
 
 _SEPARATORS = ("[ARGS]", "<|tool_sep|>", "<|tool_call_argument_begin|>")
 _MOST_WRAPPERS = 8
@@ -24,6 +28,8 @@ class NoCall(Broken):
 
 def read_block(place: Place) -> Iterator[Call]:
     """Read the calls that a marker opens, unless a sentence only speaks of it."""
+    if place.opener == "<ToolCall>" and place.follows(r"(?a:\w)"):  # A type, as in List<ToolCall>.
+        return
     place.back(place.start)
     try:
         yield from read_wrapped(place)
@@ -115,8 +121,9 @@ def _read_body(place: Place) -> list[Call]:
         return _read_json(place)
     if place.take(*FUNCTION_OPENERS):
         return _read_function(place)
-    if invoke := place.take(*INVOKE_OPENERS):
-        return _read_invoke(place, xml_arguments.DSML if "DSML" in invoke else xml_arguments.INVOKE)
+    if tag := place.take(*INVOKES):
+        opener = next(each for each in INVOKES if markers_of((each,)).whole.match(tag))
+        return _read_invoke(place, INVOKES[opener])
     if place.sees("["):
         return read_python_list(place)
     return read_python_call(place) or _read_named(place)
@@ -153,7 +160,9 @@ def _read_json(place: Place) -> list[Call]:
     """Read JSON that a marker vouches for. If it is no call and names no tool, raise `NoCall`."""
     start = place.at
     try:
-        return calls_in(place.json(), place.tools, marked=True) or place.fail(wording.MALFORMED)
+        value = place.json()
+        calls = keyed_calls(value, place.tools) if place.opener.lower() == APERTUS else []
+        return calls or calls_in(value, place.tools, marked=True) or place.fail(wording.MALFORMED)
     except ValueError as error:
         place.tool = tool_named_in(place.text[start : place.at], place.tools)
         if problem_of(error) == wording.MALFORMED and not place.tool:
@@ -180,13 +189,34 @@ def _read_invoke(place: Place, elements: xml_arguments.Elements) -> list[Call]:
     place.take('"', "'")
     name = declared_name(place.name(), place.tools)
     place.take('"', "'")
+    attributes = place.run(r"""(?: [\w="' -]{0,80}+)?""")
+    if elements is xml_arguments.MINICPM and (attributes.strip() or _is_a_document(place, name)):
+        return []
     if place.take("/>"):
         return [(name, {})]
-    place.take(">")
+    place.take(elements.value)
+    place.take('<|open|>json type="object"<|sep|>')
     if place.sees("{"):
         place.tool = name
         return [(name, read_arguments(place))]
     return _read_elements(place, name, elements)
+
+
+def _is_a_document(place: Place, name: str) -> bool:
+    """Whether `<function name="f"` goes on as XML does that describes a function."""
+    ahead = place.peek(r"\s*+(?:/?>\s*+(?:<[^<>]{0,400}+>?|.)?|/)?")
+    if re.fullmatch(r"""(?i)\s*>\s*<param(?:eter)? name\s*=\s*["'][^"']*["']\s*>""", ahead):
+        return name not in place.tools and is_nested(place)
+    is_cut = place.at + len(ahead) == len(place.text) and ahead.count(">") < 2
+    if is_cut or ahead.lower().endswith(("</function>", "{")):
+        return name not in place.tools or is_nested(place)
+    return True
+
+
+def is_nested(place: Place) -> bool:
+    """Whether the opener is indented or follows a start tag, as an element of a document is."""
+    inside = r"(?:>\s*\n[ \t]+|<(?!\w*call)\w[^<>|]*(?<!/)>\s*)\Z"
+    return not place.after_calls and re.search(inside, place.before) is not None
 
 
 def _read_elements(place: Place, name: str, elements: xml_arguments.Elements) -> list[Call]:
@@ -201,15 +231,18 @@ def _read_elements(place: Place, name: str, elements: xml_arguments.Elements) ->
     if not (name and is_call):
         return []
     place.tool = name
-    return [(name, read_parameters(place, elements))]
+    is_a_tree = elements is xml_arguments.TREE
+    return [(name, read_tree(place) if is_a_tree else read_parameters(place, elements))]
 
 
 def _read_named(place: Place) -> list[Call]:
-    """Read a body that starts with the tool's name: Gemma, DeepSeek, Kimi, Mistral or GLM."""
+    """Read a body that starts with the tool's name: Gemma, DeepSeek, Kimi, Mistral, GLM or Hy3."""
     gemma = place.take("call:")
     spaced = place.peek(" ?")
     name = place.name()
     if name == "function" and name not in place.tools and place.take("<|tool_sep|>"):
+        if place.sees(*INVOKES):  # Step 3.
+            return _read_body(place)
         name, spaced = place.name(), ""
     name = declared_name(name, place.tools)
     if not name:
@@ -222,11 +255,12 @@ def _read_named(place: Place) -> list[Call]:
         place.name()
     is_named = name in place.tools or not spaced  # A word after a space may be mere prose.
     separated = place.take(*_SEPARATORS)
+    is_glm = place.take("<tool_sep>") or place.opener.lower() == "<tool_call>"
     has_json = place.sees("{", *FENCES)
     if (separated and (has_json or not place.mid_sentence)) or (is_named and has_json):
         place.tool = name
         return [(name, read_arguments(place))]
-    if (is_named and place.opener.lower() == "<tool_call>") or place.sees(xml_arguments.GLM.key):
+    if (is_named and is_glm) or place.sees(xml_arguments.GLM.key):
         return _read_elements(place, name, xml_arguments.GLM)
     place.tool = name if name in place.tools and not spaced else ""
     return []

@@ -4,24 +4,27 @@ A passage is passed on as it arrives, so only its opener and its closer are ever
 """
 
 import re
-from typing import Literal
+from typing import Literal, TypeVar
 
 from msgspec import Struct
 
 from thena.parsing.cursor import Place
 from thena.parsing.markers import markers_of
-from thena.parsing.tags import REASONING, RESULTS
+from thena.parsing.tags import CLOSERS, REASONING, RESPONSES, RESULTS, SECTIONS
+
+_Closer = TypeVar("_Closer")
 
 
 class Passage(Struct, frozen=True):
     """A stretch that runs to one of its `closers`, or to the end of the reply.
 
     `reasoning` and `answer` lose their markers, and `quoted` keeps them. `reasoned` is a closer
-    with no opener: the passage is what came before it. A closer that ends in one of `unread` has
-    only looked ahead, and leaves that part to be read.
+    with no opener: the passage is what came before it. A `stray` is a marker alone, which is
+    dropped. A closer that ends in one of `unread` has only looked ahead, and leaves that part to be
+    read.
     """
 
-    kind: Literal["reasoning", "answer", "quoted", "reasoned"]
+    kind: Literal["reasoning", "answer", "quoted", "reasoned", "stray"]
     closers: tuple[str, ...] = ()
     unread: tuple[str, ...] = ()
 
@@ -29,8 +32,10 @@ class Passage(Struct, frozen=True):
 _SPOKEN_OF = r"""["'”’,.…)]| (?:and|or|to|is|tags?|tokens?|blocks?|markers?)\b"""
 
 
-def is_only_quoted(place: Place, closer: str) -> bool:
-    """Whether the closer just read is a part of its passage: in inline code, or in a string."""
+def is_only_quoted(place: Place, passage: Passage, closer: str) -> bool:
+    """Whether the closer just read is a part of its passage: in code, a string or a draft."""
+    if passage.kind == "reasoning" and (end := _closer(closer, SECTIONS)):
+        return not _ends_the_reply(place, end, passage.closers)
     if closer.startswith(("`", "~")):
         return closer.endswith(("<", "[")) and not place.starts_a_line
     return closer != "\n" and place.follows("(?<!`)`") and bool(place.peek("`?"))
@@ -38,7 +43,7 @@ def is_only_quoted(place: Place, closer: str) -> bool:
 
 def open_reasoning(place: Place) -> Passage | None:
     """Reasoning. Within a line, its tag must be closed, and not be one that is spoken of."""
-    closer = _closer(place, REASONING)
+    closer = _closer(place.opener, REASONING)
     if closer is None:
         tag = place.opener[1:].lower()
         attributes = place.run(r"(?:\s[^<>]{0,200}+)?")
@@ -56,7 +61,8 @@ def open_reasoning(place: Place) -> Passage | None:
             return None if place.mid_sentence or place.peek(r"\s?") else Passage("quoted")
         if empty and place.mid_sentence:
             return None
-    return Passage("reasoning", (closer,))
+    sections = tuple(SECTIONS) if place.tools else ()
+    return Passage("reasoning", (closer, *sections), sections)
 
 
 def end_reasoning(place: Place) -> Passage | None:
@@ -70,13 +76,19 @@ def end_reasoning(place: Place) -> Passage | None:
 
 
 def open_response(place: Place) -> Passage | None:
-    """Command R's answer."""
-    return None if place.mid_sentence else Passage("answer", ("<|END_RESPONSE|>",))
+    """An answer between markers."""
+    closers = _closer(place.opener, RESPONSES)
+    return Passage("answer", closers) if closers and not place.mid_sentence else None
+
+
+def drop_stray(place: Place) -> Passage | None:
+    """The end of an answer or of a turn, unless a sentence goes on around it."""
+    return None if place.mid_sentence and place.peek("[^<\n]?") else Passage("stray")
 
 
 def open_result(place: Place) -> Passage | None:
     """A tool's result, repeated back."""
-    closer = _closer(place, RESULTS)
+    closer = _closer(place.opener, RESULTS)
     if closer is None or (place.mid_sentence and not place.sees("{", "[")):
         return None
     return Passage("quoted", (closer,))
@@ -105,5 +117,17 @@ def open_json_answer(place: Place) -> Passage | None:
     return Passage("quoted", ("\n<",), ("<",)) if place.starts_a_line else None
 
 
-def _closer(place: Place, closers: dict[str, str]) -> str | None:
-    return closers.get(place.opener.lower().replace("｜", "|").replace("▁", "_"))
+def _ends_the_reply(place: Place, end: str, others: tuple[str, ...]) -> bool:
+    """Whether `end` comes before any of the `others`, with nothing after it. The cursor stays."""
+    here = place.at
+    place.seek(markers_of((end, *others)))
+    is_last = bool(place.take(end))
+    if is_last:
+        place.skip(CLOSERS)
+        is_last = place.at == len(place.text)
+    place.back(here)
+    return is_last
+
+
+def _closer(opener: str, closers: dict[str, _Closer]) -> _Closer | None:
+    return closers.get(opener.lower().replace("｜", "|").replace("▁", "_"))

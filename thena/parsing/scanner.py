@@ -92,9 +92,8 @@ class Scanner:
         on_text: Callable[[str], object] | None = None,
         on_reasoning: Callable[[str], object] | None = None,
     ) -> None:
-        self._tools = {tool.name: tool.schema for tool in tools}
+        self._tools = {tool.name: tool.schema for tool in tools} if parsers else {}
         self._chain = chain_of(tuple(parsers), tuple(self._tools))
-        self._searching = bool(self._tools and parsers)
         self._on_text, self._on_reasoning = on_text or len, on_reasoning or len
         self._settled: list[str] = []  # The reply as written, markup included, up to what is held.
         self._held: list[str] = []  # The rest of it, which may yet be markup.
@@ -198,6 +197,8 @@ class Scanner:
         if passage.kind != "quoted":
             place.spend(MARKUP_STEPS)
             self._drop(place, with_space=passage.kind == "reasoned")
+        if passage.kind == "stray":
+            return
         if passage.kind != "reasoned":
             self._enter(passage)
         elif not self._thoughts or place.at < len(place.text):  # Else it is only a stray tag.
@@ -205,11 +206,11 @@ class Scanner:
 
     def _leave(self, place: Place, passage: Passage) -> None:
         closer = place.seek(self._stops)
-        unread = next(filter(closer.endswith, passage.unread), "")
-        place.at += len(closer) - len(unread)
-        if is_only_quoted(place, closer):
+        place.at += len(closer)
+        if is_only_quoted(place, passage, closer):
             place.spend()
             return
+        place.at -= len(next(filter(closer.endswith, passage.unread), ""))
         if passage.kind != "quoted":
             self._pass_on(place, place.start)
             self._answered = self._answered or any(map(str.strip, self.parts))
@@ -248,7 +249,7 @@ class Scanner:
         self._enter(Passage("quoted"))
         if may_be_markup:
             self._kept, self._show = [], len
-        if self._searching:
+        if self._tools:
             self.parts[:] = [part for part in self.parts if not isinstance(part, Markup)]
             self.calls = [failed_call("", wording.TOO_LARGE)]
 

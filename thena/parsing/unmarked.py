@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 from thena import wording
-from thena.parsing import literals, tags
+from thena.parsing import literals, marked, tags
 from thena.parsing.cursor import Place
 from thena.parsing.json_calls import calls_in, looks_like_a_call, tool_named_in
 from thena.parsing.literals import problem_of
@@ -63,7 +63,7 @@ def read_fence(place: Place) -> list[Call]:
     if language in {"tool_code", "tool_call", "tool_calls"}:
         calls += read_wrapped(place)
     elif language in {"", "json"} or (language == "xml" and not place.before.strip()):
-        while more := _read_fenced_calls(place):
+        while more := read_any_calls(place):
             calls += more
             place.skip(tags.CLOSERS)
     if not calls:
@@ -139,10 +139,10 @@ def read_action(place: Place) -> list[Call]:
     return calls
 
 
-def _read_fenced_calls(place: Place) -> list[Call]:
-    """Read the calls that are next in a fence, with a marker or without. Else read nothing."""
+def read_any_calls(place: Place) -> list[Call]:
+    """Read the calls that are next, with a marker or without. Else read nothing."""
     start = place.at
-    if place.sees(*tags.WRAPPERS, *tags.FUNCTION_OPENERS, *tags.INVOKE_OPENERS):
+    if place.sees(*marked.OPENERS):
         with suppress(NoCall):
             return list(read_wrapped(place))
     elif place.sees(*JSON_OPENERS):
@@ -169,7 +169,7 @@ def _read_value(place: Place) -> list[Call]:
     start = place.at
     try:
         source = place.bracketed(literals.JSON, "{", "[")
-        if not any(name in source for name in place.tools):
+        if not any(name in source or not name.isascii() for name in place.tools):
             return []
         calls = calls_in(literals.decode(source), place.tools, marked=False)
     except ValueError as error:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +12,7 @@ from thena import wording
 from thena.parsing.cursor import Place
 from thena.parsing.literals import decode_text
 from thena.parsing.markers import markers_of
+from thena.parsing.tags import MINIMAX, NAMESPACES
 from thena.schema.refs import target_of
 
 _JSON_TYPES = {
@@ -25,9 +27,13 @@ _JSON_TYPES = {
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
 
 # A call that lacks its own end marker ends with its wrapper, or where the next call starts.
-_CALL_STARTS = ("<tool_call>", "<function=", "<invoke name=", "<|DSML|invoke ")
+_CALL_STARTS = (
+    *("<tool_call>", "<function=", "<function name=", "<|open|>call "),
+    *(f"<{space}invoke name=" for space in NAMESPACES),
+)
 _CALL_ENDS = (
-    *("</tool_call>", "</seed:tool_call>", "</minimax:tool_call>", "</function_calls>"),
+    *("</tool_call>", "</seed:tool_call>", "</minimax:tool_call>", "<|close|>tools<|sep|>"),
+    *(f"</{space}function_calls>" for space in NAMESPACES),
     *_CALL_STARTS,
 )
 
@@ -40,7 +46,9 @@ class Elements(Struct, frozen=True):
         value: What comes between the name, with its attributes, and the value.
         close: What ends the value.
         end: What ends the call.
-        padded: Whether a newline is added at each end of a value.
+        padded: Whether a value may stand on lines of its own.
+        cdata: Whether a value may be wrapped in CDATA.
+        head: The pattern of a parameter's name and attributes.
     """
 
     key: str
@@ -48,12 +56,32 @@ class Elements(Struct, frozen=True):
     close: str
     end: str
     padded: bool = False
+    cdata: bool = False
+    head: str = "[^<>]{0,400}+"
 
 
 QWEN = Elements("<parameter=", ">", "</parameter>", "</function>", padded=True)
-GLM = Elements("<arg_key>", "</arg_key> <arg_value>", "</arg_value>", "</tool_call>")
-INVOKE = Elements("<parameter ", ">", "</parameter>", "</invoke>")
-DSML = Elements("<|DSML|parameter ", ">", "</|DSML|parameter>", "</|DSML|invoke>")
+GLM = Elements(
+    *("<arg_key>", "</arg_key> <arg_value>", "</arg_value>", "</tool_call>"),
+    head="(?:[^<]|<(?!(?i:/?arg.key|/?arg.value|/?tool.call))){0,400}+",
+)
+MINICPM = Elements("<param ", ">", "</param>", "</function>", cdata=True)
+KIMI = Elements("<|open|>argument ", "<|sep|>", "<|close|>argument<|sep|>", "<|close|>call<|sep|>")
+TREE = Elements(f"{MINIMAX}<", ">", f"{MINIMAX}</", f"{MINIMAX}</invoke>")
+
+# The tags that name a tool in an attribute, and the elements that follow each.
+INVOKES = {
+    **{
+        f"<{space}invoke name =": Elements(
+            f"<{space}parameter ", ">", f"</{space}parameter>", f"</{space}invoke>"
+        )
+        for space in NAMESPACES
+    },
+    "<tool_call name=": Elements("<parameter ", ">", "</parameter>", "</invoke>"),
+    "<function name =": MINICPM,
+    "<|open|>call tool =": KIMI,
+    f"{MINIMAX}<invoke name =": TREE,
+}
 
 
 def read_parameters(place: Place, elements: Elements) -> dict[str, Any]:
@@ -64,20 +92,17 @@ def read_parameters(place: Place, elements: Elements) -> dict[str, Any]:
     properties = schema.get("properties", {})
     arguments: dict[str, Any] = {}
     while place.take(elements.key):
-        head = place.run(r"[^<>]{0,400}+")
+        head = place.run(elements.head)
         place.expect(elements.value)
-        key = (re.findall(r"""\bname\s*=\s*["']([^"']*)""", head) or [head.strip(" \t\r\n\"'")])[0]
+        attributes = dict(re.findall(r"""\b(\w++)\s*+=\s*+["']([^"']*+)""", head))
+        key = attributes.get("name", attributes.get("key", head.strip(" \t\r\n\"'")))
         if key in arguments:
             place.fail(wording.MALFORMED)
-        text = _read_value(place, elements, properties.keys() - {key, *arguments})
-        match re.findall(r"""\bstring=["'](true|false)""", head):
-            case ["true"]:
-                arguments[key] = text
-            case ["false"]:
-                arguments[key] = _typed(text, set())
-            case _:
-                declared = properties.get(key, schema.get("additionalProperties"))
-                arguments[key] = _typed(text, _types(declared, root))
+        text = _read_cdata(place, elements)
+        if text is None:
+            text = _read_value(place, elements, properties.keys() - {key, *arguments})
+        types = types_of(properties.get(key, schema.get("additionalProperties")), root)
+        arguments[key] = typed(text, _narrowed(types, attributes))
 
     place.starved = False
     ends = place.sees(elements.end, *_CALL_ENDS)
@@ -95,6 +120,30 @@ def _is_whole(place: Place, arguments: dict[str, Any], schema: dict[str, Any]) -
     ):
         return False
     return bool(arguments.keys() >= schema["properties"].keys())
+
+
+def _narrowed(types: set[str], attributes: dict[str, str]) -> set[str]:
+    """The types that a value may have, given those of its schema and what its tag says."""
+    match attributes:
+        case {"string": "true"}:
+            return {"string"}
+        case {"string": "false"}:
+            return types - {"string"}
+        case {"type": stated} if stated in types or not types:
+            return {stated}
+    return types
+
+
+def _read_cdata(place: Place, elements: Elements) -> str | None:
+    """Read a value that is CDATA, in one section or several. Reads nothing of any other."""
+    start, sections = place.at, []
+    while elements.cdata and place.take("<![CDATA["):
+        place.spend()
+        sections.append(place.until("]]>"))
+    if sections and place.take(elements.close):
+        return "".join(sections)
+    place.back(start)
+    return None
 
 
 def _read_value(place: Place, elements: Elements, keys_to_come: set[str]) -> str:
@@ -133,7 +182,7 @@ def _holds_a_parameter(text: str, elements: Elements, keys_to_come: set[str]) ->
         markers_of((marker,)).whole.pattern
         for marker in (elements.key.rstrip("= "), elements.value, elements.close)
     )
-    head = rf"""(?:{key})(?:=|\s++name\s*+=|(?<=>))\s*+["']?([\w.-]++)[^<>]{{0,400}}+"""
+    head = rf"""(?:{key})(?:=|\s++(?:name|key)\s*+=|(?<=>))\s*+["']?([\w.-]++)[^<>]{{0,400}}+"""
     if elements is not GLM and re.match(rf"\s*+(?:{key})[\s=>]", text):
         return True
     opening = re.match(rf"\s*+{head}", text)
@@ -160,21 +209,23 @@ def _ends_value(place: Place, elements: Elements, has_namesake: bool) -> bool:
     if has_namesake or place.peek("[\"'`]?"):
         later = place.seek(markers_of((f"{elements.close} {elements.end}", *_CALL_STARTS)))
     place.back(here)
-    return not (later and later.startswith("</"))
+    return not (later and later.startswith(("</", elements.close)))
 
 
 def _unpadded(text: str) -> str:
-    """`text` without the one line break, LF or CRLF, that was added at each end."""
-    if not text.startswith("\n") and (text.startswith("\r\n") or text.endswith("\r\n")):
-        return text.removeprefix("\r\n").removesuffix("\n").removesuffix("\r")
-    return text.removeprefix("\n").removesuffix("\n")
+    """`text` without one line break at each end, if it starts on a line of its own."""
+    if text.startswith("\r\n"):
+        return text[2:].removesuffix("\n").removesuffix("\r")
+    return text[1:].removesuffix("\n") if text.startswith("\n") else text
 
 
-def _typed(text: str, types: set[str]) -> Any:
+def typed(text: str, types: set[str]) -> Any:
     """`text` as one of `types`, or as any JSON if there are none. Else it stays text."""
     if types == {"string"}:
         return text
     word = text.strip()
+    if "string" not in types and types & {"integer", "number"}:
+        word = re.sub(r"\A(?:\+|(-))?0*(?=\d)", r"\1", word)
     try:
         value = _WORDS[word.lower()] if word.lower() in _WORDS else decode_text(word)
         json.dumps(value, allow_nan=False)
@@ -185,21 +236,27 @@ def _typed(text: str, types: set[str]) -> Any:
     return value
 
 
-def _types(schema: Any, root: dict[str, Any]) -> set[str]:
+def types_of(schema: Any, root: dict[str, Any]) -> set[str]:
     """The JSON types that a schema admits, through references and unions."""
     types: set[str] = set()
+    for part in parts_of(schema, root):
+        named = part.get("type", [])
+        types.update([named] if isinstance(named, str) else named)
+        for value in [part["const"]] if "const" in part else part.get("enum", ()):
+            types |= _JSON_TYPES.get(type(value), set())
+    return types
+
+
+def parts_of(schema: Any, root: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """A schema, and each that its references and unions lead to."""
     pending, followed = [schema], set()
     while pending:
         part = pending.pop()
         if not isinstance(part, dict):
             continue
-        named = part.get("type", [])
-        types.update([named] if isinstance(named, str) else named)
-        for value in [part["const"]] if "const" in part else part.get("enum", ()):
-            types |= _JSON_TYPES.get(type(value), set())
+        yield part
         pending += [*part.get("anyOf", ()), *part.get("oneOf", ()), *part.get("allOf", ())]
         if (reference := part.get("$ref")) and reference not in followed:
             followed.add(reference)
             with suppress(LookupError):
                 pending.append(target_of(reference, root))
-    return types

@@ -31,7 +31,7 @@ def mended(value: Any, schema: Any, root: Schema, *, fill: bool = False) -> Any:
         return value
     option = min(fitting, key=partial(distance, value))
     if isinstance(value, list):
-        return [mended(item, _item(option, n), root, fill=fill) for n, item in enumerate(value)]
+        return [mended(item, item_of(option, n), root, fill=fill) for n, item in enumerate(value)]
     listed, parts = option.get("properties", {}), {}
     for key, item in value.items():
         part = listed.get(key, option.get("additionalProperties"))
@@ -79,7 +79,8 @@ def _fitting(value: Any, options: list[Schema]) -> list[Schema]:
     return [option for option in options if fits(option)]
 
 
-def _item(schema: Schema, index: int) -> Any:
+def item_of(schema: Schema, index: int) -> Any:
+    """The schema of an array's item at `index`, or `None`."""
     leading = schema.get("prefixItems", schema.get("items"))
     if isinstance(leading, list) and index < len(leading):
         return leading[index]
