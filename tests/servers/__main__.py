@@ -3,17 +3,18 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.servers import installs, models, postgres, temporal
+from tests.servers import installs, models, pgbouncer, postgres, temporal
 
 try:
-    # Only Chromium comes from elsewhere. The others take turns at micromamba's cache.
+    # Only Chromium and PgBouncer come from elsewhere. The others take turns at micromamba's cache.
     with ThreadPoolExecutor() as pool:
-        chromium = pool.submit(installs.chromium)
+        chromium, pooler = pool.submit(installs.chromium), pool.submit(pgbouncer.install)
         models.install_ollama()
         models.install_llama_cpp()
         models.install_models()
         postgres.install()
         temporal.install()
         chromium.result()
+        pooler.result()
 except installs.SetupError as error:
     sys.exit(str(error))
