@@ -95,6 +95,7 @@ nav:
       - Security: security.md
       - Services: services.md
       - Durable runs: durable-runs.md
+      - Threads: threads.md
       - A fleet on Temporal: temporal.md
       - Performance: performance.md
   - Look up:

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from thena import CheckpointError
+from tests.models import said
+from thena import CheckpointError, run
 from thena.checkpoints import SqliteCheckpoints, StoredRun
 
 
@@ -42,6 +43,17 @@ async def test_tables_of_version_1_open(store, execute):
     await store.claim("old", "ann")
     await store.append("old", "ann", b"[3]")
     assert await store.read("old") == [b"[1]", b"[2]", b"[3]"]
+
+
+async def test_tables_of_version_1_gain_threads_and_stay_of_that_version(store, execute):
+    await execute(Path(__file__).with_name("tables_v1.sql").read_text())
+
+    for run_id in ("one", "two"):
+        result = await run(lambda ctx: None, run_id, run_id=run_id, thread="old", checkpoints=store)
+
+    assert said(result.history) == [("user", "one"), ("user", "two")]
+    assert {one.run_id for one in await store.runs()} == {"old", "one", "two"}
+    assert await execute("SELECT 1", "SELECT version FROM thena_tables") == [(1,)]
 
 
 async def test_newer_tables_are_refused_and_left_as_they_are(store, execute):

@@ -17,7 +17,9 @@ from thena import (
     Approve,
     Budget,
     CheckpointError,
+    ContextOverflowError,
     DefinitionError,
+    Image,
     Message,
     ProviderError,
     RunClaimedError,
@@ -248,6 +250,33 @@ async def test_a_run_over_its_budget_or_one_that_fell_short_leaves_its_thread_us
 
     assert (spent.status, blank.status, result.status) == ("over_budget", "unanswered", "done")
     assert [m.content for m in result.history] == ["pay", "", "paid", "well?", "hi", "ok"]
+
+
+async def test_a_prompt_that_no_model_can_take_does_not_fail_the_next_message(app, store):
+    scan = ["see", Image.from_url("https://example.com/scan.png")]
+    errors = [ContextOverflowError("long"), ProviderError("no images"), ProviderError("down")]
+    for prompt, error in zip(["a novel", scan, "hello?"], errors, strict=True):
+        with pytest.raises(ProviderError):
+            await run(Agent("a", Scripted(error)), prompt, thread="t", checkpoints=store)
+    history = (await app.run(scan, thread="t")).history
+
+    assert [message.content for message in history] == ["hello?", "see", "ok"]
+    assert (await saved_thread(store, "t")).history == history
+
+
+@pytest.mark.parametrize(("how", "kept"), [("stop", 1), ("cancel", 0)])
+async def test_an_interrupted_steps_change_to_the_state_stays_only_in_a_result(store, how, kept):
+    async def slow(ctx):
+        ctx.state.messages += 1
+        await hang.fn(ctx)
+
+    data = Desk()
+    async with App(Workflow("w", slow, state=Notes), checkpoints=store) as app:
+        live = app.start("go", thread="t", data=data)
+        await data.hanging.wait()
+        getattr(live, how)()
+        await asyncio.gather(live, return_exceptions=True)
+    assert (await run(desk(), "hi", thread="t", checkpoints=store)).state.messages == kept + 1
 
 
 async def test_what_a_hook_has_yet_to_let_through_stays_out_of_the_thread(store):

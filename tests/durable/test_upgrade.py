@@ -13,7 +13,8 @@ import pytest
 
 from tests.durable import version_1
 from tests.durable.witness import RUN_ID, Witness, assert_same_end
-from thena import App, CheckpointError
+from tests.models import assert_paired
+from thena import App, CheckpointError, Workflow, seq
 from thena.checkpoints import saved_run
 
 STORED = version_1.load()
@@ -77,6 +78,18 @@ async def test_a_run_that_failed_or_ran_out_of_budget_resumes_to_the_right_end(r
         )
         if is_sampled or '"ending":' in log[point - 1].entry:
             await resume(log[:point])
+
+
+async def test_a_prefix_resumes_after_a_deploy_that_added_a_step(witness):
+    old, log, added = version_1.graph(witness), STORED.logs["paused"], []
+    new = Workflow(old.name, seq(*old.step.steps, lambda ctx: added.append(1)), state=old.state)
+    async with App(new, checkpoints=witness) as app:
+        for point in (points := range(1, len(log) - 1, 7)):
+            witness.rewind(log[:point])
+            assert_paired((await saved_run(witness, RUN_ID)).history)
+            end = await witness.finish(app)
+            assert (end.status, end.output) == (STORED.end.status, STORED.end.output)
+    assert len(added) == len(points)
 
 
 @each_log

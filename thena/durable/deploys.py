@@ -1,84 +1,87 @@
-"""Whether a graph, which a deploy may have changed, can go on with a stored run.
+"""A stored run, fitted to a graph that a deploy has changed.
 
-It can if it has each step that the run has reached, in the same place, and no new one behind it.
+That takes each step that the run has reached, in the same place, and no new one behind it.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 from thena.durable.format import Progress
 from thena.durable.salvage import is_step, last_reply, reached
 from thena.graph.agents import Agent
 from thena.graph.as_tool import Delegation
-from thena.graph.outline import has_digest
 from thena.graph.steps import Ask, Branch, Each, Loop, Step, Workflow, children, identify
 from thena.runner.invocation import AS_TOOL
+from thena.schema.shape import Mismatch
 
 _SAVED_BY = {"reply1": Agent, "route": Branch, "items": Each, "verdict1": Loop, "question": Ask}
 
 
-def misfit(graph: Workflow[Any], progress: Progress) -> str | None:
-    """The first change that would make a resume wrong, if there is one."""
+def refit(graph: Workflow[Any], progress: Progress) -> None:
+    """Put `progress` in the graph's terms. A change that makes a resume wrong is a `Mismatch`."""
     if graph.name != progress.root:
-        return f"that was called {progress.root!r}, and this is {graph.name!r}"
-    if has_digest(graph, progress.shape):
-        return None
-    return next(_Comparison(progress).of_step(graph, progress.root), None)
+        raise Mismatch(f"that was called {progress.root!r}, and this is {graph.name!r}")
+    _Fitting(progress).step(graph, progress.root, may_lack=False)
 
 
-class _Comparison:
+class _Fitting:
     def __init__(self, progress: Progress) -> None:
         self._progress, self._inside = progress, reached(progress)
 
-    def of_step(self, step: Step[Any], path: str) -> Iterator[str]:
+    def step(self, step: Step[Any], path: str, *, may_lack: bool) -> None:
+        """With `may_lack`, the run may have passed this place without a step that is here now."""
         names, steps, results = self._inside[path], children(step), self._progress.results
         if any(not isinstance(step, _SAVED_BY.get(name, object)) for name in names):
-            yield f"{path} is another kind of step"
-        if isinstance(step, Branch) and (key := self._progress.routes.get(path)) is not None:
-            taken = [name.partition(":")[0] for name in filter(is_step, names)]
-            keys = dict(enumerate(map(str, [*step.routes, "default"])))
-            if any(keys.get(int(index)) != key for index in taken):
-                yield f"the route {key!r} of {path} is gone or has moved"
+            raise Mismatch(f"{path} is another kind of step")
         if isinstance(step, Agent) and path not in results:
-            yield from self._of_calls(step, path)
-        seen: dict[str, set[int]] = {}  # The steps that have begun, by iteration.
+            self._calls(step, path)
+        may_lack |= self._progress.values.get(path, {}).get("stopped", False)
+        begun: dict[str, set[int]] = {}  # By iteration, which outside a loop is blank.
         for name in filter(is_step, names):
             position, _, its_name = name.partition(":")
             iteration, _, number = position.rpartition(".")
             index = 0 if isinstance(step, Each) else int(number)
+            if isinstance(step, Branch):
+                index = self._route(step, path, index, its_name)
             is_alike = index < len(steps) and identify(steps[index])[1] == its_name
+            if asked := results.get(f"{path}/{name}/question"):  # Every `ask` has the same name.
+                askers = [n for n, one in enumerate(steps) if getattr(one, "question", 0) == asked]
+                is_alike &= index in askers or not askers
             if not is_alike or bool(iteration) != isinstance(step, Loop):
-                yield f"the step at {path}/{name} is gone or has moved"
-                return
-            seen.setdefault(iteration, set()).add(index)
-            yield from self.of_step(steps[index], f"{path}/{name}")
-        if not isinstance(step, Branch | Each) and not self._is_stopped(path):
-            for iteration, indexes in seen.items():
-                is_over = (f"{path}/verdict{iteration}" if iteration else path) in results
-                if is_over and len(indexes) < len(steps):
-                    yield f"{path} has a new step, in a place that the run has passed"
+                raise Mismatch(f"the step at {path}/{name} is gone or has moved")
+            begun.setdefault(iteration, set()).add(index)
+            # While a loop goes on, a new step in its body counts from the present iteration.
+            is_earlier = f"{path}/verdict{iteration}" in results and path not in results
+            self.step(steps[index], f"{path}/{name}", may_lack=may_lack or is_earlier)
+        for iteration, indexes in () if isinstance(step, Branch) else begun.items():
+            for index in set(range(len(steps))) - indexes:
+                new = identify(steps[index])[1]
+                if path in results and not may_lack:
+                    raise Mismatch(f"the run has passed {path}, where the step {new!r} is new")
+                if f"{path}/verdict{iteration}" in results:
+                    results[f"{path}/{iteration}.{index}:{new}"] = None
 
-    def _is_stopped(self, path: str) -> bool:
-        """After `ctx.stop`, a run passes steps by without beginning them."""
-        while path and not self._progress.values.get(path, {}).get("stopped"):
-            path = path.rpartition("/")[0]
-        return bool(path)
+    def _route(self, branch: Branch[Any], path: str, index: int, name: str) -> int:
+        """Where the route that was taken is now. Its step keeps the path that it had."""
+        keys, key = [*map(str, branch.routes), "default"], self._progress.routes.get(path)
+        if key is not None and keys[index : index + 1] != [key]:  # Version 1 saved no key.
+            if key not in keys:
+                raise Mismatch(f"the route {key!r} of {path} is gone")
+            self._progress.moved[f"{path}/{keys.index(key)}:{name}"] = f"{path}/{index}:{name}"
+            index = self._progress.results[f"{path}/route"] = keys.index(key)
+        return index
 
-    def _of_calls(self, agent: Agent[Any], path: str) -> Iterator[str]:
+    def _calls(self, agent: Agent[Any], path: str) -> None:
         reply, progress = last_reply(self._progress, path), self._progress
-        for index, call in enumerate(
-            reply.tool_calls if reply and not callable(agent.tools) else ()
-        ):
+        if reply is None or callable(agent.tools):
+            return
+        for index, call in enumerate(reply.tool_calls):
             at, tool = f"{path}/tool{index}", agent._tools.get(call.name)
             if at in progress.results or f"{at}/outcome" in progress.results:
                 continue
-            if tool is None:
-                if self._inside[at] or progress.begun.get(at):
-                    yield f"the tool {call.name!r}, whose call at {at} is unfinished, is gone"
-                continue
-            graph = tool.fn.workflow if isinstance(tool.fn, Delegation) else None
+            if tool is None and (self._inside[at] or progress.begun.get(at)):
+                raise Mismatch(f"the tool {call.name!r}, whose call at {at} is unfinished, is gone")
+            graph = tool.fn.workflow if tool and isinstance(tool.fn, Delegation) else None
             for name in (name for name in self._inside[at] if name.startswith(f"{AS_TOOL}.")):
-                if graph and graph.name == name.partition(":")[2]:
-                    yield from self.of_step(graph, f"{at}/{name}")
-                else:
-                    yield f"the tool {call.name!r} no longer runs the step at {at}/{name}"
+                if graph is None or graph.name != name.partition(":")[2]:
+                    raise Mismatch(f"the tool {call.name!r} runs another step than {at}/{name}")
+                self.step(graph, f"{at}/{name}", may_lack=False)

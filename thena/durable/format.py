@@ -114,6 +114,7 @@ class Progress(Struct):
     starts: dict[str, int] = {}  # For each run of a thread, how many of its entries it starts from.
     run_ids: dict[str, None] = {}  # Those of them whose work the thread holds.
     routes: dict[str, str] = {}
+    moved: dict[str, str] = {}  # By the path that a deploy has given a route, its saved one.
     begun: dict[str, bool] = {}
     results: dict[str, Any] = {}
     values: dict[str, dict[str, Any]] = {}

@@ -10,7 +10,7 @@ from msgspec import Raw, Struct
 
 from thena.durable.codec import Packer, as_json, encoded
 from thena.durable.decisions import fitted, stored
-from thena.durable.deploys import misfit
+from thena.durable.deploys import refit
 from thena.durable.format import Ending, Progress
 from thena.durable.item_identity import locations_in
 from thena.durable.keeper import Keeper
@@ -26,6 +26,7 @@ from thena.runner.halts import status_after, uninterrupted
 from thena.runner.invocation import AS_TOOL, is_repeatable
 from thena.runner.place import Effect, Handler
 from thena.runner.steps import make_state
+from thena.schema.shape import Mismatch
 from thena.values.questions import Decisions
 
 _RECALLS_AT_ONCE = 32  # A resume may have thousands, and none of them waits.
@@ -119,10 +120,10 @@ class Journal:
 
     async def keep(self, proceed: Handler, effect: Effect) -> Any:
         """Mark a step as begun, and give it back the conversation, state or item of its own."""
-        path, outer = effect.at.path, effect.at.parent
+        path = effect.at.path = self._progress.moved.get(effect.at.path, effect.at.path)
         if path not in self._progress.begun and path not in self._progress.results:
             self._lease.changes.begun[path] = True
-            if outer and outer.kind == "branch":
+            if (outer := effect.at.parent) and outer.kind == "branch":
                 self._lease.changes.routes[outer.path] = as_json(outer.record["route"])
         with self._keeper.keeping(effect.at):
             result = await proceed(effect)
@@ -260,11 +261,17 @@ class Journal:
                 f"has finished ({progress.ending.status}), so there is nothing to resume. "
                 "To go on, start a new run with its history=."
             )
-        if progress.shape != self._durability.shape and (problem := misfit(effect.input, progress)):
-            raise lease.fail(
-                f"was saved by a graph of another shape: {problem}. Resume it with the graph that "
-                "started it. That may gain tools, and steps that the run has not reached."
-            )
+        if progress.shape != self._durability.shape and not has_digest(
+            effect.input, progress.shape
+        ):
+            try:
+                refit(effect.input, progress)
+            except Mismatch as problem:
+                raise lease.fail(
+                    f"was saved by a graph of another shape: {problem}. Resume it with the graph "
+                    "that started it, which may gain tools, and steps that the run has not reached."
+                ) from None
+            lease.changes.shape = "mixed"  # From now on, no one graph has written all of it.
         self._begin_from(progress)
         shared.begun = {path for path, is_begun in progress.begun.items() if is_begun}
         shared.finished = set(progress.results)

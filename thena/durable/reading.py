@@ -96,7 +96,8 @@ def _fold(run_id: str, entries: Sequence[bytes], thread: Progress | None) -> Pro
             raise damaged(run_id, "its first entry is missing")
         if of_version_1:
             upgrade(progress)
-        progress.take_back_drafts()
+        if not (progress.ending and progress.ending.is_final):  # Else its result holds them.
+            progress.take_back_drafts()
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise damaged(run_id, f"entry {number} can't be read: {error}") from None
     return progress

@@ -67,8 +67,17 @@ def work_so_far(progress: Progress) -> Scope:
                     scope.merge(branch, start, step)
 
     complete(scope, progress.root)
+    if progress.thread and _is_refused(progress, scope.history[-1:]):
+        scope.history.pop()
     scope.history += progress.edited(progress.root, "unheard")[1]
     return scope
+
+
+def _is_refused(progress: Progress, last: list[Any]) -> bool:
+    """Whether the run failed on a prompt that may well fail every later run of its thread."""
+    task, error = progress.values[progress.root]["task"], progress.ending and progress.ending.error
+    has_media = error != "CancelledError" and ("images" in task or "files" in task)
+    return bool(error) and last == [task] and (has_media or error == "ContextOverflowError")
 
 
 def reached(progress: Progress) -> defaultdict[str, list[str]]:

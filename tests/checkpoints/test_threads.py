@@ -1,0 +1,195 @@
+"""Threads on each real store, whose senders race, die, or come after a deploy."""
+
+import asyncio
+import os
+import signal
+from contextlib import ExitStack
+from itertools import count
+from multiprocessing.connection import wait
+
+import pytest
+
+from tests.checkpoints.shop import TOOLS, World, forked, process, spawn
+from tests.models import Responder, add, assert_paired, calls_then_answers
+from thena import Agent, Answer, App, ThreadBusyError, as_tool, ask, loop, parallel, seq, tool
+from thena.checkpoints import delete_thread, saved_thread
+from thena.testing import call
+from thena.wording import NOT_RUN, OUTCOME_UNKNOWN
+
+LEASE = 0.3
+
+
+@pytest.fixture
+def world(tmp_path):
+    return World(tmp_path / "effects")
+
+
+def obey(request):
+    """Calls the tool that the newest message starts with, and answers with the history's size."""
+    last = request.messages[-1]
+    return [call(last.content.split()[0])] if last.role == "user" else str(len(request.messages))
+
+
+def desk(store):
+    return App(loop(Agent("clerk", Responder(obey), tools=TOOLS)), checkpoints=store)
+
+
+async def send_until_taken(app, prompt, **options):
+    while True:
+        try:
+            return await app.run(prompt, thread="t", **options)
+        except ThreadBusyError:
+            await asyncio.sleep(0.02)
+
+
+def send_five_at_once(pipe, new_store, file, sender, start, finish):
+    """With no `finish` to hold the winner up, each message is sent until it is taken."""
+
+    async def hold(name, ctx):
+        await asyncio.to_thread(finish.wait)
+
+    async def send(app, run_id):
+        options = {"run_id": run_id, "data": World(file, hold if finish else None)}
+        try:
+            if finish:
+                await app.run(f"charge {run_id}", thread="t", **options)
+            else:
+                await send_until_taken(app, f"charge {run_id}", **options)
+            pipe.send(("done", run_id))
+        except ThreadBusyError as busy:
+            pipe.send(("busy", busy.run_id))
+
+    async def main():
+        async with desk(new_store()) as app:
+            start.wait()
+            await asyncio.gather(*(send(app, f"{sender}-{n}") for n in range(5)))
+
+    asyncio.run(main())
+    pipe.recv()
+
+
+def four_senders(stack, new_store, world, start, finish):
+    senders = [process(send_five_at_once, new_store, world.file, n, start, finish) for n in "abcd"]
+    return [stack.enter_context(sender)[1] for sender in senders]
+
+
+@pytest.mark.real
+async def test_of_twenty_messages_at_once_one_runs_and_the_others_are_told_which(
+    new_store, store, world
+):
+    start, finish = spawn.Barrier(4), spawn.Event()
+    with ExitStack() as stack:
+        pipes = four_senders(stack, new_store, world, start, finish)
+        losers = [wait(pipes)[0].recv() for _ in range(19)]
+        finish.set()
+        outcome, winner = wait(pipes)[0].recv()
+
+    assert (outcome, losers) == ("done", [("busy", winner)] * 19)
+    assert [run.run_id for run in await store.runs()] == [winner]
+    assert world.effects() == [f"{winner} charge"]
+
+
+@pytest.mark.real
+async def test_twenty_messages_that_are_sent_until_taken_make_one_line(new_store, store, world):
+    start = spawn.Barrier(4)
+    with ExitStack() as stack:
+        pipes = four_senders(stack, new_store, world, start, None)
+        sent = {wait(pipes)[0].recv()[1] for _ in range(20)}
+    thread = await saved_thread(store, "t")
+
+    assert (len(sent), set(thread.run_ids)) == (20, sent)
+    assert [m.content for m in thread.history[::4]] == [f"charge {id}" for id in thread.run_ids]
+    assert [int(m.content) for m in thread.history[3::4]] == list(range(3, 80, 4))
+    assert world.effects() == [f"{id} charge" for id in thread.run_ids]
+
+
+def killed_at(point, store, world):
+    """Work for a fork that sends a message, and is killed at its nth write or in its tool."""
+    points = count()
+
+    async def reach(*_):
+        if next(points) == point:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def mortal(write):
+        async def written(*arguments, **options):
+            await reach()
+            return await write(*arguments, **options)
+
+        return written
+
+    async def work(pipe):
+        for name in ("create", "claim", "append", "renew", "release"):
+            setattr(store, name, mortal(getattr(store, name)))
+        async with desk(store) as app:
+            await app.run("charge", thread="t", run_id="killed", data=World(world.file, reach))
+        pipe.send("survived")
+
+    return work
+
+
+@pytest.mark.real
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+async def test_after_a_kill_at_any_point_the_thread_is_usable_and_no_tool_ran_twice(
+    new_store, store, world
+):
+    outcomes = set()
+    async with desk(store) as app:
+        for point in count():
+            await delete_thread(store, "t")
+            await app.run("reserve", thread="t", data=world)
+            world.file.unlink()
+            with forked(killed_at(point, new_store(lease_seconds=LEASE), world)) as pipe:
+                try:
+                    pipe.recv()
+                    break
+                except EOFError:
+                    pass
+            history = (await send_until_taken(app, "ship", data=world)).history
+            while any(run.claimed for run in await store.runs()):
+                await asyncio.sleep(0.02)
+
+            assert_paired(history)
+            assert (await saved_thread(store, "t")).history == history
+            first, *told, last = [m.content for m in history if m.role == "tool"]
+            assert (first, last) == ("reserve ok", "ship ok")
+            outcomes.add((world.effects().count("killed charge"), *told))
+
+    assert outcomes - {(0, NOT_RUN)} == {(0,), (1, OUTCOME_UNKNOWN), (1, "charge ok")}
+
+
+@tool(external=True)
+def ask_user(question: str) -> str:
+    """Ask the user."""
+
+
+def two_questions(*added):
+    question = call("ask_user", question="Which order?")
+    model = Responder(lambda r: r.messages[-1].content if len(r.messages) > 1 else [question])
+    aide = as_tool(loop(Agent("aide", model, tools=[*added, ask_user])), "aide", "Helps.")
+    boss = Agent("boss", calls_then_answers(call("aide", prompt="Go")), tools=[*added, aide])
+    return seq(parallel(loop(boss), ask("Publish?", output=bool)), lambda ctx: ctx.outputs)
+
+
+def answer_after_a_deploy(pipe, new_store):
+    async def main():
+        async with App(two_questions(add), checkpoints=new_store()) as app:
+            thread = await saved_thread(app.checkpoints, "t")
+            values = {"ask": True, "ask_user": "Order 1042"}
+            answers = {call.id: Answer(values[call.name]) for call in thread.pending}
+            return (await app.resume(thread.run_ids[-1], answers)).output
+
+    pipe.send(asyncio.run(main()))
+
+
+@pytest.mark.real
+async def test_two_questions_are_answered_from_another_process_after_a_deploy(new_store, store):
+    async with App(two_questions(), checkpoints=store) as app:
+        paused = await app.run("Help", thread="t")
+    with process(answer_after_a_deploy, new_store) as (_, pipe):
+        assert pipe.recv() == ["done", True]
+    thread = await saved_thread(store, "t")
+
+    assert [c.arguments["question"] for c in paused.pending] == ["Which order?", "Publish?"]
+    assert [m.content for m in thread.history] == ["Help", "", "Order 1042", "done"]
+    assert (thread.pending, thread.run_ids) == ([], [paused.run_id])
