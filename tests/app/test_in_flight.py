@@ -307,3 +307,23 @@ async def test_a_strict_server_takes_the_history_after_a_stop_at_any_event(proto
                 assert_paired(history)
                 assert (await app.run("And?", history=history)).status == "done"
     assert len(histories) >= 4
+
+
+async def test_only_one_of_several_loops_goes_on_for_a_message():
+    held = []
+    first = Agent("a", Scripted(sending(held, "More.", "One."), "Two."))
+    graph = parallel(loop(first), loop(Agent("b", Scripted("Other."))))
+    result = await steered(graph, held)
+    assert [text for _, text in said(result.history)] == ["Go.", "One.", "More.", "Two.", "Other."]
+
+
+async def test_a_loop_that_calls_no_model_goes_on_once_for_a_message():
+    held = []
+
+    def echo(text, ctx):
+        if ctx.iteration == 1:
+            held[0].send("More.")
+        return text.upper()
+
+    result = await steered(loop(Agent("a", Scripted(), run=echo)), held)
+    assert [text for _, text in said(result.history)] == ["Go.", "GO.", "More.", "MORE."]

@@ -55,7 +55,7 @@ async def _ask(agent: Agent[Any], repairs: tuple[Message, ...], at: Place) -> _R
     """One model call. `repairs` are the invalid answers before it, each with what was wrong."""
     attempt, prompt = len(repairs) // 2 + 1, agent.prompt
     if at.inbox:
-        await at.recall(f"inbox{len(at.scope.history)}", _hear)
+        await at.recall(f"inbox{len(at.scope.history)}", hear)
     if agent.before_prompt:
         prompt = await at.recall(f"before_prompt{attempt}", _prompt, agent, attempt)
     said = await chat(agent, at, _messages(agent, prompt, at.scope, repairs), attempt)
@@ -81,7 +81,8 @@ async def _ask(agent: Agent[Any], repairs: tuple[Message, ...], at: Place) -> _R
     return reply, finish, said.offered, None
 
 
-async def _hear(at: Place) -> None:
+async def hear(at: Place) -> None:
+    """Take the messages that the user has sent into this conversation."""
     at.scope.history += (inbox := at.inbox)
     inbox.clear()
 

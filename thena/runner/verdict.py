@@ -7,6 +7,7 @@ from zlib import crc32
 from thena.graph.context import until_answered
 from thena.graph.steps import Loop
 from thena.runner.place import Place
+from thena.runner.turn import hear
 from thena.text import readable
 from thena.values.results import StoppedBy, Turn
 
@@ -28,7 +29,9 @@ async def verdict(loop: Loop[Any], earlier: Verdict, at: Place) -> Verdict:
     if at.run.standing.stopped:
         return "stop", fails
     if loop.until is until_answered:  # It is no code of the user's, and so needs no save.
-        met = outcome == "answered" and (is_last or not at.inbox)
+        if (met := outcome == "answered") and at.inbox and not is_last:
+            await hear(at)  # At once, so that no other loop, or later iteration, goes on for them.
+            met = False
     else:
         met = await at.hook(f"until{n}", loop.until)
     if met or at.run.standing.stopped:
