@@ -9,8 +9,8 @@ unfinished: the rest comes from extraction.db, which holds a copy of each docume
 the documents that were in flight wait up to 30 seconds. Delete the store to start afresh, as with
 another model or prompt.
 
-A type checks the shape of an answer, and not its truth. The embedded model takes no PDFs, and is
-too weak for real invoices.
+A type checks the shape of an answer, and not its truth. The embedded model takes no PDFs, and
+takes one sample's dollars for euros, so use a stronger one for real invoices.
 """
 
 import asyncio
