@@ -32,7 +32,7 @@ from thena import (
     tool,
 )
 from thena.checkpoints import saved_run
-from thena.testing import Scripted, call
+from thena.testing import Replay, Scripted, call
 
 
 def sending(held, text, reply):
@@ -327,3 +327,15 @@ async def test_a_loop_that_calls_no_model_goes_on_once_for_a_message():
 
     result = await steered(loop(Agent("a", Scripted(), run=echo)), held)
     assert [text for _, text in said(result.history)] == ["Go.", "GO.", "More.", "MORE."]
+
+
+@pytest.mark.parametrize("first", [call("add", a=1, b=2), "One."], ids=["in a call", "at the end"])
+async def test_a_steered_run_replays(first, tmp_path):
+    held = []
+    model = Scripted(sending(held, "In French.", first), sending(held, "Louder.", "Un."), "UN.")
+    graph = loop(Agent("a", model, tools=[add]))
+    result = await steered(graph, held, report=tmp_path)
+    async with App(graph, provider=Replay(result.report_path)) as app:
+        for _ in range(2):
+            assert said((await app.run("Go.")).history) == said(result.history)
+    assert result.output == "UN."

@@ -131,7 +131,7 @@ def seam(
     chat_plugins = (partial(plugins.around_request, one) for one in around if one.chat)
     tool_plugins = (partial(plugins.around_call, one) for one in around if one.tool)
     return {
-        "run": stack(journal.own, trace.node, replay.check_end),
+        "run": stack(journal.own, trace.node, replay.run),
         "nest": run_nested,
         "step": stack(journal.keep, journal.remember, trace.node, streaming.step),
         "recall": stack(journal.remember),

@@ -17,6 +17,10 @@ class Playback(ABC):
     """One run's way through a recording."""
 
     @abstractmethod
+    def sent(self) -> dict[tuple[str, int], list[Message]]:
+        """What the user sent as the run went, as `Controls.replayed` takes it."""
+
+    @abstractmethod
     async def reply(self, request: ChatRequest) -> tuple[Reply, tuple[Message, ...]]:
         """The reply, and the question that was put to the model about it."""
 
@@ -59,9 +63,11 @@ async def _replayed(recording: Recording, effect: Effect) -> Reply:
     return send.raw
 
 
-async def check_end(proceed: Handler, effect: Effect) -> RunResult[Any]:
-    """Only a run that is replayed whole, from its start to its end, must use every reply."""
+async def run(proceed: Handler, effect: Effect) -> RunResult[Any]:
+    """Send the user's messages again. A run that is replayed whole must use every reply."""
     shared = effect.at.run.shared
+    if shared.provider and not effect.at.parent and isinstance(shared.provider, Recording):
+        shared.controls.replayed = shared.provider.playback(shared.notes).sent()
     result: RunResult[Any] = await proceed(effect)
     is_whole = not (effect.at.parent or shared.finished or result.status == "paused")
     if is_whole and isinstance(shared.provider, Recording):

@@ -13,6 +13,7 @@ class Controls(Struct):
 
     Attributes:
         inbox: The user's messages that no model has been sent yet.
+        replayed: Those of a recorded run, by the place and the length of history that they met.
         deadline: Round the run's steps while they run, if the caller can stop them.
         unvetted: By its scope's id, an answer that its hook is judging, and the output before it.
     """
@@ -22,6 +23,7 @@ class Controls(Struct):
     is_stopped: bool = False
     has_ended: bool = False
     inbox: list[Message] = []
+    replayed: dict[tuple[str, int], list[Message]] = {}
     deadline: asyncio.Timeout | None = None
     unvetted: dict[int, tuple[Message, Any]] = {}
 

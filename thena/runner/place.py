@@ -192,6 +192,8 @@ class Place(Struct, eq=False):
     def inbox(self) -> list[Message]:
         """The user's new messages, if this is the conversation that they are for."""
         standing, sent = self.run.standing, self.run.shared.controls.inbox
+        if replayed := self.run.shared.controls.replayed:
+            sent += replayed.pop((self.path, len(self.scope.history)), [])
         if not (sent or standing.unheard) or self.run.outers or self.item is not NO_ITEM:
             return []
         standing.unheard += sent

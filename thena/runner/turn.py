@@ -83,7 +83,9 @@ async def _ask(agent: Agent[Any], repairs: tuple[Message, ...], at: Place) -> _R
 
 async def hear(at: Place) -> None:
     """Take the messages that the user has sent into this conversation."""
-    at.scope.history += (inbox := at.inbox)
+    inbox = at.inbox
+    at.record[f"heard_{len(at.scope.history)}"] = [message.content for message in inbox]
+    at.scope.history += inbox
     inbox.clear()
 
 

@@ -29,12 +29,14 @@ class Recorded:
 
     Attributes:
         chats: By a chat's path, the calls that its plugins made. A budget may have left it none.
+        sent: What the user sent, by the path and the length of history at which it was heard.
         said: Everything that a model said.
     """
 
     def __init__(self, path: str | PathLike[str]) -> None:
         self.report, self.name = read_report(path), repr(str(path))
         self.chats: dict[str, list[Call]] = {}
+        self.sent: dict[tuple[str, int], list[Message]] = {}
         self.said: set[str] = set()
         self._twins: dict[tuple[str, bytes], list[str]] = {}
         self._places = {place for n in nodes(self.report["root"]) for place in _places(n["path"])}
@@ -43,6 +45,10 @@ class Recorded:
             for node in nodes(self.report["root"]):
                 if node["kind"] == "chat":
                     self._add(node, requests)
+                for key, texts in node["data"].items():
+                    if (heard := re.fullmatch(r"heard_(\d+)", key)) and isinstance(texts, list):
+                        messages = [Message("user", str(text)) for text in texts]
+                        self.sent[node["path"], int(heard[1])] = messages
 
     def _add(self, node: Json, requests: RecordedRequests) -> None:
         path, chat, messages = node["path"], node["data"], self.report["messages"]

@@ -94,6 +94,9 @@ class _Playback(Playback):
         )
         return reply, self._recorded.question(path, chat.get("confirmation"))
 
+    def sent(self) -> dict[tuple[str, int], list[Message]]:
+        return self._recorded.sent.copy()
+
     def check_all_used(self) -> None:
         for path, calls in self._recorded.chats.items():
             for call in calls[self._made[path] :]:
