@@ -35,6 +35,8 @@ TOOLS = [
         "<invoke><name>search</name><query>a</query></invoke>",
         "<search>\n<query>a</query>\n</search>",
         '<search query="a"/>',
+        "<search><query>a <b>bold</b> one</query></search>",
+        "<get_time></get_time>",
         '[CALL search query="a"]',
         '[FUNCTION_CALL]search(query="a")[/FUNCTION_CALL]',
         "[tool: search(query='a')]",

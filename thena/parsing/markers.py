@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from itertools import groupby
 
-# Stands for whatever comes first in a tag's name, such as a namespace, or for nothing.
+# Stands for whatever comes first in a tag's name, such as a namespace or a doubled bracket.
 ANY_PREFIX = "\0"
 
 # Tokenizers and templates spell one marker in several ways.
@@ -13,7 +13,7 @@ _SPELLINGS = {
     " ": r"(?!(?<=\w)\w)\s*",
     "|": "[|｜]{1,2}",
     "_": "[_▁]",
-    ANY_PREFIX: r"[\w:|｜▁-]{0,24}?",
+    ANY_PREFIX: r"(?:(?<=<)<|(?<=\[)\[)?[\w:|｜▁-]{0,24}?",
 }
 
 # Said of the letter just matched. Without it, every word of a stream would be a suspect.

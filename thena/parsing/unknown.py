@@ -7,7 +7,7 @@ too, so the less that the name says, the more must follow it.
 import re
 
 from thena import wording
-from thena.parsing import marked, tags, unmarked
+from thena.parsing import harmony, marked, tags, unmarked
 from thena.parsing.cursor import Place
 from thena.parsing.json_calls import declared_name
 from thena.parsing.markers import ANY_PREFIX
@@ -15,8 +15,13 @@ from thena.parsing.parser import ANY_TOOL, Call
 
 _STEMS = ("tool", "call", "func", "invo", "action", "exec")
 OPENERS = (
-    *(f"{bracket}{ANY_PREFIX}{stem}" for bracket in ("<", "[", "<<", "[[") for stem in _STEMS),
+    *(f"{bracket}{ANY_PREFIX}{stem}" for bracket in "<[" for stem in _STEMS),
     *(f"<{ANY_TOOL}", "<|"),
+)
+
+_KNOWN = (
+    *(*marked.OPENERS, *harmony.OPENERS, *tags.REASONING, *tags.REASONING_CLOSERS),
+    *(*tags.RESPONSES, *tags.STRAYS, *(f"<{tag}>" for tag in tags.THINKING_TAGS)),
 )
 
 _TAG = r"[<[]{1,2}+[^][<>\n]{0,200}+[]>]{0,2}+"
@@ -58,8 +63,8 @@ def read_unknown(place: Place) -> list[Call]:
 
 
 def _has_a_parser(place: Place) -> bool:
-    """Whether a known marker is next, whose own parser has found that it is only spoken of."""
-    return place.sees(*marked.OPENERS, "<|channel|>") and not place.sees("<function name=")
+    """Whether a known marker is next, which is its own reader's to judge."""
+    return place.sees(*_KNOWN) and not place.sees("<function name=")
 
 
 def _read_known_body(place: Place, tag: str) -> list[Call]:
@@ -119,6 +124,9 @@ def _holds_only_arguments(place: Place, name: str) -> bool:
         return False
     if re.match(r"[^<>]*/>", element):
         element = element.partition("/>")[0]
+    if not element.strip("> \n"):
+        return "_" in name  # Else it may be HTML.
+    element = re.sub(r"(?s)<(\w++)>.*?(?:</\1>|\Z)", r"<\1>", element)  # Values may hold tags.
     keys = {"".join(key) for key in re.findall(r"""<(\w++)[ >]|\b(\w++)(?:=["']|":)""", element)}
     return bool(keys) and keys <= place.tools[name].get("properties", {}).keys()
 
