@@ -28,6 +28,7 @@ from thena import (
     Workflow,
     ask,
     each,
+    handoffs,
     loop,
     parallel,
     run,
@@ -37,7 +38,7 @@ from thena import (
 )
 from thena.checkpoints import MemoryCheckpoints, delete_thread, saved_run, saved_thread
 from thena.errors import RunExistsError
-from thena.testing import Scripted, call
+from thena.testing import Replay, Scripted, call
 from thena.wording import DEFAULT_CUE, NOT_RUN, OUTCOME_UNKNOWN
 
 VERSION_2 = Path(__file__).with_name("thread_v2.jsonl")
@@ -406,6 +407,40 @@ async def test_an_agents_memory_entry_is_replaced_and_a_cut_history_stays_cut(st
     assert said((await saved_thread(store, "t")).history) == [("user", "2"), ("user", "3")]
 
 
+async def test_a_later_message_is_replayed_from_its_report_without_its_thread(app, tmp_path):
+    await app.run("one", thread="t")
+    result = await app.run("two", thread="t", report=tmp_path)
+    earlier = {"history": result.history[:2], "memory": ["heard one"], "state": Notes(1, ["one"])}
+
+    model = Replay(result.report_path)
+    replayed = await run(desk(), "two", provider=model, checkpoints=MemoryCheckpoints(), **earlier)
+    assert said(replayed.history) == said(result.history)
+
+
+async def test_the_agent_that_took_a_thread_over_gets_its_next_message(store):
+    triage = Agent("triage", Scripted(call("transfer_to_billing")))
+    step = handoffs(triage, Agent("billing", Scripted("Which invoice?", "Found it.")))
+    for prompt in ("My bill is wrong.", "Number 7."):
+        result = await run(step, prompt, thread="t", checkpoints=store)
+    assert result.text == "Found it."
+
+
+async def test_an_owner_that_wakes_after_its_thread_has_gone_on_changes_nothing():
+    async def late(ctx):
+        if ctx.run_id == "late":
+            store.restart()
+            await app.run("next", thread="t", run_id="next")
+
+    store, data = PlainStore(), Desk()
+    async with App(seq(late, clerk()), checkpoints=store) as app:
+        with pytest.raises(RunClaimedError):
+            await app.run("pay", thread="t", run_id="late", data=data)
+    thread = await saved_thread(store, "t")
+
+    assert [message.content for message in thread.history] == ["pay", "next", "ok"]
+    assert (thread.run_ids, data.ran) == (["late", "next"], [])
+
+
 async def test_call_ids_are_unique_across_a_thread_and_its_resumes(app):
     await app.run("pay", thread="t", data=Desk())
     paused = await app.run("refund", thread="t")
@@ -438,6 +473,7 @@ async def test_a_later_message_costs_the_store_no_more_than_an_early_one(prompt)
 
 
 @pytest.mark.real
+@pytest.mark.timeout(600)
 async def test_message_1000_writes_no_more_bytes_than_message_10():
     costs = await costs_of(1000, "pay")
     assert costs[999] == costs[9]

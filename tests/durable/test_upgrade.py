@@ -114,6 +114,15 @@ async def test_an_ended_run_can_be_read_but_not_resumed(app, witness, log):
     assert (len(witness.entries), witness.owner, witness.requests) == (len(log), None, [])
 
 
+async def test_the_history_of_a_paused_run_has_the_turn_that_waits(witness):
+    log = STORED.logs["paused"]
+    pause = next(n for n, save in enumerate(log) if '"ending":' in save.entry)
+    witness.rewind(log[: pause + 1])
+    saved = await saved_run(witness, RUN_ID)
+
+    assert {call.id for call in saved.pending} <= {m.tool_call_id for m in saved.history} != {None}
+
+
 async def test_a_run_that_was_given_up_tells_why_and_what_it_waits_for(witness):
     log, endings, amounts = STORED.logs["troubled"], Counter(), set()
     for point in range(1, len(log)):

@@ -14,6 +14,7 @@ from thena.durable.format import Progress
 def upgrade(progress: Progress) -> None:
     """Add to the fold of version 1 entries what the same run would have saved as version 2."""
     root, results = progress.root, progress.results
+    results.pop(root, None)  # Version 1 called the run itself finished at a pause too.
     for path in (*progress.values, *progress.lists, *results):
         progress.begun |= dict.fromkeys(accumulate(path.split("/"), "{}/{}".format), True)
     for path in progress.begun:  # A tool counts as begun only once its function has started.
