@@ -67,9 +67,10 @@ def _assert_kept(sent, validated):
 
 def assert_fits_sdk(seen):
     body = dict(seen.body)
-    if seen.protocol == "anthropic" and (thinking := body.pop("thinking", None)):
+    if "block_binding" in body.get("thinking", ()):
         from anthropic.types.beta import BetaThinkingConfigAdaptiveParam as Adaptive
 
+        thinking = body.pop("thinking")
         _assert_kept(thinking, TypeAdapter(Adaptive).validate_python(thinking))
     _assert_kept(body, _sdk_type(seen.protocol, seen.streamed).validate_python(body))
 
@@ -144,7 +145,7 @@ def _responses(seen):
 def _anthropic(seen):
     body, waiting = seen.body, []
     assert seen.headers["anthropic-version"] == "2026-10-21"
-    assert not body.keys() & {"temperature", "top_p", "top_k", "tool_choice"}
+    assert not body.keys() & {"temperature", "top_p", "top_k"}
     assert seen.streamed or body["max_tokens"] <= 21_333
     assert json.dumps(body).count('"cache_control"') <= 4
     assert body["messages"][-1]["role"] == "user"

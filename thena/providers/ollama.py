@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct, json
 
+from thena.errors import DefinitionError
 from thena.providers.base import ChatRequest
 from thena.providers.wire.attachments import following, text_alone, unsendable
 from thena.providers.wire.calls import WireCall, once_each
@@ -55,6 +56,12 @@ class _OllamaWire(Wire):
 
     def _settings(self, chat: ChatRequest) -> Body:
         options = {key: value for key, value in vars(chat.sampling).items() if value is not None}
+        level, choice = options.pop("reasoning", None), options.pop("tool_choice", "auto")
+        if chat.tools and choice not in ("auto", "none"):
+            raise DefinitionError(
+                f"{self.provider!r} can't send Sampling's tool_choice={choice!r}, since Ollama has "
+                'no way to force a call. Give the provider tool_mode="constrained", which has.'
+            )
         if "max_tokens" in options:
             options["num_predict"] = options.pop("max_tokens")
         return {
@@ -62,7 +69,8 @@ class _OllamaWire(Wire):
             "options": options or None,
             "truncate": False,
             "shift": False,
-            "tools": map(_tool, chat.tools),
+            "think": False if level == "none" else level,
+            "tools": () if choice == "none" else map(_tool, chat.tools),
         }
 
     def items(self, round: Round) -> list[Any]:

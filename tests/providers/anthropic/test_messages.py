@@ -165,7 +165,7 @@ async def test_the_older_version_takes_sampling_and_its_own_key_header():
         0,
         3,
     )
-    assert "top_p" not in old.body
+    assert old.body["top_p"] == 0.5
 
 
 async def test_the_base_url_may_end_in_v1():

@@ -21,7 +21,6 @@ from tests.providers.asking import (
     plain_and_streamed,
     reply_to,
     run_agent,
-    sent_by,
     user,
 )
 from tests.providers.hosted import assert_fits_sdk, hosted
@@ -47,6 +46,8 @@ from thena import (
 
 every_kind = pytest.mark.parametrize("kind", [OpenAIChat, Ollama, OpenAIResponses, Anthropic])
 ADDS = Says("Adding.", [call("add", a=1, b=2), Call("add", {"a": 3, "b": 4}, "call_2")], "Hmm.")
+
+SENDABLE = {"chat": ["temperature", "top_p", "seed"], "responses": ["top_p"], "anthropic": []}
 
 
 @dataclasses.dataclass
@@ -180,7 +181,7 @@ async def test_requests_fit_the_official_sdks_types(protocol):
     says = dataclasses.replace(ADDS, reasoning="" if protocol == "chat" else "Hmm.")
     prompt = ["Compare.", PNG, Image.from_url("https://example.com/a.png")]
     history = [user("Hello"), Message("assistant", "Hello.")]
-    sampling = Sampling(temperature=0, top_p=1, top_k=5, seed=1, max_tokens=99, stop=["END"])
+    sampling = Sampling(max_tokens=99, reasoning="low", **dict.fromkeys(SENDABLE[protocol], 1))
     broken = Says(calls=[Call("add", "{", None)])
     async with StandIn(says, broken, "So.", '{"grade":"pass","score":1}', rules=hosted) as server:
         provider = server.provider(protocol, sampling=sampling)
@@ -233,23 +234,6 @@ async def test_what_is_sent_does_not_depend_on_what_was_sent_before(protocol):
             await ask(provider, *history, memo=memo)
             await ask(provider, *history)
             assert server.requests[-2].body == server.requests[-1].body
-
-
-@every_protocol
-async def test_only_the_sampling_that_is_set_and_that_the_protocol_has_is_sent(protocol):
-    sampling = Sampling(
-        temperature=0, top_p=0.5, top_k=3, seed=0, max_tokens=20, stop=["x"], num_ctx=512
-    )
-    plain, set_ = (await sent_by(protocol)).body, (await sent_by(protocol, sampling=sampling)).body
-    shared = {"temperature": 0, "top_p": 0.5}
-    options = {**shared, "top_k": 3, "seed": 0, "stop": ["x"], "num_ctx": 512, "num_predict": 20}
-    assert {key: value for key, value in set_.items() if plain.get(key) != value} == {
-        "chat": {**shared, "seed": 0, "stop": ["x"], "max_tokens": 20},
-        "ollama": {"options": options},
-        "responses": {**shared, "max_output_tokens": 20},
-        "anthropic": {"stop_sequences": ["x"], "max_tokens": 20},
-    }[protocol]
-    assert not plain.keys() & {"temperature", "options", "tools", "n"}
 
 
 @every_protocol

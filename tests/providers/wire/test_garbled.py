@@ -323,7 +323,7 @@ async def test_a_lone_half_anywhere_in_a_request_goes_as_its_escape(protocol):
         protocol,
         *(Message("system", odd), user(odd), asks, Message("tool", odd, tool_call_id=odd)),
         tools=(ToolSpec("f", odd, {"type": "object", "properties": {odd: {"type": "string"}}}),),
-        sampling=Sampling(stop=[odd]),
+        sampling=Sampling(stop=None if protocol == "responses" else [odd]),
         output_schema={"type": "string", "default": odd},
         options={"extra_body": {"user": odd}},
     )

@@ -13,6 +13,7 @@ from thena.providers.anthropic.reader import AnthropicReader
 from thena.providers.base import ChatRequest, Reply
 from thena.providers.http.client import Endpoint
 from thena.providers.http.faults import mentions
+from thena.providers.settings import Sampling, refuse_unsendable
 from thena.providers.text_tools.render import with_tools_as_text
 from thena.providers.wire.history import Round
 from thena.providers.wire.provider import Body, HttpProvider, Wire
@@ -29,6 +30,18 @@ _CONTAINER_LOST = ("container",)  # It has expired, or the request has no tool t
 _DEFAULT_MAX_TOKENS = 16_384
 _MAX_UNSTREAMED_TOKENS = 21_333  # More can take ten minutes, and an idle connection is dropped.
 _MAX_PAUSES = 10
+_KEYS = "max_tokens", "stop", "reasoning", "tool_choice"
+_OLD_KEYS = "temperature", "top_p", "top_k"
+_TRY_OLD = (
+    "Older models and other servers take temperature, top_p and top_k, if you give the provider "
+    'headers={"anthropic-version": "2023-06-01"}.'
+)
+_CHOICES = {"auto": "auto", "none": "none", "required": "any"}
+# Models up to 4.5 think within a budget of tokens. Later ones are told an effort.
+_BUDGETED = r"claude-(3|4|[a-z]+-4(?![-.]([6-9]|\d\d)\b))"
+_BUDGETS = {"low": 2048, "medium": 8192, "high": 16_384}
+_LEAST_BUDGET = 1024
+_NO_THINKING = {"claude-sonnet-5-5": "between_tools", "": "disabled"}
 
 
 class _MessagesWire(Wire):
@@ -46,6 +59,7 @@ class _MessagesWire(Wire):
         if not isinstance(extra.get("thinking"), dict | None):
             raise DefinitionError('Anthropic: thinking is an object, as in {"type": "adaptive"}.')
         self.cap, self.thinking = extra.get("max_tokens"), extra.get("thinking") or {}
+        self.is_budgeted = bool(re.search(_BUDGETED, provider.model))
         self.has_skills = isinstance(extra.get("container"), dict)
         mark = extra.get("cache_control") or {"type": "ephemeral"}
         self.cache_mark = {"cache_control": mark} if provider.cache else {}
@@ -58,7 +72,8 @@ class _MessagesWire(Wire):
         if kept := [message.opaque for message in chat.messages if message.opaque]:
             # Thinking is bound to all that came before it, which agents and trimming change. The
             # server can be asked to drop the blocks that no longer fit, in adaptive mode alone.
-            if self.thinking.get("type", "adaptive") == "adaptive" and _has_thinking(chat):
+            mode = (self.thinking or body.get("thinking", {})).get("type", "adaptive")
+            if mode == "adaptive" and not self.is_budgeted and _has_thinking(chat):
                 body["thinking"] = _DROP_STALE
             if used := [each["container"] for each in kept if each.get("container")]:
                 body["container"] = {"id": used[-1]} if self.has_skills else used[-1]
@@ -66,21 +81,48 @@ class _MessagesWire(Wire):
 
     def _settings(self, chat: ChatRequest) -> Body:
         sampling, schema = chat.sampling, chat.output_schema
-        closed = strict(inline_references(schema), ANTHROPIC) if schema else None
+        if self.is_old:
+            refuse_unsendable(sampling, _KEYS + _OLD_KEYS, self.provider)
+        else:
+            refuse_unsendable(sampling, _KEYS, self.provider, _TRY_OLD)
+        output: Body = {}
+        if closed := schema and strict(inline_references(schema), ANTHROPIC):
+            output["format"] = {"type": "json_schema", "schema": closed}
+        if sampling.reasoning in _BUDGETS and not self.is_budgeted:
+            output["effort"] = sampling.reasoning
+        thinking = self._thinking(sampling)
         # The API requires a cap, which has to leave room beyond any budget for thinking.
-        budget = int(self.thinking.get("budget_tokens", 0))
+        budget = int((thinking | self.thinking).get("budget_tokens", 0))
         cap = self.cap or sampling.max_tokens or _DEFAULT_MAX_TOKENS + budget
-        body = {
+        return {
             "stream": chat.on_text is not None or cap > _MAX_UNSTREAMED_TOKENS,
             "max_tokens": cap,
             "stop_sequences": sampling.stop or None,
-            "output_config": closed and {"format": {"type": "json_schema", "schema": closed}},
+            "thinking": thinking or None,
+            "output_config": output or None,
             "tools": map(_tool, chat.tools),
+            "tool_choice": _tool_choice(sampling.tool_choice) if chat.tools else None,
+            **{key: getattr(sampling, key) for key in _OLD_KEYS},
+            **self.cache_mark,
         }
-        if self.is_old:
-            top_p = sampling.top_p if sampling.temperature is None else None  # Never both.
-            body |= {"temperature": sampling.temperature, "top_p": top_p, "top_k": sampling.top_k}
-        return body | self.cache_mark
+
+    def _thinking(self, sampling: Sampling) -> Body:
+        if sampling.reasoning is None:
+            return {}
+        if sampling.reasoning == "none":
+            model = self.provider.model
+            return {"type": next(off for name, off in _NO_THINKING.items() if name in model)}
+        if not self.is_budgeted:
+            return {"type": "adaptive"}
+        budget = _BUDGETS[sampling.reasoning]
+        if cap := self.cap or sampling.max_tokens:
+            if cap <= _LEAST_BUDGET:
+                raise DefinitionError(
+                    f"{self.provider!r} needs {_LEAST_BUDGET} tokens for reasoning alone. "
+                    "Raise max_tokens above that, or leave reasoning out."
+                )
+            budget = min(budget, max(cap // 2, _LEAST_BUDGET))
+        return {"type": "enabled", "budget_tokens": budget}
 
     def items(self, round: Round) -> list[Any]:
         return messages_of(round)
@@ -144,6 +186,12 @@ class Anthropic(HttpProvider):
 def _tool(tool: ToolSpec) -> Body:
     schema = {"type": "object", **with_plain_root(tool.schema)}
     return {"name": tool.name, "description": tool.description, "input_schema": schema}
+
+
+def _tool_choice(choice: str | None) -> Body | None:
+    if choice is None:
+        return None
+    return {"type": _CHOICES[choice]} if choice in _CHOICES else {"type": "tool", "name": choice}
 
 
 def _has_thinking(chat: ChatRequest) -> bool:

@@ -71,6 +71,7 @@ _PERMANENT = (
     (_OVERFLOW, "Send less (see context_window), or give the model a longer context."),
     (_OUT_OF_CREDIT, "Check the account's credit and spending limit."),
     (_NO_TOOL_SUPPORT, 'Give the provider tool_mode="prompt" or tool_mode="constrained".'),
+    (("tool_choice",), 'If this model refuses a forced call, try tool_mode="constrained".'),
     (("function tools with reasoning_effort",), "Use OpenAIResponses for this model."),
     (("use 'max_completion_tokens'",), 'Pass max_tokens_field="max_completion_tokens".'),
     (_TEMPLATE_REFUSED, "The model's chat template refused the conversation."),

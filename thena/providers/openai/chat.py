@@ -9,7 +9,15 @@ from thena.errors import DefinitionError
 from thena.providers.base import ChatRequest
 from thena.providers.http.encoding import encode
 from thena.providers.openai.chat_reader import ChatReader
-from thena.providers.openai.common import OpenAIProvider, OpenAIWire, function
+from thena.providers.openai.common import (
+    SHARED_KEYS,
+    TRY_EXTRA_BODY,
+    OpenAIProvider,
+    OpenAIWire,
+    function,
+    tool_choice,
+)
+from thena.providers.settings import refuse_unsendable
 from thena.providers.wire.attachments import following, text_alone, unsendable, url_of
 from thena.providers.wire.history import Round
 from thena.providers.wire.provider import Body
@@ -29,16 +37,18 @@ class _ChatWire(OpenAIWire):
 
     def _settings(self, chat: ChatRequest) -> Body:
         sampling, format = chat.sampling, self.output_format(chat.output_schema)
+        names = self.vendor.names
+        refuse_unsendable(sampling, (*SHARED_KEYS, *names), self.provider, TRY_EXTRA_BODY)
         asks_for_counts = chat.on_text is not None and self.vendor.takes_stream_options
         return {
             "response_format": format and {"type": "json_schema", "json_schema": format},
             "stream_options": {"include_usage": True} if asks_for_counts else None,
-            "temperature": sampling.temperature,
-            "top_p": sampling.top_p,
-            "seed": sampling.seed,
+            **{name: getattr(sampling, key) for key, name in names.items()},
+            **(self.vendor.effort(sampling.reasoning) if sampling.reasoning else {}),
             "stop": sampling.stop or None,
             self.output_cap: sampling.max_tokens,
             "tools": [{"type": "function", "function": function(tool)} for tool in chat.tools],
+            "tool_choice": tool_choice(chat, lambda name: {"function": {"name": name}}),
         }
 
     def items(self, round: Round) -> list[Any]:

@@ -1,5 +1,6 @@
 """What OpenAI's two protocols share: the key, filtered prompts, tools and output schemas."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from thena.errors import ProviderError
@@ -12,6 +13,9 @@ from thena.providers.wire.schema_dialects import OPENAI, strict, with_items, wit
 from thena.schema.refs import Schema, inline_references
 from thena.usage import Usage
 from thena.values.messages import ToolSpec
+
+SHARED_KEYS = "max_tokens", "reasoning", "tool_choice"
+TRY_EXTRA_BODY = "If the server has a field for it, pass that in extra_body."
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,6 +66,14 @@ class OpenAIWire(Wire):
             "schema": closed or with_items(schema),
             "strict": closed is not None,
         }
+
+
+def tool_choice(chat: ChatRequest, naming: Callable[[str], Body]) -> str | Body | None:
+    """The request's choice, where `naming` makes the fields that name a tool."""
+    choice = chat.sampling.tool_choice if chat.tools else None
+    if choice is None or choice in ("auto", "none", "required"):
+        return choice
+    return {"type": "function", **naming(choice)}
 
 
 def function(tool: ToolSpec) -> Body:

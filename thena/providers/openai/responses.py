@@ -12,7 +12,15 @@ from thena.providers.base import ChatRequest
 from thena.providers.http.encoding import encode
 from thena.providers.http.faults import reported, unreadable
 from thena.providers.openai.chat_reader import NO_DETAILS, CacheDetails
-from thena.providers.openai.common import OpenAIProvider, OpenAIWire, function
+from thena.providers.openai.common import (
+    SHARED_KEYS,
+    TRY_EXTRA_BODY,
+    OpenAIProvider,
+    OpenAIWire,
+    function,
+    tool_choice,
+)
+from thena.providers.settings import refuse_unsendable
 from thena.providers.wire.attachments import url_of
 from thena.providers.wire.calls import Function, WireCall, once_each
 from thena.providers.wire.history import Round
@@ -158,6 +166,8 @@ class _ResponsesWire(OpenAIWire):
 
     def _settings(self, chat: ChatRequest) -> Body:
         sampling, format = chat.sampling, self.output_format(chat.output_schema)
+        sendable = *SHARED_KEYS, "temperature", "top_p"
+        refuse_unsendable(sampling, sendable, self.provider, TRY_EXTRA_BODY)
         return {
             "store": False,
             "include": ["reasoning.encrypted_content"] if self.vendor.may_reason else None,
@@ -165,6 +175,8 @@ class _ResponsesWire(OpenAIWire):
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
             "max_output_tokens": sampling.max_tokens,
+            "reasoning": sampling.reasoning and {"effort": sampling.reasoning},
+            "tool_choice": tool_choice(chat, lambda name: {"name": name}),
             "tools": [{"type": "function", **function(t), "strict": False} for t in chat.tools],
         }
 

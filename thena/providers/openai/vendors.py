@@ -4,10 +4,28 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from thena.providers.wire.attachments import url_of
 from thena.values.media import File
+
+_UNSEEDED = {"temperature": "temperature", "top_p": "top_p", "stop": "stop"}
+_NAMES = {**_UNSEEDED, "seed": "seed"}
+_MORE_NAMES = {**_NAMES, "top_k": "top_k", "repeat_penalty": "repetition_penalty"}
+
+
+def _effort(level: str) -> dict[str, Any]:
+    return {"reasoning_effort": level}
+
+
+def _nested_effort(level: str) -> dict[str, Any]:
+    return {"reasoning": {"effort": level}}
+
+
+def _switched_effort(level: str) -> dict[str, Any]:
+    if level == "none":
+        return {"thinking": {"type": "disabled"}}
+    return {"thinking": {"type": "enabled"}, **_effort(level)}
 
 
 def _file(file: File) -> dict[str, Any]:
@@ -27,6 +45,8 @@ class Vendor(Struct, frozen=True, kw_only=True):
 
     Attributes:
         output_cap: Its name for `Sampling.max_tokens` in Chat Completions.
+        names: Its names there for the other numbers of a `Sampling` that it takes, and for `stop`.
+        effort: Makes the fields that ask there for a level of reasoning.
         expected: The reasoning state that it wants even in turns that it did not write.
         file_part: Makes the part of a message that holds a file, in Chat Completions.
         fetches_files: Whether that part may hold a file's URL.
@@ -37,6 +57,8 @@ class Vendor(Struct, frozen=True, kw_only=True):
     """
 
     output_cap: str = "max_tokens"
+    names: Mapping[str, str] = field(default_factory=_NAMES.copy)
+    effort: Callable[[str], dict[str, Any]] = _effort
     expected: Mapping[str, Any] = {}
     file_part: Callable[[File], dict[str, Any]] = _file
     fetches_files: bool = False
@@ -55,6 +77,7 @@ _VENDORS: dict[str, dict[str, Any]] = {
     # Mistral's models keep their own rules wherever they are served, as on Azure.
     r" (?i:.*stral)": {"output_cap": "max_tokens", "takes_user_after_tool": False},
     r"\.mistral\.ai | \w+stral-[\w-]*(latest|\d{4})$": {
+        "names": {**_MORE_NAMES, "seed": "random_seed"},
         "file_part": _document_url,
         "fetches_files": True,
         "takes_stream_options": False,
@@ -65,9 +88,14 @@ _VENDORS: dict[str, dict[str, Any]] = {
     r"\.(moonshot\.\w+|kimi\.com) | (?i:kimi-)": {"expected": {"reasoning_content": " "}},
     r"\.groq\.com ": {**_NEW_CAP, "expected": {}},
     r"\.cerebras\.ai ": {"expected": {}},
-    r"\.googleapis\.com | (?i:gemini)": {"expected": {"extra_content": [_UNSIGNED]}},
+    r"\.googleapis\.com | (?i:gemini)": {
+        "expected": {"extra_content": [_UNSIGNED]},
+        "names": _UNSEEDED,
+    },
     r"\.googleapis\.com ": {"file_part": _image_url},
-    r"\.openrouter\.ai ": {"fetches_files": True},
+    r"\.openrouter\.ai ": {"fetches_files": True, "names": _MORE_NAMES, "effort": _nested_effort},
+    r"\.snowflakecomputing\.com ": {"effort": _nested_effort},
+    r"\.(deepseek\.com|z\.ai|moonshot\.\w+) ": {"effort": _switched_effort},
 }
 
 
