@@ -175,6 +175,7 @@ async def test_a_second_pass_reads_what_finished_and_resumes_the_rest(tmp_path):
         second = await outcomes(app, jobs)
         changed = await outcomes(app, {"a.pdf": "another"})
     assert second["a.pdf"] == first["a.pdf"]
+    assert second["a.pdf"]._repr_html_() == first["a.pdf"]._repr_html_()
     assert (second["b.pdf"].output, second["b.pdf"].state) == (Word("B"), Word("B"))
     assert (len(agent.provider.requests), app.usage) == (2, Usage())
     assert isinstance(changed["a.pdf"], RunExistsError)

@@ -28,7 +28,7 @@ from thena import (
     seq,
     tool,
 )
-from thena.checkpoints import saved_run
+from thena.checkpoints import MemoryCheckpoints, saved_run, saved_thread
 from thena.events import NodeFinished
 from thena.testing import call
 
@@ -265,3 +265,20 @@ async def test_an_edited_call_that_is_cut_short_is_kept_as_it_ran():
         _, asked, told = (await running).history
     assert asked.tool_calls[0].arguments == {"amount": 50}
     assert told.is_error and "unknown" in told.content and '{"amount":50}' in told.content
+
+
+async def test_a_thread_learns_the_edit_of_a_call_that_was_interrupted():
+    began = asyncio.Event()
+
+    @tool(approval=True)
+    async def refund(amount: int) -> str:
+        began.set()
+        await forever()
+
+    store, model = MemoryCheckpoints(), calls_then_answers(call("refund", amount=500))
+    async with App(loop(Agent("a", model, tools=[refund])), checkpoints=store) as app:
+        result = await app.run("go", thread="ada")
+        async with app.start_resume(result.run_id, {result.pending[0].id: Approve({"amount": 50})}):
+            await began.wait()
+    asked, told = (await saved_thread(store, "ada")).history[1:]
+    assert (asked.tool_calls[0].arguments, "unknown" in told.content) == ({"amount": 50}, True)

@@ -1,6 +1,7 @@
 """An app: one graph, and what its runs share."""
 
 import asyncio
+import dataclasses
 from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing
 from copy import deepcopy
@@ -12,7 +13,7 @@ from aiohttp import ClientSession
 from msgspec.structs import replace
 
 from thena.app.handle import Run, current_run
-from thena.app.launch import Launch, Total, execute, seam
+from thena.app.launch import Launch, Total, execute, masked_by, seam
 from thena.app.options import (
     ReportOption,
     ResumeOptions,
@@ -119,7 +120,7 @@ class App(Generic[Own]):
         """Run the graph on a prompt. A failure is raised as itself.
 
         Args:
-            prompt: Text, or a list of text and `Image`s.
+            prompt: Text, or a list of text and `Image`s and `File`s.
             run_id: Matches `[A-Za-z0-9_-]{1,64}`. The default is random.
             thread: Any text of up to 256 characters. The run goes on from that stored
                 conversation, and adds to it. While it has another run, this one raises
@@ -289,7 +290,7 @@ class App(Generic[Own]):
 
             resume = partial(self._launch, launch, run_id)
             if result := await taken_up(durability, launch.workflow, run_id, task, resume):
-                return result
+                return dataclasses.replace(result, _mask=partial(masked_by, launch.redact))
         return await self._launch(launch, run_id, task=task, state=deepcopy(launch.state))
 
     def _on_thread(self, thread: str | None, options: RunOptions[Own]) -> Launch:
@@ -361,4 +362,6 @@ def _with_options(
     budget: Budget | None = None,
 ) -> Launch:
     check_log(log)
+    if not isinstance(budget, Budget | None):
+        raise DefinitionError("Pass budget=Budget(...).")
     return replace(launch, log=log, report=as_report(report), data=data, budget=budget)

@@ -75,7 +75,7 @@ async def execute(launch: Launch, resources: Resources, run: Run[Any]) -> RunRes
         threads=resources.threads,
         provider=launch.provider,
         redact=launch.redact,
-        mask=partial(_masked, launch.redact),
+        mask=partial(masked_by, launch.redact),
         warn=partial(warn, redact=launch.redact),
         controls=run._controls,
     )
@@ -146,7 +146,7 @@ def seam(
     }
 
 
-def _masked(redact: Redact | None, value: object) -> object:
+def masked_by(redact: Redact | None, value: object) -> object:
     from thena.recording.masking.values import Snapshots
 
     return Snapshots(redact).value(value)

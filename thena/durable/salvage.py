@@ -123,6 +123,8 @@ def _interrupted_turn(progress: Progress, path: str) -> list[Message]:
             case {"result": saved}:
                 result = msgspec.convert(saved, ToolResult)
             case _:
+                if progress.begun.get(tool) and (edit := progress.results.get(f"{tool}/edit")):
+                    calls[index] = replace(call, arguments=edit["call"]["arguments"])
                 result = OUTCOME_UNKNOWN if progress.begun.get(tool) else NOT_RUN
         results.append(result_message(call, result, reply.agent))
     return [replace(reply, tool_calls=tuple(calls)), *results]
