@@ -27,7 +27,7 @@ export QUESTION
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /make \1: /p' Makefile
 
-demo: .venv/.extra-local ## a real model calls a tool. Takes QUESTION='...' and ARGS='--server ollama'
+demo: .venv/.extra-local ## a real model calls tools. Takes QUESTION='...' and ARGS='--server ollama'
 	@$(BIN)/python cookbook/quickstart.py $(ARGS) $${QUESTION:+-- "$$QUESTION"}
 
 test: .venv/.extra-test ## the fast suite, with no model and no server. ARGS go to pytest

@@ -1,6 +1,6 @@
 """The flags by which every cookbook script chooses its model.
 
-python cookbook/quickstart.py                                     # SmolLM2, in this process
+python cookbook/quickstart.py                                     # Granite, on this machine
 python cookbook/quickstart.py --server ollama --model qwen2.5:7b
 python cookbook/quickstart.py --server openai --model NAME --url http://127.0.0.1:8080/v1
 
@@ -13,7 +13,7 @@ from typing import Any
 
 from thena import Local, Ollama, OpenAIChat, Provider
 
-EMBEDDED_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+EMBEDDED_MODEL = "ibm-granite/granite-4.0-350m"
 
 
 def command_line(description: str | None) -> ArgumentParser:
@@ -23,7 +23,7 @@ def command_line(description: str | None) -> ArgumentParser:
         "--server",
         choices=["local", "ollama", "openai"],
         default="local",
-        help="where the model runs: in this process (default), Ollama, or any OpenAI-style API",
+        help="where the model runs: on this machine (default), Ollama, or any OpenAI-style API",
     )
     parser.add_argument("--model", help=f"the model's name (for local: {EMBEDDED_MODEL})")
     parser.add_argument("--url", help="the server's address, if it is not the usual one")

@@ -1,11 +1,11 @@
-"""A real model answers a question by calling a tool.
+"""A real model answers a question by calling tools.
 
     python cookbook/quickstart.py
     python cookbook/quickstart.py "What is 1234 times 5678?"
     python cookbook/quickstart.py --server ollama --model qwen2.5:7b
 
-With no flags it runs SmolLM2-360M in this process, which needs the `local` extra and, the first
-time, a download of about 700 MB. That model is tiny: ask it one plain thing at a time.
+With no flags it runs Granite 350M on this machine, which needs the `local` extra and, the first
+time, a download of about 715 MB. That model is tiny: ask it plain things.
 """
 
 from model_flags import chosen_model, command_line
@@ -32,7 +32,7 @@ def multiply(a: int, b: int) -> int:
 
 def main() -> None:
     parser = command_line(__doc__)
-    parser.add_argument("question", nargs="?", default="What is the code of locker 12?")
+    parser.add_argument("question", nargs="?", default="What are the codes of lockers 12 and 31?")
     parser.add_argument("--report", default="report", help="the folder for the run's report")
     args = parser.parse_args()
 
@@ -46,7 +46,8 @@ def main() -> None:
 
     if result.status == "done":
         print(f"Answer: {result.text}")
-    print(f"Report: {result.report_path}", flush=True)
+    if result.report_path:
+        print(f"Report: {result.report_path.with_suffix('.html').absolute()}", flush=True)
     if result.status != "done":
         raise SystemExit(f"No answer: the run ended as {result.status!r}. The report shows why.")
 

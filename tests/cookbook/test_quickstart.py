@@ -29,7 +29,8 @@ def test_it_shows_the_tree_the_answer_and_the_report(run_script):
     shown = run_script(Scripted(call("locker_code", locker=12), last_message))
     assert "tool locker_code" in shown.err
     assert "Answer: 4817\n" in shown.out
-    assert Path(shown.out.partition("Report: ")[2].strip()).is_file()
+    report = Path(shown.out.partition("Report: ")[2].strip())
+    assert report.name == "report.html" and report.is_file()
 
 
 def test_it_takes_a_question(run_script):
@@ -49,7 +50,8 @@ def test_it_fails_without_an_answer(run_script):
 
 
 @pytest.mark.real
-def test_the_embedded_model_answers_from_the_tool(tmp_path):
+def test_the_embedded_model_answers_for_both_lockers(tmp_path):
     command = [sys.executable, quickstart.__file__]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert "4817" in done.stdout.partition("Report:")[0]
+    answer = done.stdout.partition("Report:")[0]
+    assert "4817" in answer and "3094" in answer

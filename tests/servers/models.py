@@ -5,7 +5,6 @@ import http.client
 import json
 import os
 import shutil
-import sys
 import tempfile
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -74,19 +73,13 @@ def _ollama_on(store):
 
 
 def _convert_models(folder):
+    from thena.providers.local.weights import gguf_file
+
     folder.mkdir()
     with _ollama_on(folder / "store") as port:
         _create(port, "minilm", _download(EMBEDDING_MODEL))
 
-        # Ollama converts the weights, and llama.cpp shrinks them and names their tokenizer.
-        converted = _create(port, "converted", _download(CHAT_MODEL))
-        quantized, weights = folder / "quantized.gguf", folder / WEIGHTS
-        execute(install_llama_cpp() / "llama-quantize", converted, quantized, "Q8_0", "1")
-        set_metadata = [sys.executable, "-m", "gguf.scripts.gguf_new_metadata", "--force"]
-        execute(*set_metadata, "--pre-tokenizer", "smollm", quantized, weights)
-        quantized.unlink()
-        _request(port, "DELETE", "/api/delete", json.dumps({"model": "converted"}))
-
+        weights = shutil.copy(gguf_file(CHAT_MODEL), folder / WEIGHTS)
         _create(port, "bare", {WEIGHTS: weights})
         shutil.copy(HERE / "Modelfile", folder)
         client = os.environ | {"OLLAMA_HOST": f"{HOST}:{port}"}
@@ -104,7 +97,7 @@ def _download(model):
 
 
 def _create(port, model, files):
-    """Add a model and return the path of its weights. The `ollama` command refuses MiniLM."""
+    """Add a model. The `ollama` command refuses MiniLM."""
     digests = {}
     for name, path in files.items():
         with path.open("rb") as file:
@@ -113,9 +106,6 @@ def _create(port, model, files):
             _request(port, "POST", f"/api/blobs/{digests[name]}", file)
     recipe = {"model": model, "files": digests, "parameters": ONE_THREAD, "stream": False}
     _request(port, "POST", "/api/create", json.dumps(recipe))
-    shown = json.loads(_request(port, "POST", "/api/show", json.dumps({"model": model})))
-    lines = shown["modelfile"].splitlines()
-    return next(line.removeprefix("FROM ") for line in lines if line.startswith("FROM "))
 
 
 def _request(port, method, path, body):
@@ -125,4 +115,3 @@ def _request(port, method, path, body):
         answer = response.read().decode()
     if response.status >= 300:
         raise SetupError(f"Ollama refused {path}: {answer}")
-    return answer
