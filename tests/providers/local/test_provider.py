@@ -64,7 +64,7 @@ def test_a_wrong_setting_is_refused(settings):
 
 async def test_an_image_is_refused_and_not_dropped():
     prompt = ["What is it?", Image.from_url("https://example.com/a")]
-    with pytest.raises(ProviderError, match="no images"):
+    with pytest.raises(ProviderError, match="can't take an image"):
         await run(Agent("viewer", WITH_TEMPLATE), prompt)
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from thena.errors import DefinitionError, ProviderError
+from thena.errors import DefinitionError
 from thena.parsing import DEFAULT_PARSERS, Parser
 from thena.providers.base import ChatRequest, Provider, Reply, check_settings
 from thena.providers.http.client import DEFAULT_TIMEOUT, check_timeout
@@ -18,6 +18,8 @@ from thena.providers.local.engine import engine_of
 from thena.providers.local.untemplated import constrained
 from thena.providers.pricing import Pricing
 from thena.providers.settings import Sampling, ToolMode, overlay
+from thena.providers.wire.attachments import unsendable, with_documents_as_text
+from thena.values.messages import Message
 
 T = TypeVar("T")
 
@@ -62,12 +64,7 @@ class Local(Provider):
 
     async def chat(self, request: ChatRequest) -> Reply:
         """Make one model call, after those that are already waiting."""
-        if any(one.images or one.files for one in request.messages):
-            raise ProviderError(
-                f"Local({self.model!r}) takes only text: no images or files, in a prompt or from a "
-                "tool. Give a text document as its file.text. "
-                "For images and PDFs, use a model on a server that takes them."
-            )
+        request = replace(request, messages=tuple(map(self._as_text, request.messages)))
         if self.tool_mode == "native" and not await self._has_tool_template():
             return await constrained(self, request)
         engine, here = engine_of(self.model), asyncio.get_running_loop()
@@ -94,6 +91,13 @@ class Local(Provider):
             return replace(reply.result(), model=self.model)
         finally:
             reply.cancel()
+
+    def _as_text(self, message: Message) -> Message:
+        message = with_documents_as_text(message) if message.files else message
+        if media := (*message.images, *message.files):
+            why = "it reads only text. Use a model on a server that takes images and PDFs."
+            raise unsendable(f"Local({self.model!r})", media[0], why)
+        return message
 
     async def _has_tool_template(self) -> bool:
         engine = engine_of(self.model)
