@@ -17,6 +17,7 @@ from thena import (
     Local,
     MissingExtraError,
     ProviderError,
+    Reply,
     Sampling,
     loop,
     run,
@@ -72,6 +73,30 @@ async def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "xllamacpp", None)
     with pytest.raises(MissingExtraError, match="'local' extra"):
         await run(Agent("greeter", Local("./any")), "Hi!")
+
+
+@pytest.mark.parametrize("prompt", ["", "Be brief."])
+@pytest.mark.parametrize("output", [None, Mood])
+@pytest.mark.parametrize("tools", [[], [locker_code]])
+async def test_a_model_without_a_template_is_asked_as_in_the_constrained_mode(
+    prompt, output, tools
+):
+    sent = []
+
+    class Untemplated(Local):
+        async def _has_tool_template(self):
+            return False
+
+        async def chat(self, request):
+            if self.tool_mode == "native":
+                return await super().chat(request)
+            sent.append((request.messages, request.tools, request.output_schema))
+            return Reply(finish="refusal")
+
+    for model in (Untemplated("any"), Untemplated("any", tool_mode="constrained")):
+        await run(Agent("keeper", model, prompt, tools=tools, output=output), "Hi!")
+    by_default, by_choice = sent
+    assert by_default == by_choice
 
 
 @pytest.mark.real

@@ -17,7 +17,7 @@ from msgspec import json
 from msgspec.structs import replace
 
 from thena.errors import ContextOverflowError, ProviderError, missing_extra
-from thena.providers.base import ChatRequest, Reply
+from thena.providers.base import NO_SAMPLING, ChatRequest, Reply
 from thena.providers.http.client import post_json
 from thena.providers.http.faults import Fault, mentions
 from thena.providers.openai.chat import OpenAIChat
@@ -82,14 +82,12 @@ class Engine:
             needed = await self._context_for(request, server, timeout)
             if needed > server.context:
                 server = await self._running(needed)
-            sampling = request.sampling
-            extra = {"top_k": sampling.top_k, "repeat_penalty": sampling.repeat_penalty}
-            extra["return_progress"] = True  # Reading a long prompt is no silence.
+            request, extra = _for_llama_cpp(request)
             client = OpenAIChat(
                 "local", server.url, server.key, retry=False, timeout=timeout, extra_body=extra
             )
             try:
-                return await client.chat(replace(request, session=None))
+                return await client.chat(request)
             except ProviderError as error:
                 raise await self._explained(error, server) from None
 
@@ -154,7 +152,7 @@ class Engine:
             words = await log
             await _ended(process)
             raise self._failure("can't be loaded", words, process)
-        self._server = _Server(process, log, key=key, **facts)
+        self._server = _Server(process, log, key=key, context=context, **facts)
         return self._server
 
     async def _explained(self, error: ProviderError, server: _Server) -> ProviderError:
@@ -174,6 +172,21 @@ class Engine:
             fix = "There is not enough memory. Use a smaller model, or a more quantised GGUF file."
         words = words or f"its engine ended with status {process.returncode}"
         return Fault(what, words, fix=fix).error(self._place, (), 1)
+
+
+def _for_llama_cpp(request: ChatRequest) -> tuple[ChatRequest, dict[str, Any]]:
+    """The request without its sampling, and that as llama.cpp's own fields."""
+    tools, fields = request.tools, {**vars(request.sampling), "num_ctx": None}
+    fields["return_progress"] = True  # Reading a long prompt is no silence.
+    if level := fields.pop("reasoning", None):
+        fields["reasoning_effort"] = level
+        fields["chat_template_kwargs"] = {"enable_thinking": level != "none"}
+    if (choice := fields.pop("tool_choice", None)) and tools:
+        if choice not in ("auto", "none", "required"):  # llama.cpp ignores a choice by name.
+            tools, choice = tuple(tool for tool in tools if tool.name == choice), "required"
+        fields["tool_choice"] = choice
+    # The app's session belongs to another loop, and might send the key to a proxy.
+    return replace(request, tools=tools, sampling=NO_SAMPLING, session=None), fields
 
 
 async def _child(*arguments: str, stderr: int | None) -> Process:

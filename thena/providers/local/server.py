@@ -49,11 +49,9 @@ def _facts(url: str, key: str) -> dict[str, Any]:
         with build_opener(ProxyHandler({})).open(request) as response:
             return json.load(response)
 
-    properties = get("/props")
-    can = properties["chat_template_caps"]
+    can = get("/props")["chat_template_caps"]
     return {
         "url": url,
-        "context": properties["default_generation_settings"]["n_ctx"],
         "longest_context": get("/v1/models")["data"][0]["meta"]["n_ctx_train"],
         "has_tool_template": can["supports_tools"] and can["supports_tool_calls"],
     }
