@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from secrets import token_hex
@@ -17,6 +17,7 @@ from thena.checkpoints import Checkpoints, SavedRun, saved_run
 from thena.durable.decisions import fitted
 from thena.durable.format import Changes, Ending, encode_entry
 from thena.errors import (
+    CheckpointError,
     DecisionError,
     DefinitionError,
     FatalToolError,
@@ -63,6 +64,9 @@ class Activities:
             saved = await self._saved(submission.run_id)
             if saved and saved.status not in UNFINISHED:
                 # The last attempt died as it finished, maybe before it told the store's list.
+                if saved.thread:  # Or its thread. A resume does that, and then finds it finished.
+                    with suppress(CheckpointError):
+                        await self._app(submission).resume(saved.run_id)
                 return await self._list_as(saved.run_id, saved.status)
             if saved and saved.error == FatalToolError.__name__:
                 await self._list_as(saved.run_id, saved.status)
