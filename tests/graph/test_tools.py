@@ -472,7 +472,7 @@ def test_an_unusable_function_is_refused_when_declared(fn, problem):
 @pytest.mark.parametrize(
     ("option", "values"),
     [
-        ("name", ["", "a b", "a.b", "größe", "a\n", "a" * 65, 3]),
+        ("name", ["", " a", "a\n", "a\0b", 3]),
         ("description", [None]),
         ("fn", [None]),
         ("schema", [Filter, {"type": "array"}]),

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import re
 from collections.abc import Awaitable, Callable
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
@@ -31,7 +30,6 @@ _Instance = TypeVar("_Instance")
 Approval: TypeAlias = bool | Callable[[ToolCall, RunContext], bool | Awaitable[bool]]
 
 _FLAGS = ("idempotent", "external", "sequential")
-_VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 # With one of these, a schema may allow arguments that its `properties` do not list.
 _OPENING_KEYWORDS = {
     *("additionalProperties", "patternProperties", "unevaluatedProperties"),
@@ -81,7 +79,7 @@ class Tool(Generic[Parameters, Result_co]):
     Calling a tool calls its function, with no validation.
 
     Attributes:
-        name: What the model calls it: up to 64 ASCII letters, digits, `_` and `-`.
+        name: What it is called. One that servers refuse is respelled for the model alone.
         description: What the model is told that it does.
         schema: The JSON Schema of its arguments, which are an object.
         fn: Takes the arguments by keyword, and the context if it has a `RunContext` parameter.
@@ -287,8 +285,8 @@ def _declared_shape(schema: Any, signature: Signature, context: str | None, plac
 
 def _check_options(tool: Tool[Any, Any], place: str) -> None:
     timeout = tool.timeout
-    if not isinstance(tool.name, str) or not _VALID_NAME.fullmatch(tool.name):
-        problem = "servers refuse this name. Pass name= with 1 to 64 of A-Z, a-z, 0-9, _ and -"
+    if not _is_a_name(tool.name):
+        problem = "this is no name. Pass name= with printable text that has no space at either end"
     elif not isinstance(tool.description, str):
         problem = f"the description must be a string, not {tool.description!r:.60}"
     elif not callable(tool.fn):
@@ -302,6 +300,11 @@ def _check_options(tool: Tool[Any, Any], place: str) -> None:
     else:
         return
     raise DefinitionError(f"{place}: {problem}.")
+
+
+def _is_a_name(name: Any) -> bool:
+    is_text = isinstance(name, str) and name.isprintable() and name == name.strip()
+    return is_text and name not in ("", "<lambda>")
 
 
 def _is_duration(value: Any) -> bool:

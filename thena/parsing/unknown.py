@@ -36,6 +36,7 @@ _IS_NO_CALL = r" (?:result|response|output|return|error|def|desc|spec|list|log|e
 # What may stand between a call's first tag and the tool's name, and what comes after that name.
 _LEAD = r"(?:<(?:server\w*+>[^<>]*+|[^<>]*+>)|[^\w<]|(?:name|tool|function|call|print)\b|\d++)*+"
 _OPENS_ARGUMENTS = r"""["']?\s*+(?:[]<>{(]|/>|[\w-]++\s*+[=:]|\Z)"""
+_OPENS_A_VALUE = r"""(?:["']?\s*+[=:>]|</\w*?(?:key|name)|["'] value=)"""
 _DESCRIBES = r"(?i)<(?:desc|summary|doc|return|result)|\b(?:description|required)[\"=]"
 
 
@@ -93,8 +94,8 @@ def _is_a_call(place: Place, tag: str, *, is_plain: bool) -> bool:
         has_parameter = re.match(r'\s*+<[\w:]*?parameter name="\w+">', body)
         return stands_alone and bool(has_body if is_plain else has_parameter and "invoke" in tag)
     parameters = "|".join(map(re.escape, place.tools[place.tool].get("properties", ())))
-    given = rf"""(?<!\w)(?:{parameters or "(?!)"})(?:["']?\s*+[=:>]|</\w*?(?:key|name)|["'] value=)|\A\(\)"""
-    is_given = bool(re.search(given, rest))
+    given = parameters and re.search(rf"(?<!\w)(?:{parameters}){_OPENS_A_VALUE}", rest)
+    is_given = bool(given) or rest.startswith("()")
     if is_plain:
         return is_given or not place.mid_sentence
     is_unmarked = place.tool not in tag and re.match(rf"\s*+(?:[{{[`]|{_NAME}\n\s*+{{)", body)

@@ -15,6 +15,7 @@ from thena.providers.settings import overlay
 from thena.providers.text_tools.constrained import BROKEN, Opened, enveloped_in, open_envelope
 from thena.providers.text_tools.doubt import Doubt, is_amid_prose
 from thena.providers.text_tools.echoes import Echo, echo_of, is_in_a_result
+from thena.providers.text_tools.names import names_in
 from thena.providers.text_tools.preview import Preview
 from thena.providers.text_tools.render import with_output_schema, with_tools_as_text
 from thena.values.messages import Message, ToolCall
@@ -54,6 +55,10 @@ class Exchange:
         sent, mode = request, provider.tool_mode
         if provider.sampling is not None:
             sent = replace(sent, sampling=_overlay(provider.sampling, sent.sampling))
+        self._names = names_in(request)
+        if self._names:
+            sent = self._names.respelled(sent)
+            self._request = request = replace(request, tools=self._names.tools)
         if mode != "native":
             sent = with_tools_as_text(sent, mode)
             self._enveloped = mode == "constrained" and bool(request.tools)
@@ -75,6 +80,8 @@ class Exchange:
             reply = self._read_envelope(reply)
         else:
             reply = self._read_text(reply)
+        if self._names:
+            reply = replace(reply, tool_calls=self._names.restored(reply.tool_calls))
         self.question = self._doubt.question() if self._doubt else ()
         return self._settled(reply, ()) if self.question else self.settle(reply, None)
 
@@ -95,10 +102,14 @@ class Exchange:
     def _weigh(self, parts: Sequence[str]) -> None:
         """Doubt the calls among `parts`, if there is prose too."""
         if is_amid_prose(parts) and not self._confirming:
+            if self._names:
+                self._names.restore_markup(parts)
             self._doubt = Doubt(parts, {tool.name for tool in self._request.tools}, self._echo_of)
 
     def _echo_of(self, call: ToolCall) -> Echo:
-        return echo_of(call, self._request, self._provider.parsers)
+        spellings = self._names.spellings_of(call) if self._names else {call.name}
+        calls = (replace(call, name=name) for name in spellings)
+        return max(echo_of(each, self._request, self._provider.parsers) for each in calls)
 
     def _read_native(self, reply: Reply) -> Reply:
         if reply.content:
