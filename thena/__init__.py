@@ -38,10 +38,10 @@ from thena.graph.tools import Tool, tool
 from thena.parsing import DEFAULT_PARSERS, Parser
 from thena.providers.base import ChatRequest, Provider, Reply
 from thena.providers.fallback import Fallback
-from thena.providers.http.client import post_json
 from thena.providers.http.retry import Retry
 from thena.providers.pricing import Pricing
 from thena.providers.settings import Sampling
+from thena.providers.vendors import provider
 from thena.recording.masking.secrets import redact_secrets
 from thena.usage import Usage
 from thena.values.budget import Budget
@@ -58,13 +58,17 @@ _LAZY = {
     "Ollama": "thena.providers.ollama",
     "OpenAIChat": "thena.providers.openai.chat",
     "OpenAIResponses": "thena.providers.openai.responses",
+    "Rate": "thena.providers.http.rate",
     "Report": "thena.recording.writing.files",
     "context_window": "thena.context.window",
+    "post_json": "thena.providers.http.post",
 }
 
 if TYPE_CHECKING:
     from thena.context.window import context_window
     from thena.providers.anthropic.messages import Anthropic
+    from thena.providers.http.post import post_json
+    from thena.providers.http.rate import Rate
     from thena.providers.local.provider import Local
     from thena.providers.ollama import Ollama
     from thena.providers.openai.chat import OpenAIChat
@@ -117,6 +121,7 @@ __all__ = [
     "Pricing",
     "Provider",
     "ProviderError",
+    "Rate",
     "ReplayError",
     "Reply",
     "Report",
@@ -149,6 +154,7 @@ __all__ = [
     "loop",
     "parallel",
     "post_json",
+    "provider",
     "redact_secrets",
     "run",
     "run_sync",

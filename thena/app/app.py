@@ -33,6 +33,7 @@ from thena.graph.context import Own, Runnable
 from thena.graph.plugins import Plugin
 from thena.graph.steps import as_workflow
 from thena.providers.base import Provider
+from thena.providers.vendors import as_provider
 from thena.recording.display.log import Log, check_log
 from thena.recording.masking.secrets import Redact, redact_secrets
 from thena.runner.halts import outlast, together, uninterrupted
@@ -71,7 +72,7 @@ class App(Generic[Own]):
         report: ReportOption = None,
         redact: Redact | None = redact_secrets,
         plugins: Sequence[Plugin] = (),
-        provider: Provider | None = None,
+        provider: Provider | str | None = None,
         session: ClientSession | None = None,
         checkpoints: Checkpoints | None = None,
     ) -> None:
@@ -80,7 +81,7 @@ class App(Generic[Own]):
         check_list("App: plugins", plugins, Plugin)
         if redact is not None and redact is not redact_secrets:
             check_callback("App: redact", redact, "text")
-        if not isinstance(provider, Provider | None):
+        if not isinstance(provider := as_provider(provider), Provider | None):
             raise DefinitionError("App: provider= takes a Provider. Give a function to the Agent.")
         self._total = Total()
         defaults = Launch(

@@ -13,7 +13,7 @@ from thena.graph.conversation import Scope
 from thena.graph.plugins import Plugin
 from thena.graph.steps import Workflow
 from thena.layers import budget, plugins, replay
-from thena.providers.base import Provider
+from thena.providers.base import Provider, lend_session
 from thena.recording.display.log import Log
 from thena.recording.masking.secrets import Redact
 from thena.recording.masking.warnings import warn
@@ -66,6 +66,8 @@ class Launch(Struct, frozen=True, kw_only=True):
 
 
 async def execute(launch: Launch, resources: Resources, run: Run[Any]) -> RunResult[Any]:
+    if resources.lent:
+        lend_session(resources.lent)
     recorder = _recorder(launch, run)
     shared = Shared(
         seam=_seam_of(launch, run, recorder),

@@ -51,7 +51,7 @@ class AppOptions(TypedDict, total=False):
 
     redact: Redact | None
     plugins: Sequence[Plugin]
-    provider: Provider | None
+    provider: Provider | str | None
     session: ClientSession | None
     checkpoints: Checkpoints | None
 

@@ -27,8 +27,9 @@ def progress_bar(
         nonlocal done, failed
         is_done = isinstance(outcome, RunResult) and outcome.status == "done"
         done, failed = done + is_done, failed + (not is_done)
-        cost = (spent() - before).cost_usd
-        bar.set_postfix_str(f"{done} done, {failed} failed, cost ${cost:.4f}", refresh=False)
+        usage = spent() - before
+        cost = f"{'at least ' if usage.unpriced_calls else ''}${usage.cost_usd:.4f}"
+        bar.set_postfix_str(f"{done} done, {failed} failed, cost {cost}", refresh=False)
         bar.update()
 
     with tqdm(total=len(jobs) if isinstance(jobs, Sized) else None, unit="run") as bar:

@@ -23,7 +23,7 @@ class Resources:
         self.loop = asyncio.get_running_loop()
         self.runs: set[Run[object]] = set()
         self.closed = asyncio.Event()
-        self._lent = self._session = lent
+        self.lent = self._session = lent
         self._lifespans = [plugin.lifespan for plugin in plugins if plugin.lifespan]
         self._threads: futures.Executor | None = None
         self._closer: AsyncGenerator[None, None] | None = None
@@ -73,7 +73,7 @@ class Resources:
         finally:
             if self._threads:
                 self._threads.shutdown(wait=False, cancel_futures=True)
-            if self._session and not self._lent:
+            if self._session and not self.lent:
                 await self._session.close()
 
     async def _keep_lifespans(self) -> None:

@@ -30,7 +30,10 @@ _SHARES = (1, 0.8, *[0.5] * 12, 0)
 def context_window(
     *,
     max_tokens: int | None = None,
-    summarise: Provider | Callable[[RunContext[Any]], MaybeAwaitable[Provider]] | None = None,
+    summarise: Provider
+    | str
+    | Callable[[RunContext[Any]], MaybeAwaitable[Provider | str]]
+    | None = None,
     max_messages: int | None = None,
     max_chars: int | None = None,
     max_tool_chars: int | None = None,

@@ -15,6 +15,7 @@ from thena.graph.outline import Outline, Outlined
 from thena.graph.tools import Tool
 from thena.providers.base import Provider
 from thena.providers.settings import Sampling
+from thena.providers.vendors import as_provider
 from thena.schema.shape import Shape, shape_of
 from thena.values.messages import ToolCall, ToolResult, ToolSpec
 from thena.wording import DEFAULT_CUE
@@ -45,7 +46,8 @@ class Agent(Declared, Generic[State]):
 
     Attributes:
         name: Names its messages and its records.
-        provider: The model, or a function `(ctx) -> Provider` that is called once a run.
+        provider: The model, its name as in `"ollama:qwen3"`, or a function `(ctx)` that gives
+            either and is called once a run.
         prompt: The system prompt.
         tools: What it may call, or a function `(ctx)` that says so before each of its turns.
         description: What it is for, as the other members of `handoffs` are told.
@@ -68,7 +70,7 @@ class Agent(Declared, Generic[State]):
     """
 
     name: str
-    provider: Provider | Callable[[RunContext[State]], MaybeAwaitable[Provider]]
+    provider: Provider | str | Callable[[RunContext[State]], MaybeAwaitable[Provider | str]]
     prompt: str = ""
     _: KW_ONLY
     tools: Tools | Callable[[RunContext[State]], MaybeAwaitable[Tools]] = ()
@@ -100,6 +102,12 @@ class Agent(Declared, Generic[State]):
     def __post_init__(self) -> None:
         check_name("Agent", self.name)
         place = f"agent {self.name!r}"
+        try:
+            vars(self)["provider"] = as_provider(self.provider)
+        except DefinitionError as error:
+            raise DefinitionError(
+                f"{place}: give a provider, such as Ollama('qwen3'), or its name. {error}"
+            ) from None
         _check_options(self, place)
         shape = None if self.output in (None, str) else shape_of(self.output, place=place)
         if callable(self.tools) and not isinstance(self.tools, Tool):
@@ -130,7 +138,7 @@ def _check_options(agent: Agent[Any], place: str) -> None:
     if not isinstance(agent.provider, Provider):
         if isinstance(agent.provider, type) or not callable(agent.provider):
             raise DefinitionError(
-                f"{place}: the second argument is a provider, such as Ollama('qwen3'), "
+                f"{place}: the second argument is a provider, such as Ollama('qwen3'), its name, "
                 f"or a function (ctx) that returns one, not {agent.provider!r:.60}."
             )
         check_callback(f"{place}: provider", agent.provider, "ctx")

@@ -9,6 +9,7 @@ from typing import Any
 
 from thena.errors import BudgetError
 from thena.providers.base import Provider, Reply
+from thena.providers.pricing import has_price
 from thena.runner.halts import OverBudget
 from thena.runner.place import Effect, Execution, Handler
 
@@ -17,11 +18,8 @@ async def charge_chat(proceed: Handler, effect: Effect) -> Reply:
     runs, provider = _runs(effect), effect.input.provider
     for run in runs:
         if run.budget:
-            if run.budget.max_cost_usd is not None and not provider.pricing:
-                raise BudgetError(
-                    f"max_cost_usd can't be measured: {provider.origin} has no prices. "
-                    "Give it pricing=Pricing(input, output), or limit max_tokens instead."
-                )
+            if run.budget.max_cost_usd is not None and not has_price(provider._prices):
+                raise _no_price(provider)
             _check(run, max_chat_calls=run.standing.chat_calls, **_amounts(run))
     for run in runs:
         run.standing.chat_calls += 1
@@ -29,6 +27,7 @@ async def charge_chat(proceed: Handler, effect: Effect) -> Reply:
     if (usage := reply.usage) is None:
         _charge_unmetered(runs, provider)
         return reply
+    is_unpriced = not (effect.input.is_priced or usage.cost_usd)
     for run in runs:
         spent = run.standing
         spent.input_tokens += usage.input_tokens
@@ -36,6 +35,10 @@ async def charge_chat(proceed: Handler, effect: Effect) -> Reply:
         spent.cached_tokens += usage.cached_tokens
         spent.cache_write_tokens += usage.cache_write_tokens
         spent.cost_usd += usage.cost_usd
+        spent.unpriced_calls += is_unpriced
+    for run in runs:
+        if is_unpriced and run.budget and run.budget.max_cost_usd is not None:
+            raise _no_price(provider)
     return reply
 
 
@@ -77,9 +80,18 @@ def _check(run: Execution, **spent: float) -> None:
             raise run.overrun
 
 
+def _no_price(provider: Provider) -> BudgetError:
+    return BudgetError(
+        f"max_cost_usd can't be measured: {provider.origin or provider.model} has no prices. "
+        "Give it pricing=Pricing(input, output), or limit max_tokens instead. "
+        "thena's 'prices' extra knows those of most hosted models."
+    )
+
+
 def _charge_unmetered(runs: tuple[Execution, ...], provider: Provider) -> None:
     for run in runs:
         run.standing.unmetered_calls += 1
+        run.standing.unpriced_calls += 1
     for budget in [run.budget for run in runs if run.budget]:
         for name in ("max_tokens", "max_cost_usd"):
             if getattr(budget, name) is not None:

@@ -35,7 +35,7 @@ class Recording(Provider):
     Its replies are final: no tool mode applies, nothing is rescued, and each has its own cost.
     """
 
-    pricing = Pricing(0, 0)  # So that a cost budget takes it for a model with prices.
+    pricing = Pricing(0, 0)  # So that a cost budget judges each reply by its record.
     origin = ""
 
     @abstractmethod
@@ -60,6 +60,7 @@ async def _replayed(recording: Recording, effect: Effect) -> Reply:
     send: Send = effect.input
     playback = recording.playback(effect.at.run.shared.notes)
     send.raw, send.question = await playback.reply(send.request)
+    send.is_priced = bool(send.raw.usage and not send.raw.usage.unpriced_calls)
     return send.raw
 
 

@@ -98,7 +98,9 @@ class Trace(Struct):
             if send.sent and _parts(send.sent) != record["request"]:
                 record["sent"] = _parts(send.sent)
         record |= {name: getattr(reply.usage, name, None) for name in _AMOUNTS}
-        if not (record["cost_usd"] or (send.sent and send.provider.pricing)):
+        if reply.usage and reply.usage.cache_write_tokens:
+            record["cache_write_tokens"] = reply.usage.cache_write_tokens
+        if not (record["cost_usd"] or send.is_priced):
             record["cost_usd"] = None
         record.update(model=send.raw.model or send.provider.model, finish=reply.finish)
         _note_received(record, send.raw.content, reply)
@@ -132,7 +134,7 @@ def _summary(tries: list[dict[str, Any]]) -> dict[str, Any]:
     """A chat's fields: those of its last try, and their sums. Several tries are also listed."""
     made = [one for one in tries if "request" in one]
     summary = {key: value for one in made[-1:] for key, value in one.items() if key != "error"}
-    for name in (*_AMOUNTS, "fallbacks"):
+    for name in (*_AMOUNTS, "cache_write_tokens", "fallbacks"):
         if amounts := [one[name] for one in made if one.get(name) is not None]:
             summary[name] = sum(amounts[1:], amounts[0])
     if len(tries) > 1:

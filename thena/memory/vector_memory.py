@@ -16,9 +16,10 @@ from thena.memory.arguments import (
 )
 from thena.memory.embedder import Embedder, EmbedderCheck, embedded
 from thena.memory.store import Entry, Hit, Scalar, Selector, VectorStore
+from thena.providers.vendors import as_provider
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class VectorMemory:
     """Remembers texts and recalls them by meaning. Nothing is recalled unless you call `recall`.
 
@@ -28,9 +29,17 @@ class VectorMemory:
 
     store: VectorStore
     embedder: Embedder
-    query_embedder: Embedder | None = None
+    query_embedder: Embedder | None
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        store: VectorStore,
+        embedder: Embedder | str,
+        query_embedder: Embedder | str | None = None,
+    ) -> None:
+        vars(self).update(
+            store=store, embedder=as_provider(embedder), query_embedder=as_provider(query_embedder)
+        )
         if not hasattr(self.store, "upsert") or not hasattr(self.embedder, "embed"):
             raise DefinitionError(
                 "VectorMemory takes a store and then an embedder, as in "

@@ -1,7 +1,9 @@
 """The seam between the runner and a model: a request in, a reply out."""
 
 from abc import ABC, abstractmethod
+from asyncio import AbstractEventLoop, get_running_loop
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, Literal, TypeAlias, get_args
 
 from aiohttp import ClientSession
@@ -9,7 +11,7 @@ from msgspec import Struct
 
 from thena.errors import DefinitionError
 from thena.parsing import DEFAULT_PARSERS, Parser
-from thena.providers.pricing import Pricing
+from thena.providers.pricing import Prices, Pricing
 from thena.providers.settings import Sampling, ToolMode
 from thena.usage import Usage
 from thena.values.messages import Message, ToolCall, ToolSpec
@@ -17,6 +19,8 @@ from thena.values.messages import Message, ToolCall, ToolSpec
 Finish: TypeAlias = Literal["stop", "length", "refusal"]
 
 NO_SAMPLING = Sampling()
+
+_lent = ContextVar[tuple[AbstractEventLoop, ClientSession]]("lent")
 
 
 class ChatRequest(Struct, frozen=True, kw_only=True):
@@ -109,6 +113,10 @@ class Provider(ABC):
         """Names who can read this provider's `opaque` fields. It is stored, so it holds no key."""
         return f"{type(self).__name__}:{self.model}"
 
+    @property
+    def _prices(self) -> Prices | None:
+        return self.pricing
+
     @abstractmethod
     async def chat(self, request: ChatRequest) -> Reply:
         """Make one model call. A failure raises `ProviderError`."""
@@ -119,6 +127,17 @@ class Provider(ABC):
             f"{type(self).__name__} can't embed. Use Ollama or an OpenAI provider with an "
             "embedding model, or write embed() on your own provider."
         )
+
+
+def lend_session(session: ClientSession) -> None:
+    """Offer a user's session to those calls of the current run that get no `ChatRequest`."""
+    _lent.set((get_running_loop(), session))
+
+
+def lent_session() -> ClientSession | None:
+    """The session that was lent, unless the caller is on another loop or has outlived it."""
+    loop, session = _lent.get((None, None))
+    return session if session and loop is get_running_loop() and not session.closed else None
 
 
 def check_settings(provider: Provider) -> None:

@@ -6,6 +6,7 @@ from typing import Never
 
 from thena.errors import DefinitionError
 from thena.providers.base import ChatRequest, Provider, Reply
+from thena.providers.vendors import as_provider
 
 
 @dataclass(frozen=True, init=False)
@@ -19,13 +20,13 @@ class Fallback(Provider):
 
     # The keyword is how `dataclasses.replace` passes them.
     def __init__(
-        self, *providers: Provider, members: Sequence[Provider] = (), **settings: Never
+        self, *providers: Provider | str, members: Sequence[Provider] = (), **settings: Never
     ) -> None:
         if settings:
             raise DefinitionError(
                 f"Fallback: set {next(iter(settings))}= on each of its providers."
             )
-        given = (*providers, *members)
+        given = [as_provider(one) for one in (*providers, *members)]
         if not given or not all(isinstance(provider, Provider) for provider in given):
             raise DefinitionError("Fallback takes providers, as in Fallback(first, second).")
         flat = tuple(member for provider in given for member in _members(provider))

@@ -18,6 +18,7 @@ from thena.graph.agents import Agent
 from thena.providers.base import NO_SAMPLING, ChatRequest, Provider, Reply
 from thena.providers.fallback import Fallback
 from thena.providers.text_tools.exchange import Exchange
+from thena.providers.vendors import as_provider
 from thena.runner.place import Place
 from thena.runner.transcript import Transcript
 from thena.schema.shape import Mismatch, Shape
@@ -42,6 +43,7 @@ class Send(Struct):
     Attributes:
         sent: The request in the provider's tool mode.
         raw: The reply as the provider gave it.
+        is_priced: Whether that has a known cost, even if it is 0.
         question: The messages that put a doubtful call in the reply back to the model.
         settle: Makes the final reply of the first one and the answer to that question.
     """
@@ -52,13 +54,14 @@ class Send(Struct):
     is_confirmation: bool = False
     sent: ChatRequest | None = None
     raw: Reply | None = None
+    is_priced: bool = False
     question: tuple[Message, ...] = ()
     settle: Callable[[Reply, Reply], Reply] | None = None
 
 
 async def chat(agent: Agent[Any], turn: Place, messages: tuple[Message, ...], attempt: int) -> Said:
     """The model's reply to `messages`. An attempt after the first repairs an invalid answer."""
-    provider = turn.run.shared.provider or agent.provider
+    provider: Any = turn.run.shared.provider or agent.provider
     if callable(provider) and not isinstance(provider, Provider):  # The first test is cheaper.
         provider = await _made_provider(agent, turn)
     at = _place(turn, f"chat{attempt}", provider)
@@ -151,8 +154,10 @@ async def _send(send: Send, at: Place) -> Reply:
     raw = await provider.chat(exchange.sent)
     if type(raw) is not Reply:
         raise DefinitionError(f"{type(provider).__name__}.chat must return a Reply.")
-    if raw.usage and provider.pricing:
-        raw = replace(raw, usage=replace(raw.usage, cost_usd=provider.pricing.cost(raw.usage)))
+    if raw.usage and (prices := provider._prices):
+        cost = prices._of_reply(raw.usage, raw.model)
+        send.is_priced = cost is not None
+        raw = replace(raw, usage=replace(raw.usage, cost_usd=cost or 0.0))
     send.raw, reply = raw, exchange.read(raw)
     send.question, send.settle = exchange.question, exchange.settle
     return reply
@@ -211,7 +216,7 @@ async def _made_provider(agent: Agent[Any], at: Place) -> Provider:
     function, lock, providers = made[key]
     async with lock:  # Parallel branches may ask at once.
         if not providers:
-            provider = await at.hook("provider", function)
+            provider = as_provider(await at.hook("provider", function))
             if not isinstance(provider, Provider):
                 raise DefinitionError(
                     f"agent {agent.name!r}: its provider function returned "

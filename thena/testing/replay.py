@@ -178,5 +178,6 @@ class _Playback(Playback):
 def _usage(chat: Json) -> Usage | None:
     if chat.get("input_tokens") is None:
         return None
-    fields = ("input_tokens", "output_tokens", "cached_tokens", "cost_usd")
-    return msgspec.convert({name: chat.get(name) or 0 for name in fields}, Usage)
+    fields = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "cost_usd")
+    amounts = {name: chat.get(name) or 0 for name in fields}
+    return msgspec.convert(amounts | {"unpriced_calls": int(chat.get("cost_usd") is None)}, Usage)

@@ -13,6 +13,7 @@ from thena.providers.anthropic.reader import AnthropicReader
 from thena.providers.base import ChatRequest, Reply
 from thena.providers.http.client import Endpoint
 from thena.providers.http.faults import mentions
+from thena.providers.http.keys import ApiKey
 from thena.providers.settings import Sampling, refuse_unsendable
 from thena.providers.text_tools.render import with_tools_as_text
 from thena.providers.wire.history import Round
@@ -142,12 +143,12 @@ class Anthropic(HttpProvider):
 
     Attributes:
         base_url: The server's URL, with or without `/v1`.
-        api_key: The key.
+        api_key: The key, or a function that gives it for each request.
         cache: Whether to ask for the system prompt and the conversation to be cached.
     """
 
     base_url: str = "https://api.anthropic.com"
-    api_key: str | None = None
+    api_key: ApiKey = None
     _: KW_ONLY
     cache: bool = True
 

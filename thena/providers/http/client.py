@@ -1,33 +1,32 @@
 """The one HTTP call that every provider makes, with its retries."""
 
 import asyncio
-from base64 import b64encode
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from functools import partial
 from inspect import isawaitable
 from io import BytesIO
 from math import inf
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import msgspec
 from aiohttp import ClientResponse, ClientSession, ClientTimeout, DummyCookieJar, StreamReader
 from multidict import CIMultiDict
 from yarl import URL
 
-from thena.errors import DefinitionError
+from thena.errors import DefinitionError, ProviderError
 from thena.providers.http import faults
-from thena.providers.http.encoding import UNREADABLE, decode_with_halves, encode, rejoined
+from thena.providers.http.encoding import UNREADABLE, decode_with_halves, rejoined
 from thena.providers.http.faults import BROKEN_CONNECTION, Fault
+from thena.providers.http.keys import Fetched, checked_headers, secrets_in, with_keys
+from thena.providers.http.line import now
+from thena.providers.http.pace import pace_of
 from thena.providers.http.retry import DEFAULT_RETRY, Retry, backoff
 from thena.providers.http.watch import Watch
 
 if TYPE_CHECKING:
-    import typing_extensions
+    from thena.providers.http.rate import Rate, Slot
 
-    T = typing_extensions.TypeVar("T", default=Any)
-else:
-    T = TypeVar("T")
+T = TypeVar("T")
 
 MAX_REPLY_BYTES = 64 * 2**20
 DEFAULT_TIMEOUT = 600.0
@@ -36,7 +35,17 @@ _MAX_ERROR_BYTES = 2**20
 _LARGE_BODY_BYTES = 2**20  # aiohttp warns of a larger one, unless it can read it in pieces.
 _NO_RETRY = Retry(retries=0)
 _NO_TIMERS = ClientTimeout(total=None)
-_NOT_SECRET = {"accept", "content-type", "anthropic-beta", "anthropic-version", "api-version"}
+
+
+class Load(msgspec.Struct, Generic[T]):
+    """What a `Rate` counts of a request. `used` reads that from its reply.
+
+    It `is_open_ended` if `tokens` leaves out a reply of unknown length.
+    """
+
+    tokens: int
+    is_open_ended: bool = False
+    used: Callable[[T], int] | None = None
 
 
 class Endpoint:
@@ -46,63 +55,110 @@ class Endpoint:
         self,
         owner: str,
         url: URL,
-        headers: Mapping[str, str],
+        headers: Mapping[str, str | Fetched],
         retry: Retry | bool,
         timeout: float | None,
+        limit: "Rate | None",
     ) -> None:
         if not isinstance(retry, Retry | bool):
             raise DefinitionError(f"{owner}: retry is a Retry(...), or False for none.")
+        if limit is not None and not hasattr(limit, "_slot"):
+            raise DefinitionError(f"{owner}: pass limit=Rate(requests=..., tokens=...).")
         check_timeout(owner, timeout)
         self.place = f"{owner} at {without_keys(url)}"
         self.url = url.with_user(None)
-        self.headers = _checked_headers(owner, url, headers)
+        self.headers, self._keys = checked_headers(owner, url, headers)
         self.retry = retry if isinstance(retry, Retry) else DEFAULT_RETRY if retry else _NO_RETRY
-        self.timeout = timeout
+        self.timeout, self._limit = timeout, limit
         self._url_with_keys = url
+        account = [self.headers.get(name) for name in ("Authorization", "api-key", "x-api-key")]
+        account += [str(id(getattr(key, "__self__", key))) for key in self._keys.values()]
+        self._pace = pace_of(hash((owner, url, *account, self.retry.retries)))
 
     async def post(
         self,
         body: bytes,
         read: Callable[[StreamReader], Awaitable[T]],
         session: ClientSession | None,
+        load: Load[T] | None = None,
     ) -> tuple[T, int]:
         """What `read` makes of the first good response, and how many requests that took."""
         if session is None:
             async with own_session() as session:
-                return await self.post(body, read, session)
-        attempt = 0
-        while True:
-            attempt += 1
-            response, watch = None, Watch(self.timeout)
-            try:
-                response = watch.response = await self._send(body, session, watch)
-                if response.status >= 300:
-                    said = await _start_of(response.content)
-                    raise faults.refused(response.status, response.headers, said)
-                return await read(response.content), attempt
-            except Fault as fault:
-                fault.status = fault.status or (response.status if response else None)
-                error = fault.error(self.place, self._secrets(), attempt)
-                transient, wait = fault.transient, fault.wait
-            finally:
-                watch.peers.discard(watch)
-                if response is not None:
-                    response.release()
-            # Raised out here, the error has no context, which could hold the request's headers.
-            if not transient or attempt > self.retry.retries:
-                raise error
-            delay = backoff(self.retry, attempt) if wait is None else wait
-            on_retry = self.retry.on_retry
-            if on_retry and isawaitable(outcome := on_retry(error, attempt, delay)):
-                await outcome
-            await asyncio.sleep(delay)
+                return await self.post(body, read, session, load)
+        pace, headers, slot = self._pace, self.headers, None
+        attempt, failures, since, call = 0, 0, inf, object()
+        try:
+            while True:
+                attempt += 1
+                if self._limit or self._keys or pace.slowed:
+                    since = min(since, now())
+                    headers, slot = await self._cleared(load or Load(tokens_in(len(body))), since)
+                response, watch = None, Watch(self.timeout)
+                sent = pace.flying[call] = watch.loop.time()
+                try:
+                    response = watch.response = await self._send(body, headers, session, watch)
+                    if slot:
+                        slot.is_answered(response.status >= 300)
+                    if response.status >= 300:
+                        said = await _start_of(response.content)
+                        raise faults.refused(response.status, response.headers, said)
+                    value = await read(response.content)
+                    if slot and load and load.used:
+                        slot.used(load.used(value))
+                    pace.served(call)
+                    return value, attempt
+                except Fault as fault:
+                    fault.status = fault.status or (response.status if response else None)
+                    secrets = secrets_in(self._url_with_keys, headers)
+                    error = fault.error(self.place, secrets, attempt)
+                    transient, wait = fault.transient, fault.wait
+                finally:
+                    del pace.flying[call]
+                    watch.peers.discard(watch)
+                    if response is not None:
+                        response.release()
+                since, is_limited = min(since, sent), transient and error.status == 429
+                failures += not (is_limited and pace.refused(call, sent, attempt, wait, self.retry))
+                # Raised out here, the error has no context, which could hold the request's headers.
+                if not transient or failures > self.retry.retries:
+                    raise error
+                await self._back_off(error, attempt, wait)
+        finally:
+            pace.slowed.discard(call)
 
-    async def _send(self, body: bytes, session: ClientSession, watch: Watch) -> ClientResponse:
+    async def _cleared(self, load: Load[T], since: float) -> "tuple[CIMultiDict[str], Slot | None]":
+        """Wait until a request may go. Its key comes last, so that it can't expire meanwhile."""
+        limit, headers = self._limit, self.headers
+        slot = await limit._slot(self.place, load.tokens, load.is_open_ended) if limit else None
+        try:
+            if self._pace.slowed:
+                await self._pace.wait(since)
+            if self._keys:
+                headers = await with_keys(self.place, headers, self._keys)
+        except BaseException:
+            if slot:
+                slot.give_back()
+            raise
+        if slot:
+            slot.leaves()
+        return headers, slot
+
+    async def _back_off(self, error: ProviderError, attempt: int, asked: float | None) -> None:
+        retry = self.retry
+        delay = backoff(retry, min(attempt, retry.retries)) if asked is None else asked
+        if retry.on_retry and isawaitable(outcome := retry.on_retry(error, attempt, delay)):
+            await outcome
+        await asyncio.sleep(delay)
+
+    async def _send(
+        self, body: bytes, headers: CIMultiDict[str], session: ClientSession, watch: Watch
+    ) -> ClientResponse:
         try:
             return await session.post(
                 self.url,
                 data=body if len(body) < _LARGE_BODY_BYTES else BytesIO(body),
-                headers=self.headers,
+                headers=headers,
                 timeout=_NO_TIMERS,
                 allow_redirects=False,
                 raise_for_status=False,
@@ -117,45 +173,10 @@ class Endpoint:
             fix = "Check the session's own auth, and any .netrc that it trusts."
             raise Fault("could not be asked", str(error), fix=fix) from None
 
-    def _secrets(self) -> set[str]:
-        url = self._url_with_keys
-        raw_query = (pair.partition("=")[::2] for pair in url.raw_query_string.split("&"))
-        named = [*self.headers.items(), *url.query.items(), *raw_query]
-        values = [value for name, value in named if name.lower() not in _NOT_SECRET]
-        values += [value.rpartition(" ")[2] for value in values]  # The token after its scheme.
-        values += [url.password or url.user or "", url.raw_password or ""]
-        return {value for value in values if len(value) >= 4}
 
-
-async def post_json(
-    url: str,
-    body: Any,
-    *,
-    into: type[T] = Any,  # type: ignore[assignment]
-    session: ClientSession | None = None,
-    headers: Mapping[str, str] | None = None,
-    retry: Retry | bool = DEFAULT_RETRY,
-    timeout: float | None = DEFAULT_TIMEOUT,
-) -> tuple[T, int]:
-    """POST JSON with the retries, limits and errors of thena's own providers.
-
-    Args:
-        url: Where to post. A redirect is not followed.
-        body: Anything that msgspec can write as JSON.
-        into: The type that the answer must have, such as a dataclass or a Struct.
-        session: Pass `request.session`. Without one, the call opens and closes its own.
-        headers: Sent with the request. Their values never appear in an error.
-        retry: How failures are retried, or `False`.
-        timeout: The longest silence to bear, in seconds, or `None` for no limit.
-
-    Returns:
-        The answer, and the number of requests that it took, for `Reply(attempts=...)`.
-
-    Raises:
-        ProviderError: The call failed, or the answer holds an `error` or does not fit `into`.
-    """
-    endpoint = Endpoint("The server", checked_url("post_json", url), headers or {}, retry, timeout)
-    return await endpoint.post(encode(body), partial(read_json, into=into), session)
+def tokens_in(size: int) -> int:
+    """About how many tokens a request of `size` bytes has."""
+    return size // 4
 
 
 def own_session() -> ClientSession:
@@ -215,7 +236,7 @@ async def read_json(content: StreamReader, into: type[T]) -> T:
             value = rejoined(decode_with_halves(body))
         if isinstance(value, dict) and value.get("error"):
             raise faults.reported(value["error"])
-        return cast(T, msgspec.convert(value, into))
+        return msgspec.convert(value, into)
     except UNREADABLE as problem:
         raise faults.unreadable(body, problem) from None
 
@@ -227,19 +248,3 @@ async def _start_of(content: StreamReader) -> bytes:
         while len(body) < _MAX_ERROR_BYTES and (piece := await read_piece(content)):
             body += piece
     return bytes(body)
-
-
-def _checked_headers(owner: str, url: URL, headers: Mapping[str, str]) -> CIMultiDict[str]:
-    checked = CIMultiDict({"Content-Type": "application/json"})
-    for name, value in headers.items():
-        if not all(isinstance(text, str) and text.isprintable() for text in (name, value)):
-            raise DefinitionError(
-                f"{owner}: the header {name!r:.40} must be a string on one line. Strip it."
-            )
-        checked[name] = value
-    if url.user or url.password:
-        if "Authorization" in checked:
-            raise DefinitionError(f"{owner}: give a key or a user in the URL, but not both.")
-        login = f"{url.user or ''}:{url.password or ''}"
-        checked["Authorization"] = f"Basic {b64encode(login.encode()).decode()}"
-    return checked

@@ -18,6 +18,7 @@ class Retry:
     """Retries 408, 425, 429, 5xx, timeouts and dropped connections, with jittered backoff.
 
     A server's `Retry-After` replaces the backoff. If it asks for over two minutes, the call fails.
+    A 429 slows all calls to the model together. While the server serves others, it uses up no try.
 
     Attributes:
         retries: How many more requests may follow the first.
@@ -52,10 +53,13 @@ def backoff(retry: Retry, attempt: int) -> float:
 
 
 def asked_wait(headers: Mapping[str, str]) -> float | None:
-    """The seconds that a response asks us to wait, if it does so in a usable form."""
+    """The seconds that a response asks us to wait, if it does so in a usable form.
+
+    Zero is not one: Azure sends `retry-after-ms: 0` beside a `retry-after` that it means.
+    """
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
         with suppress(ValueError):
-            if 0 <= (seconds := float(headers.get(name, "")) * unit) < inf:
+            if 0 < (seconds := float(headers.get(name, "")) * unit) < inf:
                 return seconds
     with suppress(ValueError, OverflowError):
         if date := parsedate_tz(headers.get("retry-after", "")):

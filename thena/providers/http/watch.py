@@ -22,10 +22,11 @@ class Watch:
     def __init__(self, limit: float | None) -> None:
         task = cast("asyncio.Task[object]", asyncio.current_task())
         self._task, self._cancels, self._limit = task, task.cancelling(), limit or inf
-        key = id(task.get_loop()), min(self._limit / 8, 0.25)
+        self.loop = loop = task.get_loop()
+        key = id(loop), min(self._limit / 8, 0.25)
         if (peers := _watches.get(key)) is None:
             peers = _watches[key] = set()
-            task.get_loop().call_later(key[1], _tick, key, peers)
+            loop.call_later(key[1], _tick, key, peers)
         self.peers = peers
         peers.add(self)
 

@@ -18,8 +18,8 @@ from msgspec.structs import replace
 
 from thena.errors import ContextOverflowError, ProviderError, missing_extra
 from thena.providers.base import NO_SAMPLING, ChatRequest, Reply
-from thena.providers.http.client import post_json
 from thena.providers.http.faults import Fault, mentions
+from thena.providers.http.post import post_json
 from thena.providers.openai.chat import OpenAIChat
 
 # llama.cpp takes a context's memory at once, and a model's longest can outweigh the model.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from thena.errors import ProviderError
 from thena.providers.base import ChatRequest, Reply
 from thena.providers.http.faults import FILTERED, mentions
+from thena.providers.http.keys import ApiKey
 from thena.providers.openai.vendors import vendor_of
 from thena.providers.wire.embeddings import EmbeddingProvider
 from thena.providers.wire.provider import Body, Wire
@@ -25,11 +26,12 @@ class OpenAIProvider(EmbeddingProvider):
     Attributes:
         base_url: The URL that the protocol's paths lie under, usually ending in `/v1`. It may
             have a query, as Azure's does.
-        api_key: Sent as a bearer token, and to Azure as `api-key` too.
+        api_key: Sent as a bearer token, and to Azure as `api-key` too. A function, sync or
+            async, gives the bearer token for each request.
     """
 
     base_url: str = "https://api.openai.com/v1"
-    api_key: str | None = None
+    api_key: ApiKey = None
 
     async def chat(self, request: ChatRequest) -> Reply:
         """Make one model call. A prompt that a content filter blocks gives a refusal."""
@@ -47,9 +49,8 @@ class OpenAIWire(Wire):
     def __init__(self, provider: OpenAIProvider) -> None:
         super().__init__(provider, provider.base_url, provider.api_key)
         self.vendor = vendor_of(self.url.host, provider.model)
-        if provider.api_key and (
-            str(self.url.host).endswith(".azure.com") or "api-version" in self.url.query
-        ):
+        is_azure = str(self.url.host).endswith(".azure.com") or "api-version" in self.url.query
+        if is_azure and provider.api_key and isinstance(provider.api_key, str):
             self.headers["api-key"] = provider.api_key
 
     def output_format(self, schema: Schema | None) -> Body | None:

@@ -1,14 +1,17 @@
 """Texts to vectors, a batch at a time."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
+from operator import itemgetter
 
-from aiohttp import StreamReader
+from aiohttp import ClientSession, StreamReader
 from msgspec import Struct
 
 from thena.errors import DefinitionError
-from thena.providers.http.client import own_session, read_json
+from thena.providers.base import lent_session
+from thena.providers.http.client import Load, own_session, read_json, tokens_in
 from thena.providers.http.encoding import encode
 from thena.providers.http.faults import Fault
 from thena.providers.wire.provider import Body, HttpProvider, overlaid
@@ -21,9 +24,15 @@ class _Row(Struct):
     index: int = 0
 
 
+class _Usage(Struct):
+    total_tokens: int | None = None
+
+
 class _Answer(Struct):
     data: list[_Row] = []  # OpenAI
+    usage: _Usage | None = None
     embeddings: Vectors = []  # Ollama
+    prompt_eval_count: int | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,8 +48,14 @@ class EmbeddingProvider(HttpProvider):
             owner = type(self).__name__
             raise DefinitionError(f"{owner}: embed_batch_size is a whole number, 1 or more.")
 
-    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
-        """One vector for each text, in order. An overlong text raises `ContextOverflowError`."""
+    async def embed(
+        self, texts: Sequence[str], *, session: ClientSession | None = None
+    ) -> list[list[float]]:
+        """One vector for each text, in order. An overlong text raises `ContextOverflowError`.
+
+        `session` is your own connection pool, for a proxy or TLS settings. In a run, it is by
+        default the one that the app was given.
+        """
         if isinstance(texts, str):
             raise DefinitionError("embed takes a list of texts. Pass [text].")
         for n, text in enumerate(texts := list(texts)):
@@ -50,11 +65,15 @@ class EmbeddingProvider(HttpProvider):
         body = overlaid({"model": self.model, **settings}, self.extra_body or {})
         endpoint = self._endpoint(path)
         vectors: Vectors = []
-        async with own_session() as session:
+        session = session or lent_session()
+        async with nullcontext(session) if session else own_session() as session:
             for start in range(0, len(texts), self.embed_batch_size):
                 batch = texts[start : start + self.embed_batch_size]
-                read = partial(_read, len(batch), vectors[:1])
-                found, _ = await endpoint.post(encode(body | {"input": batch}), read, session)
+                payload = encode(body | {"input": batch})
+                tokens = tokens_in(len(payload))
+                load = Load[tuple[Vectors, int]](tokens, used=itemgetter(1))
+                read = partial(_read, len(batch), tokens, vectors[:1])
+                (found, _), _ = await endpoint.post(payload, read, session, load)
                 vectors += found
         return vectors
 
@@ -63,7 +82,10 @@ class EmbeddingProvider(HttpProvider):
         return "/embeddings", {}
 
 
-async def _read(count: int, earlier: Vectors, content: StreamReader) -> Vectors:
+async def _read(
+    count: int, estimate: int, earlier: Vectors, content: StreamReader
+) -> tuple[Vectors, int]:
+    """The vectors, and the tokens that they took."""
     answer = await read_json(content, _Answer)
     rows = sorted(answer.data, key=lambda row: row.index)
     found = answer.embeddings or [row.embedding for row in rows]
@@ -74,4 +96,6 @@ async def _read(count: int, earlier: Vectors, content: StreamReader) -> Vectors:
     sizes = {len(vector) for vector in earlier + found}
     if len(sizes) > 1 or 0 in sizes:
         raise Fault(f"gave vectors of sizes {sorted(sizes)}", fix="Use an embedding model.")
-    return found
+    return found, (
+        answer.usage and answer.usage.total_tokens
+    ) or answer.prompt_eval_count or estimate

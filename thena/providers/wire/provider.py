@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property, partial
-from typing import Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -15,21 +15,33 @@ from thena import wording
 from thena.errors import DefinitionError, ProviderError
 from thena.parsing import DEFAULT_PARSERS, Parser
 from thena.providers.base import ChatRequest, Provider, Reply, check_settings
-from thena.providers.http.client import DEFAULT_TIMEOUT, Endpoint, checked_url, without_keys
+from thena.providers.http.client import (
+    DEFAULT_TIMEOUT,
+    Endpoint,
+    Load,
+    checked_url,
+    tokens_in,
+    without_keys,
+)
 from thena.providers.http.encoding import encode
 from thena.providers.http.faults import UNPARSED_CALL, mentions
+from thena.providers.http.keys import ApiKey, Fetched, KeyFunction, is_key
 from thena.providers.http.retry import DEFAULT_RETRY, Retry
-from thena.providers.pricing import Pricing
+from thena.providers.pricing import Prices, Pricing, listed
 from thena.providers.settings import Sampling, ToolMode
 from thena.providers.wire.history import Round, SentHistory
 from thena.providers.wire.reader import Reader, read_stream, read_whole
 from thena.values.messages import Message, ToolCall
+
+if TYPE_CHECKING:
+    from thena.providers.http.rate import Rate
 
 Body: TypeAlias = dict[str, Any]
 
 _SCHEMA_REFUSED = ("schema", "grammar", "response_format", "output_config", "text.format")
 _REFUSALS = (400, 422, 500)  # Local servers blame themselves for a request that they can't use.
 _MAX_KNOWN_SETTINGS = 64
+_MEDIA_TOKENS = 1000  # The bytes of a picture or a document say little of its tokens.
 
 
 class Wire(ABC):
@@ -38,7 +50,7 @@ class Wire(ABC):
     Attributes:
         url: The server's.
         path: Where chat requests go, under `url`.
-        headers: Those that the server needs, such as the key.
+        headers: Those that the server needs, such as the key or its function.
         reader: Makes the reader of one response.
         call_ids: The ids of calls that the server takes. Any other is replaced.
     """
@@ -47,16 +59,17 @@ class Wire(ABC):
     reader: type[Reader]
     call_ids = re.compile(".*")
 
-    def __init__(self, provider: "HttpProvider", url: str, key: str | None = None) -> None:
+    def __init__(self, provider: "HttpProvider", url: str, key: ApiKey = None) -> None:
         owner = type(provider).__name__
-        is_line = isinstance(key, str) and key.isprintable() and key == key.strip()
-        if key is not None and not is_line:
+        if not (key is None or callable(key) or is_key(key)):
             raise DefinitionError(
                 f"{owner}: api_key must be a string with no newline, and no space at its ends. "
-                "If it came from a file, call .strip() on it."
+                "If it came from a file, call .strip() on it. It may also be a function."
             )
         self.provider, self.url = provider, checked_url(owner, url)
-        self.headers = {"Authorization": f"Bearer {key}"} if key else {}
+        self.headers: dict[str, str | KeyFunction] = {}
+        if key:
+            self.headers["Authorization"] = key if callable(key) else f"Bearer {key}"
         self._known: dict[object, tuple[Body, object, object, object]] = {}
 
     def request(self, chat: ChatRequest, system: str, items: list[Any]) -> Body:
@@ -109,7 +122,8 @@ class HttpProvider(Provider):
         sampling: Defaults for every agent that uses this provider.
         parsers: How calls written as text are found. `()` turns that off.
         tool_mode: How the model is given its tools.
-        pricing: What its tokens cost.
+        pricing: What its tokens cost, if not what the `prices` extra lists.
+        limit: A `Rate` to keep, which other providers may share.
         retry: How failures are retried, or `False`.
         timeout: The longest silence to bear, in seconds, or `None` for no limit.
         headers: Sent with every request, over thena's own.
@@ -123,6 +137,7 @@ class HttpProvider(Provider):
     parsers: Sequence[Parser] = DEFAULT_PARSERS
     tool_mode: ToolMode = "native"
     pricing: Pricing | None = None
+    limit: "Rate | None" = None
     retry: Retry | bool = DEFAULT_RETRY
     timeout: float | None = DEFAULT_TIMEOUT
     headers: Mapping[str, str] | None = field(default=None, hash=False)
@@ -172,8 +187,10 @@ class HttpProvider(Provider):
                 f"{self!r} can't send this request, since a tool's schema or a call in the "
                 f"history is not JSON: {error}"
             ) from None
+        endpoint = self._endpoint_for(body)
+        load = _load(request, payload) if self.limit else None
         try:
-            reply, attempts = await self._endpoint_for(body).post(payload, read, request.session)
+            reply, attempts = await endpoint.post(payload, read, request.session, load)
         except ProviderError as error:
             if request.tools and mentions(str(error), UNPARSED_CALL):
                 broken = ToolCall("", wording.UNNAMED_TOOL, {}, error=wording.MALFORMED)
@@ -184,6 +201,10 @@ class HttpProvider(Provider):
             reply = await self.chat(simpler)
             attempts = reply.attempts + 1
         return reply if attempts == 1 else replace(reply, attempts=attempts)
+
+    @cached_property
+    def _prices(self) -> Prices | None:
+        return self.pricing or listed(without_keys(self._wire.url), self.model)
 
     @cached_property
     def _wire(self) -> Wire:
@@ -201,13 +222,30 @@ class HttpProvider(Provider):
         url = self._wire.url
         base = url.raw_path.rstrip("/")
         full = base + (path.removeprefix("/v1") if base.endswith("/v1") else path)
+        own = {name: Fetched(v) if callable(v) else v for name, v in self._wire.headers.items()}
         return Endpoint(
             f"{type(self).__name__} model {self.model!r}",
             url.with_path(full, encoded=True, keep_query=True),
-            {**self._wire.headers, **(self.headers or {}), **(headers or {})},
+            {**own, **(self.headers or {}), **(headers or {})},
             self.retry,
             self.timeout,
+            self.limit,
         )
+
+
+def _load(request: ChatRequest, payload: bytes) -> Load[Reply]:
+    """Servers count all of `max_tokens` against a limit, until the reply has been written."""
+    media = [image.data for message in request.messages for image in message.images]
+    media += [file.data for message in request.messages for file in message.files]
+    text_bytes = max(len(payload) - sum(map(len, filter(None, media))) * 4 // 3, 0)
+    asked, cap = tokens_in(text_bytes) + _MEDIA_TOKENS * len(media), request.sampling.max_tokens
+
+    def used(reply: Reply) -> int:
+        if reply.usage:
+            return reply.usage.input_tokens + reply.usage.output_tokens
+        return asked + tokens_in(len(encode([reply.content, reply.reasoning, reply.tool_calls])))
+
+    return Load(asked + (cap or 0), cap is None, used)
 
 
 def overlaid(body: Mapping[str, Any], extra: Mapping[str, Any]) -> Body:
