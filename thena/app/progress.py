@@ -28,7 +28,7 @@ def progress_bar(
         is_done = isinstance(outcome, RunResult) and outcome.status == "done"
         done, failed = done + is_done, failed + (not is_done)
         usage = spent() - before
-        cost = f"{'at least ' if usage.unpriced_calls else ''}${usage.cost_usd:.4f}"
+        cost = f"{'≥ ' if usage.unpriced_calls else ''}${usage.cost_usd:.4f}"
         bar.set_postfix_str(f"{done} done, {failed} failed, cost {cost}", refresh=False)
         bar.update()
 
