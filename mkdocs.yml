@@ -73,7 +73,9 @@ nav:
       - Vector memory: memory.md
       - MCP servers: mcp.md
   - Choose a model:
+      - Models by name: models.md
       - Providers: providers.md
+      - Rate limits: rates.md
       - A model in your process: local-model.md
       - Tool calls from any model: tool-calls.md
       - Parsers: parsers.md

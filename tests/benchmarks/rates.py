@@ -68,7 +68,7 @@ async def batch(model, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    defaults = {"runs": 5000, "concurrency": 64, "limit": 250, "seconds": 1.0}
+    defaults = {"runs": 5000, "concurrency": 64, "limit": 100, "seconds": 1.0}
     for name, default in (defaults | {"latency": 0.05, "jitter": 0.02}).items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
     parser.add_argument("--only", default="", help="the rows whose name has this text")

@@ -9,7 +9,7 @@ import msgspec
 from thena.errors import missing_extra
 from thena.events import Event, NodeFinished, NodeStarted
 from thena.graph.plugins import Plugin
-from thena.recording.entries import Json
+from thena.recording.entries import Json, unpriced_calls
 from thena.recording.masking.nodes import error_type
 
 try:
@@ -33,6 +33,7 @@ _CHAT_FIELDS = {
     "input_tokens": "gen_ai.usage.input_tokens",
     "output_tokens": "gen_ai.usage.output_tokens",
     "cached_tokens": "gen_ai.usage.cache_read.input_tokens",
+    "cache_write_tokens": "gen_ai.usage.cache_creation.input_tokens",
     "cost_usd": "thena.cost_usd",
     "attempts": "thena.attempts",
     "tool_call_source": "thena.tool_call_source",
@@ -127,6 +128,7 @@ def _facts(event: NodeFinished) -> Iterator[tuple[str, Any]]:
     if event.kind == "chat":
         sampling = _sent(data).get("sampling", {})
         yield from ((name, data.get(key)) for key, name in _CHAT_FIELDS.items())
+        yield "thena.unpriced_calls", unpriced_calls(data) or None
         yield from ((name, sampling.get(key)) for key, name in _SAMPLING_FIELDS.items())
         if _sent(data).get("output_schema") is not None:
             yield "gen_ai.output.type", "json"

@@ -3,7 +3,7 @@
 Each request repeats the history, so an entry brings only what is new. Entries are read in order.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from typing import Annotated, Any, Generic, TypeAlias, TypeVar
 
@@ -221,6 +221,12 @@ def with_media(message: Json, form: Callable[[str, Any], Any]) -> Json:
         return message
     keys = (key for key in MEDIA if key in message)
     return message | {key: [form(key, media) for media in message[key]] for key in keys}
+
+
+def unpriced_calls(chat: Mapping[str, Any]) -> int:
+    """How many of a chat's replies had no price."""
+    tries = () if chat.get("from_plugin") else chat.get(TRIES, [chat])
+    return sum("finish" in one and one.get("cost_usd") is None for one in tries)
 
 
 def with_tries(chat: Json) -> list[Json]:

@@ -18,7 +18,7 @@ class Budget:
         max_chat_calls: Model calls, repairs and fallbacks included. Exact.
         max_tool_calls: Tools started. Exact.
         max_tokens: Input and output tokens. Checked before each call, so the last may pass it.
-        max_cost_usd: Checked like tokens. Every provider needs a `Pricing`.
+        max_cost_usd: Checked like tokens. Every provider needs a price.
         max_seconds: Interrupts whatever is in flight.
         mode: `"stop"` returns the work so far as `over_budget`; `"raise"` raises
             `BudgetExceededError`.

@@ -99,4 +99,4 @@ def _spent(usage: Usage) -> Iterator[str]:
     }
     yield from (f"{n:,} {noun.format(s='s' * (n != 1))}" for noun, n in figures.items() if n)
     if usage.cost_usd:
-        yield f"${usage.cost_usd:.4f}"
+        yield f"{'≥ ' if usage.unpriced_calls else ''}${usage.cost_usd:.4f}"

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import msgspec
 
 from thena.events import Event, NodeFinished, NodeStarted
+from thena.recording.entries import unpriced_calls
 from thena.text import printable
 
 MAX_TEXT = 400
@@ -132,7 +133,7 @@ def _facts(event: NodeFinished) -> Iterator[str]:
             yield _count(data["usage"]["tool_calls"], "tool call")
             yield from _spending(data["usage"])
         case "chat":
-            yield from _spending(data)
+            yield from _spending({**data, "unpriced_calls": unpriced_calls(data)})
             yield from _oddities(data)
         case "loop" if "iterations" in data:
             yield _count(data["iterations"], "iteration")
@@ -148,7 +149,7 @@ def _spending(usage: Mapping[str, Any]) -> Iterator[str]:
     if usage.get("input_tokens") or usage.get("output_tokens"):
         yield f"{usage['input_tokens']:,} → {usage['output_tokens']:,} tokens"
     if usage.get("cost_usd"):
-        yield f"${usage['cost_usd']:.4f}"
+        yield f"{'≥ ' if usage.get('unpriced_calls') else ''}${usage['cost_usd']:.4f}"
 
 
 def _oddities(chat: Mapping[str, Any]) -> Iterator[str]:

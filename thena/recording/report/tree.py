@@ -9,7 +9,7 @@ from msgspec.json import encode
 from msgspec.structs import asdict, replace
 
 from thena.events import NodeFinished, NodeKind, NodeStarted, NodeStatus
-from thena.recording.entries import TRIES, Added, Entry, Json, SharedMedia
+from thena.recording.entries import TRIES, Added, Entry, Json, SharedMedia, unpriced_calls
 from thena.recording.masking.values import encode_settled, settled
 from thena.recording.report.dedupe import Layout
 from thena.usage import Usage
@@ -18,7 +18,7 @@ VERSION = 1
 
 # These belong to one try of a node, as does all of a chat's data.
 _OUTCOME = {"limit", "result", "is_error", "status", "usage", "output", "iterations", "stopped_by"}
-_AMOUNTS = ("input_tokens", "output_tokens", "cached_tokens", "cost_usd")
+_AMOUNTS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "cost_usd")
 
 _Status: TypeAlias = NodeStatus | Literal["unfinished"]
 Branch = TypeVar("Branch")
@@ -175,6 +175,7 @@ class Tree:
             spent["tool_calls"] += node.kind == "tool"
             if node.kind == "chat" and not node.data.get("from_plugin"):
                 spent["chat_calls"] += len(node.data.get(TRIES, [node]))
+                spent["unpriced_calls"] += unpriced_calls(node.data)
                 for key in _AMOUNTS:
                     spent[key] += node.data.get(key) or 0
         return spent

@@ -67,6 +67,7 @@ def summarize(document: dict[str, Any]) -> dict[str, Any]:
         "chat_calls": usage.get("chat_calls"),
         "tokens": usage.get("input_tokens", 0) + usage.get("output_tokens", 0),
         "cost_usd": usage.get("cost_usd"),
+        "unpriced_calls": usage.get("unpriced_calls"),
     }
 
 

@@ -9,7 +9,14 @@ const ROLE_TONES = { system: "grey", user: "violet", assistant: "blue", tool: "g
 const BLOCKS = ["prompt", "arguments", "result", "output"];
 
 /** Values that go without saying. */
-const USUAL = { attempts: 1, cached_tokens: 0, unmetered_calls: 0, is_error: false };
+const USUAL = {
+  attempts: 1,
+  cached_tokens: 0,
+  cache_write_tokens: 0,
+  unmetered_calls: 0,
+  unpriced_calls: 0,
+  is_error: false,
+};
 
 // Characters that would be invisible, or would reorder the text around them.
 const UNSEEN = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
@@ -41,13 +48,15 @@ function otherFields(node, own) {
     workflow: { ...(own.usage ?? spent), ...own, usage: null },
     chat: { ...own, raw: null, model: own.model === node.name ? null : own.model },
   }[node.kind] ?? { ...spent, ...own };
+  if (fields.cost_usd)
+    fields.cost_usd = formatCost(fields.cost_usd, fields.unpriced_calls ?? node.unpriced);
   return Object.entries(fields).filter(
     ([key, value]) => value != null && value !== USUAL[key] && !BLOCKS.includes(key),
   );
 }
 
 function asFact([key, value]) {
-  if (key === "cost_usd") return ["cost", formatCost(value)];
+  if (key === "cost_usd") return ["cost", value || ""];
   const isCount = key.endsWith("tokens") && typeof value === "number";
   return [key.replaceAll("_", " "), isCount ? formatCount(value) : value];
 }

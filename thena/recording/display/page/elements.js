@@ -141,9 +141,12 @@ const formatTokens = (count) => (count ? COMPACT.format(count) : "");
 const formatDate = (text) => (Date.parse(text) ? DATE.format(new Date(text)) : "");
 const plural = (count, noun) => `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
 
-function formatCost(usd) {
+/** A cost is a lower bound if any reply had no price. */
+function formatCost(usd, unpricedCalls) {
+  if (!usd) return "";
   const digits = usd < 0.1 ? { maximumSignificantDigits: 2 } : {};
-  return usd ? usd.toLocaleString("en", { style: "currency", currency: "USD", ...digits }) : "";
+  const amount = usd.toLocaleString("en", { style: "currency", currency: "USD", ...digits });
+  return unpricedCalls ? `≥\u00a0${amount}` : amount;
 }
 
 function formatDuration(ms) {

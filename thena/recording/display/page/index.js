@@ -37,7 +37,7 @@ function runRow(run) {
     number(formatDuration(run.duration_ms)),
     number(run.chat_calls),
     number(formatTokens(run.tokens)),
-    number(formatCost(run.cost_usd)),
+    number(formatCost(run.cost_usd, run.unpriced_calls)),
   );
 }
 

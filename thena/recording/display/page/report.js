@@ -111,7 +111,7 @@ class ReportPage {
       ["Tool calls", formatCount(usage.tool_calls)],
       ["Tokens in", tokens(usage.input_tokens)],
       ["Tokens out", tokens(usage.output_tokens)],
-      ["Cost", formatCost(usage.cost_usd)],
+      ["Cost", formatCost(usage.cost_usd, usage.unpriced_calls ?? root.unpriced)],
     ];
     const title = element(
       "div",

@@ -147,6 +147,7 @@ class Run {
         earlier_tries: [],
         tokens: 0,
         cost: 0,
+        unpriced: 0,
         open: true,
       };
       this.nodes.set(path, node);
@@ -178,7 +179,10 @@ class Run {
     for (const key of ["input_tokens", "output_tokens", "cost_usd"])
       this.spent[key] += data[key] ?? 0;
     const tokens = (data.input_tokens ?? 0) + (data.output_tokens ?? 0);
+    const replies = data.from_plugin ? [] : (data.plugin_tries ?? [data]);
+    const unpriced = replies.filter((one) => one.finish && one.cost_usd == null).length;
     for (let above = node; above; above = above.parent) {
+      above.unpriced += unpriced;
       above.tokens += tokens;
       above.cost += data.cost_usd ?? 0;
     }
