@@ -11,6 +11,7 @@ from weakref import ref
 
 from thena.errors import RunEndedError
 from thena.events import Event, TextDelta
+from thena.graph.agents import Agent
 from thena.recording.entries import Copies, Entry
 from thena.runner.controls import Controls
 from thena.runner.halts import outlast, status_after
@@ -50,7 +51,7 @@ class Run(Generic[State_co]):
         self.id = self.run_id = run_id
         self._controls = Controls(can_stop=is_held)
         self._root: Place | None = None
-        self._typed: set[str] = set()  # The paths of the turns whose answers are JSON.
+        self._agents: dict[str, Agent[Any]] = {}  # By the path of each turn.
         self._events: list[Event | Entry] = []
         self._following: list[asyncio.Future[None]] = []  # Woken by each event, and at the end.
         self._awaiting: list[asyncio.Future[None]] = []  # Woken only at the end.
@@ -120,8 +121,8 @@ class Run(Generic[State_co]):
         while seen < len(self._events) or await self._has_more(seen):
             event, seen = self._events[seen], seen + 1
             if type(event) is TextDelta and agent in (None, event.agent):
-                is_typed = event.path in self._typed or event.path.rpartition("/")[0] in self._typed
-                if is_typed and (value := answers[event.path].add(event.text)) is not None:
+                who = self._agents.get(event.path) or self._agents[event.path.rpartition("/")[0]]
+                if who._shape and (value := answers[event.path].add(event.text)) is not None:
                     yield value
 
     async def events(self) -> AsyncIterator[Event]:

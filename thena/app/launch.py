@@ -119,7 +119,7 @@ def _seam_of(launch: Launch, run: Run[Any], recorder: "Recorder | None") -> Seam
     journal = durability.journal(run.id, decisions, recorder, launch.thread) if durability else _OFF
     has_listeners = any(plugin.on_event for plugin in launch.plugins)
     emit = recorder.emit if recorder and has_listeners else run._receive
-    streaming = Streaming(emit, run._typed) if launch.streams else _OFF
+    streaming = Streaming(emit, run._agents) if launch.streams else _OFF
     return seam(launch.plugins, journal, Trace(recorder.emit) if recorder else _OFF, streaming)
 
 

@@ -18,20 +18,21 @@ class _Turn(Struct):
 
 
 class Streaming(Struct):
-    """`typed` gets the path of each turn whose answer is JSON."""
+    """`agents` gets the agent of each turn, by its path."""
 
     emit: Callable[[Event], None]
-    typed: set[str]
+    agents: dict[str, Agent[Any]]
     turns: dict[str, _Turn] = {}
 
     async def step(self, proceed: Handler, effect: Effect) -> Any:
         """Show at once an answer that was not streamed: a hook's, a cache's or a vetted one."""
         at, agent = effect.at, effect.input
-        if not isinstance(agent, Agent) or agent.stream is False:
+        if not isinstance(agent, Agent):
+            return await proceed(effect)
+        self.agents[at.path] = agent
+        if agent.stream is False:
             return await proceed(effect)
         turn = self.turns[at.path] = _Turn(bool(agent.stream or not agent.after_response))
-        if agent._shape:
-            self.typed.add(at.path)
         try:
             await proceed(effect)
         except FellShort:
