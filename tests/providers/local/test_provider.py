@@ -130,9 +130,22 @@ async def test_typed_output_fits_at_the_first_try(model, tools):
 
 
 @pytest.mark.real
+@pytest.mark.parametrize(("choice", "called"), [("locker_code", ["locker_code"]), ("none", [])])
+async def test_a_tool_choice_is_followed(choice, called):
+    def greet() -> str:
+        """Greet the user."""
+        return "Hello!"
+
+    chosen = Sampling(tool_choice=choice, reasoning="none")
+    agent = Agent("keeper", WITH_TEMPLATE, tools=[tool(greet), locker_code], sampling=chosen)
+    result = await run(agent, "Greet me. What is the code of locker 12?")
+    assert [call.name for call in result.history[1].tool_calls] == called
+
+
+@pytest.mark.real
 async def test_it_works_offline_prints_nothing_and_exits_cleanly_in_mid_reply():
     await run(Agent("greeter", WITH_TEMPLATE), "Hi!")
     offline = {**os.environ, "HF_HUB_OFFLINE": "1"}
-    command = [sys.executable, "-X", "dev", "-c", LEAVES_MID_REPLY]
+    command = [sys.executable, "-W", "error", "-c", LEAVES_MID_REPLY]
     done = subprocess.run(command, env=offline, capture_output=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")

@@ -178,13 +178,14 @@ def _for_llama_cpp(request: ChatRequest) -> tuple[ChatRequest, dict[str, Any]]:
     """The request without its sampling, and that as llama.cpp's own fields."""
     tools, fields = request.tools, {**vars(request.sampling), "num_ctx": None}
     fields["return_progress"] = True  # Reading a long prompt is no silence.
-    if level := fields.pop("reasoning", None):
+    if level := fields.pop("reasoning"):
         fields["reasoning_effort"] = level
         fields["chat_template_kwargs"] = {"enable_thinking": level != "none"}
-    if (choice := fields.pop("tool_choice", None)) and tools:
-        if choice not in ("auto", "none", "required"):  # llama.cpp ignores a choice by name.
-            tools, choice = tuple(tool for tool in tools if tool.name == choice), "required"
-        fields["tool_choice"] = choice
+    # llama.cpp ignores a choice by name, and under "none" lets the model write its call as text.
+    if (choice := fields.pop("tool_choice") or "auto") != "auto":
+        offered = (tool for tool in tools if choice in ("required", tool.name))
+        tools = () if choice == "none" else tuple(offered)
+        fields["tool_choice"] = "required" if tools else None
     # The app's session belongs to another loop, and might send the key to a proxy.
     return replace(request, tools=tools, sampling=NO_SAMPLING, session=None), fields
 

@@ -6,6 +6,9 @@ As a child process it prints the file or the error, and ends early if its stdin 
 import json
 import os
 import sys
+import time
+from _thread import interrupt_main
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from threading import Thread
@@ -96,6 +99,8 @@ def _digest(value: object) -> str:
 
 def _end_with_the_parent() -> None:
     os.read(sys.stdin.fileno(), 1)
+    interrupt_main()  # So that half-written files are removed.
+    time.sleep(2)
     os._exit(1)
 
 
@@ -111,5 +116,7 @@ def _outcome(model: str) -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    Thread(target=_end_with_the_parent, daemon=True).start()
-    print(json.dumps(_outcome(sys.argv[1])), flush=True)
+    with suppress(KeyboardInterrupt, BrokenPipeError):
+        Thread(target=_end_with_the_parent, daemon=True).start()
+        print(json.dumps(_outcome(sys.argv[1])), flush=True)
+        os._exit(0)
