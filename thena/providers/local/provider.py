@@ -94,7 +94,7 @@ class Local(Provider):
 
     def _as_text(self, message: Message) -> Message:
         message = with_documents_as_text(message) if message.files else message
-        if media := (*message.images, *message.files):
+        if media := message.images or message.files:
             why = "it reads only text. Use a model on a server that takes images and PDFs."
             raise unsendable(f"Local({self.model!r})", media[0], why)
         return message
