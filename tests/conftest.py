@@ -20,7 +20,7 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 # Each test process has one core, and more threads would only make the local model spin.
-os.environ.setdefault("RAYON_NUM_THREADS", "1")
+os.environ.setdefault("LLAMA_ARG_THREADS", "1")
 
 
 class MockedResponse(aiohttp.ClientResponse):

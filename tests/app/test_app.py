@@ -265,7 +265,7 @@ def test_a_run_prints_nothing_and_imports_nothing_heavy():
     script = """
 import sys, thena, thena.testing
 assert thena.run_sync(thena.Agent("a", thena.testing.Scripted("hi")), "go").output == "hi"
-heavy = "jsonschema jinja2 structlog aiohttp.web mistralrs mcp qdrant_client asyncpg tqdm pydantic"
+heavy = "jsonschema jinja2 structlog aiohttp.web xllamacpp mcp qdrant_client asyncpg tqdm pydantic"
 assert not sys.modules.keys() & {*heavy.split(), "temporalio", "opentelemetry"}
 """
     done = subprocess.run([sys.executable, "-X", "dev", "-c", script], capture_output=True)
