@@ -58,6 +58,19 @@ NOT_TEXT = "[The tool also returned {kind} content, which can't be shown.]"
 BLANK_ERROR = "The call failed."
 NO_ANSWER = "{name} ended without an answer ({status})."
 
+# What an MCP client is told of a served tool
+
+MCP_FAILED = "{name} failed. The server's log has the details, under {run_id}."
+MCP_CANNOT_ASK = (
+    "The call stopped before {names}, which needs a person's approval or answer. "
+    "This client can't ask its user. Use one that supports elicitation."
+)
+MCP_DECLINED = "The user did not answer a question, so the call stopped there."
+MCP_ASKED_AGAIN = "An answer did not fit its type, so please try again. {message}"
+MCP_UNFIT_ANSWER = "The user's answer does not fit the question, so {name} stopped there."
+MCP_NOT_WAITING = "That question has expired or was already answered, so nothing more was run."
+MCP_UNFIT_RESULT = "{name} ran, but its result does not fit its output schema."
+
 # Where pictures and documents belong
 
 ATTACHED_IMAGE = "[attached image {number}]"  # In place of one inside a value.
