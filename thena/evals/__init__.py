@@ -1,0 +1,1 @@
+"""Did a change help? Cases, scores with intervals, and comparisons."""
