@@ -10,6 +10,8 @@ from thena.providers.http.encoding import MALFORMED, UNREADABLE
 
 DONE = object()
 
+_MAX_NAMES = 64
+
 # A field of an unknown name is passed over too, unless it holds what may be an event.
 _is_other_field = re.compile(rb"data|(event|id|retry|):.*|[\w-]+:[^{]*").fullmatch
 
@@ -28,6 +30,7 @@ class Events:
     def __init__(self, decode: Callable[[bytes], Any]) -> None:
         self._decode = decode
         self._pending = bytearray()
+        self._names: set[bytes] = set()  # The `event:` lines so far, which come again and again.
         self._spread: list[bytes] = []  # The lines so far of an event that has several.
 
     def feed(self, piece: bytes) -> Iterator[Any]:
@@ -41,9 +44,9 @@ class Events:
                 if self._spread:
                     yield from self._gathered(may_go_on=False)
                 continue
-            if line.startswith(b"data:"):
+            if line[:5] == b"data:":
                 self.has_fields, line = True, line[5:]
-            elif self._is_aside(line):
+            elif line in self._names or self._is_aside(line):
                 continue
             if self._spread:
                 self._spread.append(line)
@@ -65,6 +68,8 @@ class Events:
             self._spread.append(b"")  # So that its data is gathered, whatever it holds.
         elif not _is_other_field(line):
             return False
+        elif self.has_fields and line.startswith(b"event:") and len(self._names) < _MAX_NAMES:
+            self._names.add(line)
         self.has_fields = self.has_fields or not self._spread
         return True
 

@@ -85,7 +85,7 @@ class _ChatWire(OpenAIWire):
 
     def _assistant(self, message: Message) -> Body:
         item: Body = {"role": "assistant", "content": message.content}
-        if calls := list(map(_call, message.tool_calls)):
+        if calls := [*map(_call, message.tool_calls)]:
             item["content"], item["tool_calls"] = message.content or None, calls
         if message.opaque or self.vendor.expected:
             item |= message.opaque or {}

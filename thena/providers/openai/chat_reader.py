@@ -127,7 +127,7 @@ class ChatReader(Reader):
             kept[self._reasoning_field] = self.reasoning.whole()
         if self._extra:
             kept["own_extra_content"] = self._extra
-        if any(map(_extra_of, self.calls)):
+        if self.calls and any(map(_extra_of, self.calls)):
             kept["extra_content"] = list(map(_extra_of, self.calls))
         return kept or None
 

@@ -36,7 +36,7 @@ class OpenAIProvider(EmbeddingProvider):
     async def chat(self, request: ChatRequest) -> Reply:
         """Make one model call. A prompt that a content filter blocks gives a refusal."""
         try:
-            return await super().chat(request)
+            return await EmbeddingProvider.chat(self, request)
         except ProviderError as error:
             if not mentions(str(error), FILTERED):
                 raise

@@ -19,7 +19,10 @@ def filled(message: Message) -> list[Filled]:
 
     A place that nothing fills gets `""`. What has no place comes last, with no fields.
     """
-    parts: list[Part] = message.opaque["parts"] if message.opaque else []
+    if not message.opaque:
+        said: list[Filled] = [({}, call) for call in message.tool_calls]
+        return [({}, message.content), *said] if message.content else said
+    parts: list[Part] = message.opaque["parts"]
     ends = list(accumulate((part["length"] for part in parts if "length" in part), initial=0))
     is_unchanged = ends[-1] == len(message.content)
     pieces = (

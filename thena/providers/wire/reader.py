@@ -146,7 +146,9 @@ class Reader(msgspec.Struct, gc=False):
         opaque, model, finish = self.close(), self.model, self.finish or "stop"
         if self._has_halves:
             opaque, model = rejoined([opaque, model])
-        calls = [tool_call(call, finish, self._has_halves) for call in self.calls]
+        calls = (
+            [tool_call(call, finish, self._has_halves) for call in self.calls] if self.calls else ()
+        )
         return Reply(
             self.text.whole(),
             tool_calls=() if finish == "refusal" else tuple(calls),
