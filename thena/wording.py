@@ -130,4 +130,5 @@ PAST_RESULT_OF = "Result of {name}: {content}"  # When there are several.
 PAST_ERROR = "an error: {content}"  # The `content` of either.
 AFTER_RESULT = "Unless you need another tool, tell me this result."
 AFTER_ERROR = "Unless you can correct the call, tell me this result."
+FORCED_CALL = "Do not answer in words yet. Use the tool {tools} now."
 BROKEN_REPLY = "Your reply is neither a valid tool call nor an answer. Write it again."

@@ -11,6 +11,7 @@ from thena.parsing import Rescued, rescue
 from thena.parsing.parser import failed_call
 from thena.parsing.scanner import Scanner, is_plain
 from thena.providers.base import ChatRequest, Provider, Reply
+from thena.providers.choice import settled
 from thena.providers.settings import overlay
 from thena.providers.text_tools.constrained import BROKEN, Opened, enveloped_in, open_envelope
 from thena.providers.text_tools.doubt import Doubt, is_amid_prose
@@ -38,7 +39,7 @@ class Exchange:
     """
 
     question: tuple[Message, ...] = ()
-    _enveloped = False
+    _enveloped = _is_barred = False
     _preview: Preview | None = None
     _doubt: Doubt | None = None
 
@@ -55,10 +56,16 @@ class Exchange:
         sent, mode = request, provider.tool_mode
         if provider.sampling is not None:
             sent = replace(sent, sampling=_overlay(provider.sampling, sent.sampling))
+        if sent.sampling.tool_choice:
+            # A forced answer to the question whether a call was meant would confirm any call.
+            sent = settled(sent, provider.origin, may_force=not confirming)
+            self._is_barred = sent.sampling.tool_choice == "none"
         self._names = names_in(request)
         if self._names:
             sent = self._names.respelled(sent)
             self._request = request = replace(request, tools=self._names.tools)
+        if self._is_barred:
+            self._request = request = replace(request, tools=())
         if mode != "native":
             sent = with_tools_as_text(sent, mode)
             self._enveloped = mode == "constrained" and bool(request.tools)
@@ -88,6 +95,9 @@ class Exchange:
     def settle(self, reply: Reply, answer: Reply | None) -> Reply:
         """What `read` gave, with the calls that the `answer` to its question confirms."""
         reply = self._settled(reply, answer.tool_calls if answer else None)
+        if self._is_barred:  # Not every server heeds the choice.
+            barred = (replace(call, error=wording.NOT_OFFERED) for call in reply.tool_calls)
+            reply = replace(reply, tool_calls=tuple(barred))
         if self._preview:
             self._preview.finish(None if self.raw.tool_calls else reply.content)
         return reply

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from thena import wording
 from thena.prefixes import shared_prefix
 from thena.providers.base import ChatRequest
+from thena.providers.choice import with_choice
 from thena.providers.text_tools.constrained import answer_key, envelope_schema
 from thena.providers.text_tools.examples import as_json, example_of, signature
 from thena.schema.refs import Schema
@@ -58,19 +59,34 @@ def with_output_schema(request: ChatRequest) -> ChatRequest:
 
 def with_tools_as_text(request: ChatRequest, mode: TextMode) -> ChatRequest:
     """The request in a text mode. Only what is new in its history is rendered."""
-    tools, output = request.tools, request.output_schema
+    tools, output, choice = request.tools, request.output_schema, request.sampling.tool_choice
+    forced: list[ToolSpec] = []
+    if choice:
+        request, tools = with_choice(request, None), () if choice == "none" else tools
+        forced = [tool for tool in tools if choice != "auto" and choice in ("required", tool.name)]
     style = _Style(mode if tools else "narrated", answer_key(tools))
     prompt, history = _split(request.messages)
     if style not in request.memo:
         request.memo[style] = _Rendering(style)
     messages = request.memo[style].render(prompt, tools, output, history)
-    if style.mode == "constrained":
+    if forced:
+        messages = _demanding(messages, forced)
+    if forced and style.mode == "constrained":
+        output = envelope_schema({tool.name: tool.schema for tool in forced})
+    elif style.mode == "constrained":
         choices = {} if _is_stuck(history) else {tool.name: tool.schema for tool in tools}
         answer = {"type": "string"} if output is None else output
         output = envelope_schema({**choices, style.answer_key: answer})
     elif style.mode == "prompt":
         output = None
     return replace(request, messages=messages, tools=(), output_schema=output)
+
+
+def _demanding(messages: tuple[Message, ...], tools: Sequence[ToolSpec]) -> tuple[Message, ...]:
+    """The messages, of which the last asks for a call of one of `tools`."""
+    demand = wording.FORCED_CALL.format(tools=" or ".join(tool.name for tool in tools))
+    last = messages[-1]
+    return (*messages[:-1], replace(last, content=f"{last.content}\n\n{demand}".lstrip()))
 
 
 def _is_stuck(history: tuple[Message, ...]) -> bool:
