@@ -86,6 +86,7 @@ async def test_under_none_no_call_runs(mode, reply):
     (request,) = model.requests
     assert (result.usage.tool_calls, request.output_schema) == (0, None)
     assert [message.content for message in request.messages] == ["Add."]
+    assert "<tool_call>" not in result.text
 
 
 @pytest.mark.parametrize(

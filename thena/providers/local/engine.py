@@ -176,18 +176,13 @@ class Engine:
 
 def _for_llama_cpp(request: ChatRequest) -> tuple[ChatRequest, dict[str, Any]]:
     """The request without its sampling, and that as llama.cpp's own fields."""
-    tools, fields = request.tools, {**vars(request.sampling), "num_ctx": None}
+    fields = {**vars(request.sampling), "num_ctx": None, "tool_choice": None}
     fields["return_progress"] = True  # Reading a long prompt is no silence.
     if level := fields.pop("reasoning"):
         fields["reasoning_effort"] = level
         fields["chat_template_kwargs"] = {"enable_thinking": level != "none"}
-    # llama.cpp ignores a choice by name, and under "none" lets the model write its call as text.
-    if (choice := fields.pop("tool_choice") or "auto") != "auto":
-        offered = (tool for tool in tools if choice in ("required", tool.name))
-        tools = () if choice == "none" else tuple(offered)
-        fields["tool_choice"] = "required" if tools else None
     # The app's session belongs to another loop, and might send the key to a proxy.
-    return replace(request, tools=tools, sampling=NO_SAMPLING, session=None), fields
+    return replace(request, sampling=NO_SAMPLING, session=None), fields
 
 
 async def _child(*arguments: str, stderr: int | None) -> Process:

@@ -65,7 +65,9 @@ class Local(Provider):
     async def chat(self, request: ChatRequest) -> Reply:
         """Make one model call, after those that are already waiting."""
         request = replace(request, messages=tuple(map(self._as_text, request.messages)))
-        if self.tool_mode == "native" and not await self._has_tool_template():
+        # llama.cpp's own "required" allows prose without end, and its "none" still shows the tools.
+        is_free = not request.tools or request.sampling.tool_choice in (None, "auto")
+        if self.tool_mode == "native" and not (is_free and await self._has_tool_template()):
             return await constrained(self, request)
         engine, here = engine_of(self.model), asyncio.get_running_loop()
         heard: asyncio.Queue[Callable[[], None] | None] = asyncio.Queue()

@@ -1,4 +1,4 @@
-"""A native request for a model that proved, once it was loaded, to have no tool template."""
+"""A native request in the constrained mode, for a tool choice or a model with no tool template."""
 
 import json
 from contextlib import suppress

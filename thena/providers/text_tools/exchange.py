@@ -64,11 +64,9 @@ class Exchange:
         if self._names:
             sent = self._names.respelled(sent)
             self._request = request = replace(request, tools=self._names.tools)
-        if self._is_barred:
-            self._request = request = replace(request, tools=())
         if mode != "native":
             sent = with_tools_as_text(sent, mode)
-            self._enveloped = mode == "constrained" and bool(request.tools)
+            self._enveloped = mode == "constrained" and bool(request.tools) and not self._is_barred
         elif sent.output_schema is not None:
             sent = with_output_schema(sent)
         if request.on_text is not None:
