@@ -15,10 +15,11 @@ from thena.runner.place import Effect, Execution, Handler
 
 
 async def charge_chat(proceed: Handler, effect: Effect) -> Reply:
-    runs, provider = _runs(effect), effect.input.provider
+    runs, provider, is_capped = _runs(effect), effect.input.provider, False
     for run in runs:
         if run.budget:
-            if run.budget.max_cost_usd is not None and not has_price(provider._prices):
+            is_capped |= run.budget.max_cost_usd is not None
+            if is_capped and not has_price(provider._prices):
                 raise _no_price(provider)
             _check(run, max_chat_calls=run.standing.chat_calls, **_amounts(run))
     for run in runs:
@@ -36,9 +37,8 @@ async def charge_chat(proceed: Handler, effect: Effect) -> Reply:
         spent.cache_write_tokens += usage.cache_write_tokens
         spent.cost_usd += usage.cost_usd
         spent.unpriced_calls += is_unpriced
-    for run in runs:
-        if is_unpriced and run.budget and run.budget.max_cost_usd is not None:
-            raise _no_price(provider)
+    if is_capped and is_unpriced:
+        raise _no_price(provider)
     return reply
 
 
@@ -61,7 +61,8 @@ def check_time(proceed: Handler, effect: Effect) -> Awaitable[Any]:
 
 
 def _runs(effect: Effect) -> tuple[Execution, ...]:
-    return (*effect.at.run.outers, effect.at.run)
+    run = effect.at.run
+    return (*run.outers, run) if run.outers else (run,)
 
 
 def _amounts(run: Execution) -> dict[str, float]:

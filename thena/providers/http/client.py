@@ -106,7 +106,8 @@ class Endpoint:
                     value = await read(response.content)
                     if slot and load and load.used:
                         slot.used(load.used(value))
-                    pace.served(call)
+                    if pace.slowed or len(pace.flying) > 1:
+                        pace.served(call)
                     return value, attempt
                 except Fault as fault:
                     fault.status = fault.status or (response.status if response else None)

@@ -12,6 +12,7 @@ from thena.errors import DefinitionError, ProviderError
 from thena.providers.http.line import Line, now
 
 _FIRST_REPLY_TOKENS = 1024  # What a reply is taken to need, until one has been counted.
+_LONGEST_LAG = 0.25  # In seconds. Any more is taken for a longer reply.
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +88,7 @@ class Slot(Struct, eq=False):
     requests: int = 0
     tokens: float = 0
     sent: float = inf
+    is_early: bool = False  # It left before any answer, so all may be slowed by connecting.
     end: float = inf
 
     def admit(self) -> float:
@@ -113,22 +115,21 @@ class Slot(Struct, eq=False):
 
     def leaves(self) -> None:
         """The request is being sent."""
-        self.sent = now()
-        self._arrived_by(self.sent + self._margin)
+        self.sent, self.is_early = now(), self.window.quickest == inf
+        self._arrived_by(self.sent + 2 * self._margin)
 
     def is_answered(self, is_refused: bool) -> None:
         """The server counts from the arrival, which lies between the sending and this moment.
 
-        A slow answer is mostly the model's work, so it counts only up to a margin. Under a short
-        window that margin is less than a busy process stalls, so a lag behind the quickest
-        answer counts too.
+        Most of that time is the model's work, which the quickest answer had too. So the request
+        was late by a margin at most, and by as much as its answer lagged behind that one.
         """
         window, took = self.window, now() - self.sent
         with window.line.lock:
             window.quickest = min(window.quickest, took)
             self.hold(self.requests, 0 if is_refused else self.tokens)
-            lag = max(min(took, self._margin), min(took - window.quickest, 0.25))
-            self._arrived_by(self.sent + lag)
+            lag = took if self.is_early else took - window.quickest
+            self._arrived_by(self.sent + min(took, self._margin + min(lag, _LONGEST_LAG)))
 
     def used(self, tokens: int) -> None:
         """Correct the estimate, and learn from it."""
@@ -145,7 +146,7 @@ class Slot(Struct, eq=False):
 
     @property
     def _margin(self) -> float:
-        return min(0.07 * self.window.seconds, 2.0)
+        return min(0.03 * self.window.seconds, 2.0)
 
     def _arrived_by(self, moment: float) -> None:
         window = self.window

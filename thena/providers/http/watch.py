@@ -2,7 +2,6 @@
 
 import asyncio
 from math import inf
-from typing import cast
 from weakref import WeakValueDictionary
 
 from aiohttp import ClientResponse
@@ -20,10 +19,10 @@ class Watch:
     _silence = 0.0
 
     def __init__(self, limit: float | None) -> None:
-        task = cast("asyncio.Task[object]", asyncio.current_task())
+        self.loop = loop = asyncio.get_running_loop()
+        task: asyncio.Task[object] = asyncio.current_task(loop)  # type: ignore[assignment]
         self._task, self._cancels, self._limit = task, task.cancelling(), limit or inf
-        self.loop = loop = task.get_loop()
-        key = id(loop), min(self._limit / 8, 0.25)
+        key = id(loop), 0.25 if self._limit > 2 else self._limit / 8
         if (peers := _watches.get(key)) is None:
             peers = _watches[key] = set()
             loop.call_later(key[1], _tick, key, peers)
