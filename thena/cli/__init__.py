@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
-from thena.cli import scaffold, serve_mcp, view
+from thena.cli import diff, scaffold, serve_mcp, view
 from thena.errors import ThenaError
 
 __all__ = ["main"]
@@ -39,5 +39,6 @@ def _parser() -> ArgumentParser:
     generate.add_argument("name", metavar="NAME", type=scaffold.agent_name, help="as in reviewer")
 
     view.add_arguments(command("view", view.run, "read saved reports in a browser"))
+    diff.add_arguments(command("diff", diff.run, "show where two recorded runs part"))
     serve_mcp.add_arguments(command("serve-mcp", serve_mcp.run, "serve tools to MCP clients"))
     return parser

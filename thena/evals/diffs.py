@@ -1,0 +1,120 @@
+"""Where two recorded runs part."""
+
+from difflib import unified_diff
+from html import escape
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from thena.errors import ReportError
+from thena.evals.diff_page import marked, page
+from thena.evals.diff_rows import Run, lined_up
+from thena.evals.diff_text import Texts
+from thena.prefixes import shared_prefix
+from thena.recording.reading import read_report
+from thena.recording.report.content import WithoutContent
+from thena.text import printable
+from thena.values.results import RunResult
+
+Recorded: TypeAlias = str | PathLike[str] | RunResult[Any]
+
+_LINES, _WIDTH, _LISTED = 20, 160, 8
+
+
+class Diff:
+    """Two runs, lined up by path. It is true if they differ.
+
+    Attributes:
+        first: The deepest path at which they first part, or `None` if they never do.
+        paths: Every path whose own record differs, or that only one run has.
+    """
+
+    def __init__(self, a: Run, b: Run) -> None:
+        self._runs, self._root = (a, b), lined_up(a, b, a.report["root"], b.report["root"])
+        self._first = self._root.parting() if self._root.differs else None
+        self.first: str | None = self._first.node["path"] if self._first else None
+        rows = (row for _, row in self._root.walk() if row.changed or not (row.a and row.b))
+        self.paths: list[str] = [row.node["path"] for row in rows]
+
+    def write_html(self, path: str | PathLike[str]) -> Path:
+        """Write an offline page of the runs side by side, opened where they first part."""
+        file = Path(path)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(page(*self._runs, self._root, self._first, self._verdict()).encode())
+        return file
+
+    def __bool__(self) -> bool:
+        return self.first is not None
+
+    def __repr__(self) -> str:
+        lines = [self._verdict()]
+        for key, old, new in self._changes():
+            lines += "", f"{key}:", *(f"  {line}" for line in _changed_lines(old, new))
+        if others := [path for path in self.paths if path != self.first]:
+            lines += "", "They also differ at:", *(f"  {path}" for path in others[:_LISTED])
+            lines += [f"  and {len(others) - _LISTED} more"] if len(others) > _LISTED else []
+        return "\n".join(map(printable, lines))
+
+    def _repr_html_(self) -> str:
+        cell = '<td style="text-align:left;vertical-align:top;white-space:pre-wrap">{}</td>'.format
+        rows = "".join(
+            f"<tr><th>{escape(key)}</th>{''.join(map(cell, marked(old, new)))}</tr>"
+            for key, old, new in self._changes()
+        )
+        table = rows and f"<table><tr><th></th><th>A</th><th>B</th></tr>{rows}</table>"
+        return f'<div class="tex2jax_ignore"><p>{escape(self._verdict())}</p>{table}</div>'
+
+    def _verdict(self) -> str:
+        has_content = self._runs[0].report["content"]
+        note = "" if has_content else " Their text was not compared, since a report has none."
+        if (row := self._first) is None:
+            return f"The runs do not differ.{note}"
+        only = "" if row.a and row.b else f", which only {'A' if row.a else 'B'} has"
+        return f"The runs first part at {self.first}{only}.{note}"
+
+    def _changes(self) -> list[tuple[str, str, str]]:
+        row = self._first
+        return [one for one in Texts(*self._runs).of(row) if one[0] in row.changed] if row else []
+
+
+def diff(report_a: Recorded, report_b: Recorded) -> Diff:
+    """Line two runs up by path. Each is a `report.json`, its folder, or a result that has one.
+
+    Ids, times, amounts, a model's reasoning and the order in which parallel work began do not
+    count.
+
+    Raises:
+        ReportError: If a report is missing or damaged.
+    """
+    reports = [read_report(_path_of(given)) for given in (report_a, report_b)]
+    if not all(report["content"] for report in reports):
+        for report in reports:
+            WithoutContent(report)
+    return Diff(*map(Run, reports))
+
+
+def _path_of(given: Recorded) -> str | PathLike[str]:
+    path = given.report_path if isinstance(given, RunResult) else given
+    if not isinstance(path, str | PathLike):
+        raise ReportError(
+            f"diff takes the paths of two reports, and got {path!r:.60}. "
+            'A run has a report_path only if it was recorded, as with report="report".'
+        )
+    return path
+
+
+def _changed_lines(old: str, new: str) -> list[str]:
+    """The first lines that differ, with A's after a minus. A long one is shown where it changes."""
+    a, b = old.split("\n"), new.split("\n")
+    line = shared_prefix(a, b)
+    pair = [lines[line] if line < len(lines) else "" for lines in (a, b)]
+    window, column = slice(max(line - 1, 0), line + _LINES * 10), shared_prefix(*pair)
+
+    def clipped(text: str) -> str:
+        if text in pair and column > _WIDTH - 40:
+            text = f"…{text[column - 40 :]}"
+        return text if len(text) <= _WIDTH else f"{text[:_WIDTH]}…"
+
+    lines = islice(unified_diff(a[window], b[window], n=1, lineterm=""), 2, 2 + _LINES)
+    return [f"{one[0]} {clipped(one[1:])}" for one in lines if not one.startswith("@@")]
