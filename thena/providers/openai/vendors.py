@@ -68,14 +68,16 @@ class Vendor(Struct, frozen=True, kw_only=True):
     may_reason: bool = True
 
 
+_KIMI = ".moonshot.ai ", ".moonshot.cn "
 _NEW_CAP = {"output_cap": "max_completion_tokens"}
 # Google's stand-in for the signature of a call that Gemini did not make.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-# Each pattern is sought in ".host model", and a later row overrides an earlier one.
-_VENDORS: dict[str, dict[str, Any]] = {
-    r"\.openai(\.azure)?\.com ": {**_NEW_CAP, "takes_any_root": False},
+# Each key is sought in ".host model", and a later row overrides an earlier one. A key is a pattern
+# only where plain texts won't do, since compiling one slows every start.
+_VENDORS: dict[str | tuple[str, ...], dict[str, Any]] = {
+    (".openai.com ", ".openai.azure.com "): {**_NEW_CAP, "takes_any_root": False},
     # Mistral's models keep their own rules wherever they are served, as on Azure.
-    r" (?i:.*stral)": {"output_cap": "max_tokens", "takes_user_after_tool": False},
+    ("stral",): {"output_cap": "max_tokens", "takes_user_after_tool": False},
     r"\.mistral\.ai | \w+stral-[\w-]*(latest|\d{4})$": {
         "names": {**_MORE_NAMES, "seed": "random_seed"},
         "file_part": _document_url,
@@ -83,23 +85,28 @@ _VENDORS: dict[str, dict[str, Any]] = {
         "takes_stream_options": False,
     },
     r" (gpt-[5-9]|o[1-9]\b)": _NEW_CAP,
-    r" gpt-[34]": {"may_reason": False},
-    r"\.deepseek\.com | (?i:deepseek-)": {"expected": {"reasoning_content": ""}},
-    r"\.(moonshot\.\w+|kimi\.com) | (?i:kimi-)": {"expected": {"reasoning_content": " "}},
-    r"\.groq\.com ": {**_NEW_CAP, "expected": {}},
-    r"\.cerebras\.ai ": {"expected": {}},
-    r"\.googleapis\.com | (?i:gemini)": {
+    (" gpt-3", " gpt-4"): {"may_reason": False},
+    (".deepseek.com ", " deepseek-"): {"expected": {"reasoning_content": ""}},
+    (*_KIMI, ".kimi.com ", " kimi-"): {"expected": {"reasoning_content": " "}},
+    (".groq.com ",): {**_NEW_CAP, "expected": {}},
+    (".cerebras.ai ",): {"expected": {}},
+    (".googleapis.com ", " gemini"): {
         "expected": {"extra_content": [_UNSIGNED]},
         "names": _UNSEEDED,
     },
-    r"\.googleapis\.com ": {"file_part": _image_url},
-    r"\.openrouter\.ai ": {"fetches_files": True, "names": _MORE_NAMES, "effort": _nested_effort},
-    r"\.snowflakecomputing\.com ": {"effort": _nested_effort},
-    r"\.(deepseek\.com|z\.ai|moonshot\.\w+) ": {"effort": _switched_effort},
+    (".googleapis.com ",): {"file_part": _image_url},
+    (".openrouter.ai ",): {"fetches_files": True, "names": _MORE_NAMES, "effort": _nested_effort},
+    (".snowflakecomputing.com ",): {"effort": _nested_effort},
+    (*_KIMI, ".deepseek.com ", ".z.ai "): {"effort": _switched_effort},
 }
 
 
 def vendor_of(host: str | None, model: str) -> Vendor:
     """The traits of `model` on the server at `host`."""
-    rows = (row for pattern, row in _VENDORS.items() if re.search(pattern, f".{host} {model}"))
+    name = f".{host} {model}"
+
+    def fits(key: str | tuple[str, ...]) -> object:
+        return re.search(key, name) if isinstance(key, str) else any(t in name.lower() for t in key)
+
+    rows = (row for key, row in _VENDORS.items() if fits(key))
     return Vendor(**{trait: value for row in rows for trait, value in row.items()})
