@@ -191,14 +191,15 @@ class Place(Struct, eq=False):
     @property
     def inbox(self) -> list[Message]:
         """The user's new messages, if this is the conversation that they are for."""
-        standing, sent = self.run.standing, self.run.shared.controls.inbox
-        if replayed := self.run.shared.controls.replayed:
-            sent += replayed.pop((self.path, len(self.scope.history)), [])
-        if not (sent or standing.unheard) or self.run.outers or self.item is not NO_ITEM:
+        run = self.run
+        controls, unheard = run.shared.controls, run.standing.unheard
+        if controls.replayed:
+            controls.inbox += controls.replayed.pop((self.path, len(self.scope.history)), [])
+        if not (controls.inbox or unheard) or run.outers or self.item is not NO_ITEM:
             return []
-        standing.unheard += sent
-        sent.clear()
-        return standing.unheard
+        unheard += controls.inbox
+        controls.inbox.clear()
+        return unheard
 
     # What a RunContext asks of it
 

@@ -18,12 +18,21 @@ from thena.values.messages import Message, ToolResult, user_message
 _TRACES = ('"media_type":', '"url":', "Image(", "File(")
 
 
+def _may_hold_media(text: str) -> bool:
+    return any(map(text.__contains__, _TRACES))
+
+
 def as_result(value: Any) -> ToolResult:
     """What a model reads of a value. Raises if the value has no such form."""
     if isinstance(value, ToolResult):
         return value
     if isinstance(value, str | bytes):
         return ToolResult(value if isinstance(value, str) else value.decode())
+    try:
+        if not _may_hold_media(text := as_text(value)):
+            return ToolResult(text)
+    except Exception:  # Its media may be why it can't be written.
+        pass
     said = as_message(value, as_text)
     return ToolResult(said.content, images=said.images, files=said.files)
 
@@ -40,8 +49,7 @@ def as_message(value: Any, write: Callable[[Any], str]) -> Message:
     if is_prompt and not all(isinstance(part, str) for part in parts):
         return user_message(parts)
     with suppress(Exception):  # Its media may be why it can't be written.
-        text = write(value)
-        if not any(trace in text for trace in _TRACES):
+        if not _may_hold_media(text := write(value)):
             return user_message(text)
     found = _Found()
     with suppress(RecursionError):  # That is for `write` to tell.

@@ -64,9 +64,9 @@ class ToolResult(_ResultOptions, frozen=True):
     is_error: bool = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.content, str):
-            raise DefinitionError("A ToolResult's content is a string. Convert the value first.")
         if type(self.content) is not str or not self.content.isascii():
+            if not isinstance(self.content, str):
+                raise DefinitionError("A ToolResult's content is text. Convert the value first.")
             force_setattr(self, "content", encodable(self.content))
         if self.images != () or self.files != ():
             _settle_media(self)
@@ -114,11 +114,11 @@ class Message(_MessageOptions, frozen=True):
             raise DefinitionError(
                 f"A Message's role is system, user, assistant or tool, not {self.role!r}."
             )
-        if not isinstance(self.content, str):
-            raise DefinitionError(
-                "A Message's content is a string. Pass media as images= or files=."
-            )
         if type(self.content) is not str or not self.content.isascii():
+            if not isinstance(self.content, str):
+                raise DefinitionError(
+                    "A Message's content is a string. Pass media as images= or files=."
+                )
             force_setattr(self, "content", encodable(self.content))
         if type(self.tool_calls) is not tuple:
             force_setattr(self, "tool_calls", tuple(self.tool_calls))
