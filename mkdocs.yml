@@ -63,6 +63,7 @@ nav:
       - First steps: first-steps.md
       - What happens automatically: automatic.md
       - The thena command: command.md
+      - A chat page: chat.md
       - Cookbook: cookbook.md
   - Build:
       - Agents: agents.md

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
-from thena.cli import diff, scaffold, serve_mcp, view
+from thena.cli import chat, diff, scaffold, serve_mcp, view
 from thena.errors import ThenaError
 
 __all__ = ["main"]
@@ -22,7 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> ArgumentParser:
-    parser = ArgumentParser(prog="thena", description="Start a project, and read its reports.")
+    parser = ArgumentParser(prog="thena", description="Start a project, try it, and read reports.")
     parser.add_argument("--version", action="version", version=f"thena {version('thena')}")
     commands = parser.add_subparsers(dest="command", required=True, title="commands")
 
@@ -38,6 +38,7 @@ def _parser() -> ArgumentParser:
     generate.add_argument("kind", choices=["agent"], help="an agent's module and its prompt")
     generate.add_argument("name", metavar="NAME", type=scaffold.agent_name, help="as in reviewer")
 
+    chat.add_arguments(command("chat", chat.run, "talk to a step or an app in a browser"))
     view.add_arguments(command("view", view.run, "read saved reports in a browser"))
     diff.add_arguments(command("diff", diff.run, "show where two recorded runs part"))
     serve_mcp.add_arguments(command("serve-mcp", serve_mcp.run, "serve tools to MCP clients"))

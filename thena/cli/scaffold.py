@@ -21,8 +21,9 @@ _CREATED_PROJECT = """\
 Created {name}/. Next:
 
   cd {name}
-  pytest            # needs no model
-  python main.py    # on the model that providers.py names"""
+  pytest                  # needs no model
+  python main.py          # on the model that providers.py names
+  thena chat chat:desk    # the same model, in a browser"""
 
 _CREATED_AGENT = """\
 Created {folder}. Write its prompt.md, and add it to a workflow:

@@ -23,7 +23,7 @@ def listen(port: int, *, option: str) -> socket.socket:
     except (OSError, OverflowError) as error:
         taken = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
         raise ThenaError(
-            f"The viewer can't listen on 127.0.0.1:{port}: "
+            f"The server can't listen on 127.0.0.1:{port}: "
             f"{'the port is in use' if taken else error}. "
             f"Choose another port, or take any free one with {option}0."
         ) from error
@@ -62,5 +62,5 @@ def page(html: bytes) -> web.Response:
 async def _refuse_foreign_hosts(request: web.Request, handler: Handler) -> web.StreamResponse:
     """A web page can point its own name at 127.0.0.1, but it can't change the name it sends."""
     if not _OWN_HOST.fullmatch(request.headers.get("Host", "")):
-        raise web.HTTPForbidden(text="The viewer answers only to 127.0.0.1 and localhost.")
+        raise web.HTTPForbidden(text="This server answers only to 127.0.0.1 and localhost.")
     return await handler(request)

@@ -1,0 +1,162 @@
+import asyncio
+
+import pytest
+
+from tests.browser import MARKUP, browser_page, shows
+from tests.chat.serving import chatting, ends, press, send
+from thena import Agent, Pricing, ProviderError, Reply, Usage, ask, loop, seq, tool
+from thena.testing import Scripted, call
+
+pytestmark = pytest.mark.real
+
+MARKDOWN = f"""\
+# Owls
+
+They are **quiet**, *wise* and `nocturnal`. 2 * 3 * 4 is snake_case_name.
+
+1. Barn owl
+   - white
+2. Snowy owl
+
+| Owl | Wings |
+| --- | --- |
+| Barn | 90 cm |
+
+> Who?
+
+```python
+print("<b>hoot</b>")
+```
+
+[Safe](https://example.com/a_(b)) [unsafe](javascript:window.ran=1) ![Far](https://example.com/x.png)
+{MARKUP}
+"""
+
+
+@tool
+def look_up(name: str) -> str:
+    """Find an owl."""
+    return MARKUP
+
+
+@tool(approval=True)
+def refund(amount: int) -> str:
+    """Pay an amount back."""
+    return f"Paid {amount}."
+
+
+@tool(external=True)
+def ask_user(question: str) -> str:
+    """Ask the user."""
+
+
+def desk(model):
+    return loop(Agent("clerk", model, tools=[look_up, refund, ask_user]))
+
+
+async def test_markdown_is_drawn_and_markup_stays_text(chromium, tmp_path):
+    usage = Usage(input_tokens=1000, output_tokens=200)
+    replies = call("look_up", name=MARKUP), Reply(MARKDOWN, usage=usage), "> " * 5000 + "[*" * 5000
+    model = Scripted(*replies, pricing=Pricing(10, 50))
+    async with chatting(desk(model), tmp_path) as url, browser_page(chromium, url) as page:
+        await send(page, MARKUP)
+        await ends(page, "done")
+        await page.locator(".call summary").click()
+        await shows(page.locator(".call .result"), MARKUP)
+
+        drawn = {
+            "h2": ["Owls"],
+            "strong": ["quiet"],
+            "em": ["wise"],
+            "code": ["nocturnal", 'print("<b>hoot</b>")'],
+            "ol ul li": ["white"],
+            "td": ["Barn", "90 cm"],
+            "blockquote": ["Who?"],
+            "a": ["Safe", "Far"],
+        }
+        for selector, texts in drawn.items():
+            assert await page.locator(f".answer {selector}").all_text_contents() == texts
+        assert await page.locator("body img, body script").count() == 0
+        await shows(page.locator("main > header"), "1.2K tokens · at least $0.02")
+
+        async with page.expect_popup() as report:
+            await page.get_by_role("link", name="Report").click()
+        await shows(await report.value, "look_up")
+        await send(page, "Nest")
+        await ends(page, "done", 2)
+
+
+async def test_pending_calls_are_decided_after_a_reload(chromium, tmp_path):
+    calls = [
+        call("refund", amount=500),
+        call("refund", amount=7),
+        call("ask_user", question="Who?"),
+    ]
+    model = Scripted(calls, "Settled.")
+    graph = seq(desk(model), ask("Close it?", output=bool), lambda ctx: f"Closed: {ctx.output}")
+    async with chatting(graph, tmp_path) as url, browser_page(chromium, url) as page:
+        await send(page, "Pay")
+        await ends(page, "paused")
+        await page.reload()
+        edited, denied, asked = (page.locator(".pending").nth(at) for at in range(3))
+        await press(edited, "Edit")
+        await press(denied, "Deny")
+        await denied.get_by_role("textbox").fill("Too little.")
+        await asked.get_by_role("textbox").fill("Ada")
+
+        for amount in ('"all"', "50"):
+            await edited.get_by_role("textbox").fill(f'{{"amount": {amount}}}')
+            await press(edited, "Approve")
+            await press(denied, "Deny")
+            await press(asked, "Answer")
+            if amount != "50":
+                await shows(page.get_by_role("alert"), "does not fit")
+        await press(page, "Yes")
+        await ends(page, "done")
+        await shows(page, "Closed: True")
+
+    paid, refused, answered = (message.content for message in model.requests[-1].messages[-3:])
+    assert (paid[:8], "Too little." in refused, answered) == ("Paid 50.", True, "Ada")
+
+
+async def test_a_run_that_was_stopped_failed_or_was_cut_says_so(chromium, tmp_path):
+    async def write_and_wait(request):
+        request.on_text("Once **upon** a")
+        await asyncio.Event().wait()
+
+    model = Scripted(write_and_wait, ProviderError("Down."), Reply("Half", finish="length"))
+    async with chatting(desk(model), tmp_path) as url, browser_page(chromium, url) as page:
+        await page.get_by_label("Message", exact=True).fill("A story")
+        await page.keyboard.press("Enter")
+        await shows(page.locator(".answer strong"), "upon")
+        await press(page, "Stop")
+        await shows(page, "was stopped")
+        await send(page, "Again")
+        await shows(page, "failed with ProviderError")
+        await send(page, "Once more")
+        await shows(page, "cut the answer off")
+
+
+async def test_a_file_is_sent_and_a_refused_one_gives_the_draft_back(chromium, tmp_path):
+    model = Scripted("On Friday.")
+    async with chatting(desk(model), tmp_path) as url, browser_page(chromium, url) as page:
+
+        async def attach(name):
+            (tmp_path / name).write_text("We ship on Friday.")
+            await page.locator("input[type=file]").set_input_files(tmp_path / name)
+            await shows(page.locator(".files"), name)
+
+        await attach("plan.pdf")
+        await send(page, "When?")
+        await shows(page.get_by_role("alert"), "can't be read")
+        await press(page, "Remove plan.pdf")
+        await attach("plan.json")
+        await press(page, "Send")
+        await ends(page, "done")
+        await shows(page.locator(".prompt"), "plan.json")
+
+    prompt = model.requests[0].messages[-1]
+    assert (prompt.content, [file.text for file in prompt.files]) == (
+        "When?",
+        ["We ship on Friday."],
+    )

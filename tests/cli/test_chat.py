@@ -1,0 +1,111 @@
+import asyncio
+import re
+import signal
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import pytest
+
+import thena
+from tests.browser import browser_page, shows
+from tests.chat.serving import ends, fetch, press, say, send, turns
+from thena.cli import main
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch, interruptible):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(Path(thena.__file__).parent.parent))
+
+
+@asynccontextmanager
+async def command(target):
+    """Runs `thena chat`, yields its address, and ends it with Ctrl+C."""
+    arguments = "-m", "thena", "chat", target, "--port", "0"
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, *arguments, stdout=asyncio.subprocess.PIPE
+    )
+    try:
+        yield re.search(r"http://127\.0\.0\.1:\d+/", (await process.stdout.readline()).decode())[0]
+    finally:
+        process.send_signal(signal.SIGINT)
+        await process.communicate()
+    assert process.returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("target", "made"),
+    [
+        ("Agent('clerk', Scripted('Hello.'))", {"chat.db", "report"}),
+        (
+            "App(Agent('clerk', Scripted()), provider=Scripted('Hello.'), report='r')",
+            {"chat.db", "r"},
+        ),
+        (
+            "App(lambda ctx: 'Hello.', checkpoints=SqliteCheckpoints('own.db'))",
+            {"own.db", "report"},
+        ),
+    ],
+)
+async def test_a_target_is_given_only_the_store_and_the_folder_that_it_lacks(target, made):
+    Path("desk.py").write_text(
+        "from thena import Agent, App\n"
+        "from thena.checkpoints import SqliteCheckpoints\n"
+        "from thena.testing import Scripted\n"
+        f"desk = {target}"
+    )
+
+    async with command("desk:desk") as url:
+        assert "Hello." in (await say(url, "Hi"))[1]
+        [turn] = await turns(url)
+        assert (await fetch(f"{url}reports/{turn['run_id']}/report.html"))[0] == 200
+
+    assert {path.name for path in Path().iterdir()} - {"desk.py", "__pycache__"} == made
+
+
+def test_a_target_that_is_no_step_is_named(capsys, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+
+    assert main(["chat", "math:pi"]) == 1
+    assert "math:pi" in capsys.readouterr().err
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(("width", "height"), [(1280, 800), (375, 667)], ids=["desktop", "phone"])
+async def test_a_new_user_chats_with_a_local_model_across_a_restart(
+    chromium, monkeypatch, width, height
+):
+    main(["create", "my-app"])
+    monkeypatch.chdir("my-app")
+    target = re.search(r"thena chat (\S+)\n```\n$", Path("README.md").read_text())[1]
+
+    async with browser_page(
+        chromium, "about:blank", viewport={"width": width, "height": height}
+    ) as page:
+        page.set_default_timeout(120_000)
+        async with command(target) as url:
+            await page.goto(url)
+            await send(page, "What is 123 times 45?")
+            await ends(page, "done")
+            await shows(page.locator(".call"), "multiply")
+            assert re.search("5,?535", await page.locator(".answer").last.inner_text())
+
+            await send(page, "Save a note that says: buy milk")
+            await press(page, "Edit")
+            await page.get_by_label("Arguments").fill('{"text": "buy tea"}')
+            await press(page, "Approve")
+            await ends(page, "done", 2)
+            assert Path("notes.txt").read_text() == "buy tea\n"
+
+        async with command(target) as url:
+            await page.goto(url)
+            if width < 720:
+                await press(page, "Threads")
+            await page.get_by_role("link", name="What is 123 times 45?").click()
+            await ends(page, "done", 2)
+            await send(page, "Which two numbers did I ask you to multiply?")
+            await ends(page, "done", 3)
+            assert "123" in await page.locator(".answer").last.inner_text()
+            assert await page.evaluate("document.documentElement.scrollWidth") == width

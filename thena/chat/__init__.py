@@ -1,0 +1,1 @@
+"""The page of `thena chat`, and the server behind it."""
