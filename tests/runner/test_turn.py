@@ -210,7 +210,9 @@ async def test_a_hook_that_returns_the_wrong_type_is_named(options):
 
 
 async def test_a_provider_of_the_wrong_kind_is_named():
-    with pytest.raises(DefinitionError, match="returned str"):
+    with pytest.raises(DefinitionError, match="returned int"):
+        await run(Agent("a", lambda ctx: 3), "go")
+    with pytest.raises(DefinitionError, match="vendor:model"):
         await run(Agent("a", lambda ctx: "qwen3"), "go")
     with pytest.raises(DefinitionError, match="must return a Reply"):
         await run(Agent("a", Responder(lambda request: 3)), "go")

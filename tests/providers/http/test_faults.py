@@ -151,6 +151,7 @@ async def test_a_spent_quota_is_not_retried(protocol, streamed):
         (429, {"error": {"type": "billing_not_active"}}, "credit"),
         (429, {"error": {"code": "project_spend_limit_exceeded"}}, "credit"),
         (429, {"error": {"details": {"error_code": "enforced_spend_limit_reached"}}}, "credit"),
+        (429, {"error": {"message": "Request too large for m on tokens per min"}}, "Send less"),
         (402, {"error": {"code": 402, "message": "Insufficient"}}, "credit"),
         (401, {"detail": "Unauthorized"}, "Unauthorized. Check api_key"),
         (404, {"error": "model 'x' not found"}, "not found. Check the model's name"),

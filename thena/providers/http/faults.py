@@ -70,6 +70,7 @@ FILTERED = ("[content_filter]",)  # Azure's code for a prompt that it blocks.
 _PERMANENT = (
     (_OVERFLOW, "Send less (see context_window), or give the model a longer context."),
     (_OUT_OF_CREDIT, "Check the account's credit and spending limit."),
+    (("request too large for",), "It passes a whole minute's limit on tokens. Send less."),
     (_NO_TOOL_SUPPORT, 'Give the provider tool_mode="prompt" or tool_mode="constrained".'),
     (("tool_choice",), 'If this model refuses a forced call, try tool_mode="constrained".'),
     (("function tools with reasoning_effort",), "Use OpenAIResponses for this model."),
