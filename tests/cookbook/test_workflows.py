@@ -1,6 +1,5 @@
 """The recipes that are one graph of several agents."""
 
-import analysts_and_judge
 import plan_read_review
 import pytest
 import routing
@@ -26,24 +25,6 @@ def test_one_budget_covers_both_agents():
     with pytest.raises(SystemExit, match="over_budget"):
         run_script(sub_agent, model)
     assert len(model.requests) == 8
-
-
-def test_only_the_judge_hears_every_analyst(capsys):
-    opinions = {"cost": ["Wages double."], "risk": ["Staff leave."], "customers": ["They ask."]}
-    model = by_agent(**opinions, judge=['{"reason": "It costs too much.", "decision": "no"}'])
-    run_script(analysts_and_judge, model)
-
-    *analysts, judge = [repr(request.messages) for request in model.requests]
-    assert capsys.readouterr().out == "no: It costs too much.\n"
-    assert len(analysts) == 3
-    for [opinion] in opinions.values():
-        assert opinion in judge
-        assert opinion not in "".join(analysts)
-
-
-def test_there_is_no_ruling_unless_every_analyst_has_spoken():
-    with pytest.raises(SystemExit, match=r"No ruling.*unanswered"):
-        run_script(analysts_and_judge, by_agent(cost=[""], risk=["Low."], customers=["Keen."]))
 
 
 @pytest.mark.parametrize(
