@@ -1,6 +1,6 @@
 """What thena costs over a bare aiohttp loop, beside four peers.
 
-    python -m tests.benchmarks.compare [overhead] [features] [scale] [stalls] [--rounds 9]
+    python -m tests.benchmarks.compare [overhead] [scale] [features] [peers] [--rounds 7]
 
 Each measurement is a fresh process that checks every answer. Contenders take turns within a round,
 and a figure is the median of the rounds' ratios to the floor, with the least and the greatest.
@@ -18,74 +18,80 @@ import tempfile
 import time
 from collections import defaultdict
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 from tests.benchmarks.chart import bar_chart
 from tests.servers.installs import cached, execute
 
-HERE = Path(__file__).parent
-# A closed connection keeps its port for a minute, and a machine has about 28,000 of them.
-REST_SECONDS = {"wider": 65}
+HERE = Path(__file__).absolute().parent
+# By default glibc maps and unmaps asyncio's buffer for each read, until the process happens to
+# free a larger block. With its thresholds fixed, no contender pays for that.
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": "4000000", "MALLOC_TRIM_THRESHOLD_": "8000000"}
 
 
-@dataclass(frozen=True)
-class Contender:
+class Contender(NamedTuple):
     name: str
     script: str
-    variant: str = ""
     packages: tuple = ()  # A peer gets an environment of its own.
+    checkout: Path = HERE.parents[1]
+
+
+class Row(NamedTuple):
+    """A scenario of `contenders/harness.py`, the figure to take from it, and what is turned on."""
+
+    name: str
+    scenario: str
+    unit: str = "us"
+    variant: str = ""
 
 
 FLOOR, THENA = Contender("floor", "floor"), Contender("thena", "ours")
-AGENTS = ("openai-agents", "openai[aiohttp]")
 PEERS = [
-    Contender("agno", "agno_peer", packages=("agno", "openai")),
-    Contender("LangGraph", "langgraph_peer", "", ("langgraph", "langchain", "langchain-openai")),
-    Contender("openai-agents", "openai_agents_peer", packages=AGENTS),
-    Contender("openai-agents on aiohttp", "openai_agents_peer", "aiohttp", AGENTS),
-    Contender("pydantic-ai", "pydantic_ai_peer", packages=("pydantic-ai-slim[openai]",)),
+    Contender("agno", "agno_peer", ("agno", "openai")),
+    Contender("LangGraph", "langgraph_peer", ("langgraph", "langchain", "langchain-openai")),
+    Contender("openai-agents", "openai_agents_peer", ("openai-agents", "openai[aiohttp]")),
+    Contender("pydantic-ai", "pydantic_ai_peer", ("pydantic-ai-slim[openai]",)),
 ]
-VARIANTS = {
-    variant: Contender(f"thena, {variant}", "ours", variant)
-    for variant in ("ollama", "responses", "anthropic", "report", "sqlite", "fsync")
-}
 
-# For each table: its contenders, and for each column the scenario and the figure to take from it.
+TURN, LONG = Row("A turn", "turn"), Row("A turn of a 200-call run", "turn-200")
+BURST, COLD = Row("A streamed chunk, in a burst", "chunk"), Row("Cold start", "cold", "ms")
 TABLES = {
-    "overhead": (
-        [FLOOR, THENA, *PEERS],
-        {
-            "turn": ("turn", "us_per_turn"),
-            "long": ("long", "us_per_turn_200"),
-            "stream, burst": ("stream", "us_per_chunk"),
-            "stream, paced": ("stream", "us_per_paced_chunk"),
-            "fanout": ("fanout", "us_per_run_1000"),
-            "fanout memory": ("fanout", "kb_per_run_1000"),
-            "cold": ("cold", "first_run_ms"),
-        },
-    ),
-    "features": ([FLOOR, THENA, *VARIANTS.values()], {"turn": ("turn", "us_per_turn")}),
-    "scale": (
-        [FLOOR, THENA],
-        {
-            "200 turns": ("long", "us_per_turn_200"),
-            "2,000 turns": ("longer", "us_per_turn_2000"),
-            "1,000 runs": ("fanout", "us_per_run_1000"),
-            "10,000 runs": ("wider", "us_per_run_10000"),
-            "1,000 items": ("items", "us_per_item_1000"),
-            "10,000 items": ("items", "us_per_item_10000"),
-        },
-    ),
-    "stalls": (
-        [FLOOR, THENA, VARIANTS["report"], VARIANTS["sqlite"]],
-        {
-            "2,000 turns": ("stall_turns", "turns_stall_ms"),
-            "10,000 items": ("stall_items", "items_stall_ms"),
-            "50 results of 100 kB": ("stall_texts", "texts_stall_ms"),
-        },
-    ),
+    "overhead": [
+        TURN,
+        LONG,
+        BURST,
+        Row("A streamed chunk, 2 ms apart", "chunk-300-2"),
+        Row("1,000 runs at once: CPU", "fanout-1000"),
+        Row("1,000 runs at once: memory", "fanout-1000", "kB"),
+        COLD,
+        Row("A turn with a report", "turn", variant="report"),
+        Row("The longest stall in 2,000 turns with a report", "stall_turns", "ms", "report"),
+        Row("A thread's turn", "thread"),
+        Row("A chunk to a front end", "front_end"),
+    ],
+    "scale": [
+        LONG,
+        Row("A turn of a 2,000-call run", "turn-2000"),
+        Row("An item of 1,000", "items-1000"),
+        Row("An item of 10,000", "items-10000"),
+        # A closed connection keeps its port for a minute, and a machine has about 28,000 of them.
+        Row("A run of 1,000, on 1,000 connections", "fanout-1000", variant="pooled"),
+        Row("A run of 10,000, on 1,000 connections", "fanout-10000", variant="pooled"),
+    ],
+    "features": [
+        *(
+            Row(f"A turn with {variant}", "turn", variant=variant)
+            for variant in ("Ollama", "OpenAIResponses", "Anthropic", "checkpoints")
+        ),
+        Row("The longest stall in 10,000 items", "stall_items", "ms"),
+        Row("The same with a report", "stall_items", "ms", "report"),
+        Row(
+            "The longest stall in 50 results of 100 kB with a report", "stall_texts", "ms", "report"
+        ),
+    ],
+    "peers": [TURN, LONG, BURST, COLD],
 }
 
 
@@ -111,7 +117,8 @@ def model_server():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    with subprocess.Popen([sys.executable, HERE / "model_server.py", str(port)]) as server:
+    command = [sys.executable, HERE / "model_server.py", str(port)]
+    with subprocess.Popen(command, env=os.environ | ALLOCATOR) as server:
         try:
             while server.poll() is None and not is_listening(port):
                 time.sleep(0.05)
@@ -125,73 +132,79 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def measure(contender, scenario, port):
+def measure(contender, scenario, variant, port):
     script = HERE / "contenders" / f"{contender.script}.py"
+    settings = os.environ | ALLOCATOR | {"PYTHONPATH": str(contender.checkout)}
+    settings.pop("PYTHONDONTWRITEBYTECODE", None)  # A cold start is no first start.
     with tempfile.TemporaryDirectory() as folder:
-        extra = [contender.variant, folder] if contender.variant else []
-        return json.loads(execute(python_of(contender), script, str(port), scenario, *extra))
+        command = python_of(contender), script, str(port), scenario, variant
+        return json.loads(execute(*command, cwd=folder, env=settings))
 
 
-def sample(contenders, columns, port, rounds, peer_rounds):
-    """For each contender and figure, its value in each round that it took part in."""
+def sample(contenders, rows, port, rounds):
+    """For each contender, scenario and variant, the figures of each round."""
     samples = defaultdict(list)
-    scenarios = dict.fromkeys(scenario for scenario, _ in columns.values())
     for contender in contenders:
-        measure(contender, "cold", port)  # Compiles its bytecode.
+        measure(contender, "cold", "", port)  # Compiles its bytecode.
     for number in range(rounds):
         print(f"round {number + 1} of {rounds}", file=sys.stderr, flush=True)
-        present = [c for c in contenders if not c.packages or number < peer_rounds]
-        for scenario in scenarios:
-            for contender in present if number % 2 else reversed(present):
-                for figure, value in measure(contender, scenario, port).items():
-                    samples[contender, figure].append(value)
-                time.sleep(REST_SECONDS.get(scenario, 0))
+        for case in dict.fromkeys((row.scenario, row.variant) for row in rows):
+            for contender in contenders if number % 2 else reversed(contenders):
+                samples[contender, *case].append(measure(contender, *case, port))
     return samples
 
 
-def ratios(samples, contender, figure):
-    pairs = zip(samples[contender, figure], samples[FLOOR, figure], strict=False)
+def figures(samples, contender, row):
+    return [one[row.unit] for one in samples[contender, row.scenario, row.variant]]
+
+
+def ratios(samples, contender, row):
+    pairs = zip(figures(samples, contender, row), figures(samples, FLOOR, row), strict=True)
     return [value / floor for value, floor in pairs]
 
 
-def print_table(contenders, columns, samples):
-    def cell(contender, figure):
+def print_table(contenders, rows, samples):
+    def cell(contender, row):
         if contender is FLOOR:
-            unit = next(unit for unit in ("us", "kb", "ms") if unit in figure.split("_"))
-            return f"{median(samples[FLOOR, figure]):g} {unit}"
-        found = ratios(samples, contender, figure)
+            return f"{float(f'{median(figures(samples, FLOOR, row)):.3g}'):g} {row.unit}"
+        found = ratios(samples, contender, row)
         digits = 2 if median(found) < 5 else 1
         return f"{median(found):.{digits}f} ({min(found):.{digits}f}-{max(found):.{digits}f})"
 
-    print("\n| |", " | ".join(columns), "|\n|", " ".join(["--- |"] * (len(columns) + 1)))
-    for contender in contenders:
-        cells = (cell(contender, figure) for _, figure in columns.values())
-        print("|", contender.name, "|", " | ".join(cells), "|", flush=True)
+    lines = [["", *(one.name for one in contenders)], ["---"] * (len(contenders) + 1)]
+    lines += ([row.name, *(cell(one, row) for one in contenders)] for row in rows)
+    print("", *(f"| {' | '.join(line)} |" for line in lines), "", sep="\n", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tables", nargs="*", help=f"any of {', '.join(TABLES)} (default: all)")
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--peer-rounds", type=int, default=3, help="0 leaves the peers out")
-    parser.add_argument("--chart", type=Path, help="where to draw the overhead table, as SVG")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rows", default="", help="only the rows with this text in their names")
+    parser.add_argument("--beside", type=Path, help="another checkout of thena, to measure too")
+    parser.add_argument("--chart", type=Path, help="where to draw the peers' turns, as SVG")
     args = parser.parse_args()
     if unknown := set(args.tables) - set(TABLES):
         parser.error(f"no table named {unknown.pop()}")
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # A cold start is no first start.
+    ours = [FLOOR, THENA]
+    if args.beside:
+        if not (args.beside / "thena").is_dir():
+            parser.error(f"{args.beside} is no checkout of thena")
+        ours.append(Contender(str(args.beside), "ours", checkout=args.beside.absolute()))
     most_files = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1] % 2**63, 65536)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, {versions(FLOOR)}")
     with model_server() as port:
         for name in args.tables or TABLES:
-            contenders, columns = TABLES[name]
-            contenders = [c for c in contenders if args.peer_rounds or not c.packages]
-            for peer in (c for c in contenders if c.packages):
+            if not (rows := [row for row in TABLES[name] if args.rows in row.name]):
+                continue
+            peers = PEERS if name == "peers" else []
+            for peer in peers:
                 print(f"{peer.name}: {versions(peer)}")
-            samples = sample(contenders, columns, port, args.rounds, args.peer_rounds)
-            print_table(contenders, columns, samples)
-            if args.chart and name == "overhead":
-                costs = {c.name: median(ratios(samples, c, "us_per_turn")) for c in contenders}
+            samples = sample(ours + peers, rows, port, args.rounds)
+            print_table(ours + peers, rows, samples)
+            if args.chart and peers and TURN in rows:
+                costs = {one.name: median(ratios(samples, one, TURN)) for one in ours + peers}
                 args.chart.write_text(bar_chart("CPU a turn, as a multiple of the floor", costs))
 
 

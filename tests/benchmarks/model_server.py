@@ -1,7 +1,7 @@
 """A stateless scripted model on loopback: python model_server.py PORT
 
 The model name picks the behaviour; the parts combine, as in "tools-2-delay-200".
-  tools-N   call add(a, b) until the history holds N tool results, then answer "done"
+  tools-N   call add(a, b) until N results follow the user's last message, then answer "done"
   tokens-N  answer with N tokens, one per streamed chunk
   delay-MS  wait before answering
   gap-MS    wait between streamed chunks
@@ -71,9 +71,9 @@ async def completions(request):
     body = json.decode(await request.read())
     options = {key: int(value) for key, value in re.findall(r"([a-z]+)-(\d+)", body["model"])}
     await asyncio.sleep(options.get("delay", 0) / 1000)
-    results = sum(message["role"] == "tool" for message in body["messages"])
-    if results < options.get("tools", 0):
-        return await reply(request, body, calls=[tool_call(f"call_{results}")])
+    roles = [message["role"] for message in reversed(body["messages"])]
+    if roles[: roles.index("user")].count("tool") < options.get("tools", 0):
+        return await reply(request, body, calls=[tool_call(f"call_{roles.count('tool')}")])
     tokens = ["tok "] * options["tokens"] if "tokens" in options else ["done"]
     return await reply(request, body, tokens, gap=options.get("gap", 0) / 1000)
 

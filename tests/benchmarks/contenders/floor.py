@@ -53,7 +53,7 @@ decode_args = json.Decoder(AddArgs).decode
 
 @functools.cache
 def session():
-    connector = aiohttp.TCPConnector(limit=0)
+    connector = aiohttp.TCPConnector(limit=harness.POOL)
     headers = {"Content-Type": "application/json", "Authorization": "Bearer unused"}
     return aiohttp.ClientSession(connector=connector, headers=headers, raise_for_status=True)
 
@@ -81,10 +81,10 @@ def build(base_url, model, tool, max_turns):
         await asyncio.gather(*(work() for _ in range(8)))
         return answers
 
-    async def run(count=None):
+    async def run(count=None, messages=None):
         if count:
             return await many(count)
-        messages = [{"role": "user", "content": harness.PROMPT}]
+        messages = messages or [{"role": "user", "content": harness.PROMPT}]
         for _ in range(max_turns):
             async with post(messages) as response:
                 message = decode(await response.read()).choices[0].message
@@ -110,5 +110,49 @@ def build(base_url, model, tool, max_turns):
     return run, stream
 
 
+def serve(base_url, model, tool):
+    """A conversation is read from SQLite before a reply, and saved once after it, on the loop."""
+    import sqlite3
+
+    (run, stream), database = build(base_url, model, tool, 10), sqlite3.connect("runs.db")
+    database.executescript(
+        "PRAGMA journal_mode = WAL; CREATE TABLE messages (thread TEXT, json BLOB);"
+        "CREATE INDEX by_thread ON messages (thread)"
+    )
+
+    def read(thread):
+        rows = database.execute("SELECT json FROM messages WHERE thread = ?", [thread])
+        return [json.decode(row) for (row,) in rows]
+
+    def save(thread, messages, answer):
+        rows = [json.encode(one) for one in (*messages, Message(content=answer))]
+        with database:
+            database.executemany("INSERT INTO messages VALUES (?, ?)", [(thread, r) for r in rows])
+
+    async def say(thread):
+        earlier = read(thread)
+        messages = [*earlier, {"role": "user", "content": harness.PROMPT}]
+        answer = await run(messages=messages)
+        save(thread, messages[len(earlier) :], answer)
+        return answer
+
+    def event(kind, **fields):
+        return b"data: %b\n\n" % json.encode({"type": kind, **fields})
+
+    async def answer_client(thread):
+        messages, pieces = [*read(thread), {"role": "user", "content": harness.PROMPT}], []
+        yield event("RUN_STARTED", threadId=thread, runId="1")
+        yield event("TEXT_MESSAGE_START", messageId="1", role="assistant")
+        async for text in stream():
+            if text:
+                pieces.append(text)
+                yield event("TEXT_MESSAGE_CONTENT", messageId="1", delta=text)
+        yield event("TEXT_MESSAGE_END", messageId="1")
+        save(thread, messages[-1:], "".join(pieces))
+        yield event("RUN_FINISHED", threadId=thread, runId="1")
+
+    return say, answer_client
+
+
 if __name__ == "__main__":
-    harness.main(build, close=lambda: session().close())
+    harness.main(build, lambda: session().close(), serve)

@@ -1,7 +1,9 @@
-"""Scenarios shared by all contenders: `CONTENDER.py PORT SCENARIO` prints one JSON line.
+"""Scenarios for all contenders: `CONTENDER.py PORT SCENARIO [VARIANT]` prints one JSON line.
 
 A contender supplies build(base_url, model, tool, max_turns) -> (run, stream), where
-`await run()` gives the answer and `stream()` yields text deltas. max_turns=None keeps its default.
+`await run()` gives the answer and `stream()` yields text deltas. For a stored conversation it adds
+serve(base_url, model, tool) -> (say, answer_client), which do the same on the thread that they are
+given, the second as the bytes of AG-UI events. It may write files in the working directory.
 Import this module before any peer: it switches off their phone-home defaults.
 """
 
@@ -12,6 +14,7 @@ import resource
 import sys
 import time
 from collections import Counter
+from itertools import count
 from statistics import median
 
 os.environ.update(
@@ -25,6 +28,9 @@ os.environ.update(
 )
 
 PROMPT = "Add some numbers."
+VARIANT = "".join(sys.argv[3:4])
+POOL = 1000 if VARIANT == "pooled" else 0  # The most connections, or 0 for no limit.
+SAMPLING_SECONDS = 1.0
 tool_calls = 0
 
 
@@ -35,79 +41,95 @@ async def add(a: int, b: int) -> int:
     return a + b
 
 
-async def cpu_us(action, repeats):
-    samples = []
-    for _ in range(repeats):
+async def cpu_us(action):
+    """The median cost of `action`, which is repeated until its samples add up to enough."""
+    samples, ends = [], time.monotonic() + SAMPLING_SECONDS
+    while not samples or time.monotonic() < ends:
         start = time.process_time()
         await action()
         samples.append(time.process_time() - start)
     return median(samples) * 1e6
 
 
-async def per_turn(make, tools, runs, repeats):
-    run, _ = make(f"tools-{tools}")
-
+def checked(run, tools, runs=1):
     async def batch():
         for _ in range(runs):
             before = tool_calls
             assert await run() == "done"
             assert tool_calls - before == tools
 
-    return round(await cpu_us(batch, repeats) / runs / (tools + 1), 1)
+    return batch
 
 
-async def per_chunk(make, model, tokens):
-    _, stream = make(model)
+async def warm_up(make):
+    run, _ = make("tools-5")
+    await checked(run, 5, runs=5)()
+
+
+async def turn(make, tools=5):
+    """A sample is 120 turns or more, so that it holds its share of garbage collections."""
+    await warm_up(make)
+    (run, _), runs = make(f"tools-{tools}"), max(120 // (tools + 1), 1)
+    return {"us": await cpu_us(checked(run, tools, runs)) / runs / (tools + 1)}
+
+
+async def chunk(make, tokens=2000, gap=0):
+    _, stream = make(f"tokens-{tokens}-gap-{gap}")
 
     async def consume():
         assert [text async for text in stream() if text] == ["tok "] * tokens
 
     await consume()
-    return round(await cpu_us(consume, 5) / tokens, 1)
+    return {"us": await cpu_us(consume) / tokens}
 
 
-async def turn(make):
-    await per_turn(make, 5, runs=5, repeats=1)
-    return {"us_per_turn": await per_turn(make, 5, runs=20, repeats=5)}
+async def thread(make, messages=20):
+    """Each message of a stored conversation takes a tool call and an answer, so two turns."""
+    (say, _), names = make("tools-1", stored=True), map(str, count())
+
+    async def converse():
+        name = next(names)
+        await checked(lambda: say(name), 1, runs=messages)()
+
+    await converse()
+    return {"us": await cpu_us(converse) / messages / 2}
 
 
-async def long(make):
-    await per_turn(make, 5, runs=5, repeats=1)
-    return {f"us_per_turn_{n}": await per_turn(make, n, runs=1, repeats=3) for n in (50, 200)}
+async def front_end(make, tokens=2000):
+    (_, answer_client), names, bodies = make(f"tokens-{tokens}", stored=True), map(str, count()), []
+
+    async def consume():
+        bodies.append(b"".join([piece async for piece in answer_client(next(names))]))
+
+    await consume()
+    cost = await cpu_us(consume)
+    for body in bodies:
+        events = [json.loads(line.removeprefix(b"data:")) for line in body.split(b"\n\n")[:-1]]
+        assert "".join(event.get("delta", "") for event in events) == "tok " * tokens
+        assert events[-1]["type"] == "RUN_FINISHED"
+    return {"us": cost / tokens}
 
 
-async def stream(make):
-    return {
-        "us_per_chunk": await per_chunk(make, "tokens-2000", 2000),
-        "us_per_paced_chunk": await per_chunk(make, "tokens-300-gap-2", 300),
-    }
-
-
-async def longer(make):
-    await per_turn(make, 5, runs=5, repeats=1)
-    return {"us_per_turn_2000": await per_turn(make, 2000, runs=1, repeats=1)}
-
-
-async def longest_stall_ms(make, work, answer):
+async def longest_stall(make, work, answer):
     """The longest time for which `work()` keeps the event loop from other tasks."""
-    await per_turn(make, 5, runs=5, repeats=1)
+    await warm_up(make)
     running, longest = asyncio.ensure_future(work()), 0
     while not running.done():
         start = time.perf_counter()
         await asyncio.sleep(0.001)
         longest = max(longest, time.perf_counter() - start)
     assert running.result() == answer
-    return round(longest * 1000, 1)
+    return {"ms": longest * 1000}
 
 
 async def stall_turns(make):
     run, _ = make("tools-2000")
-    return {"turns_stall_ms": await longest_stall_ms(make, run, "done")}
+    return await longest_stall(make, run, "done")
 
 
 async def stall_items(make):
     run, _ = make("tools-1")
-    return {"items_stall_ms": await longest_stall_ms(make, lambda: run(10000), ["done"] * 10000)}
+    return await longest_stall(make, lambda: run(10000), ["done"] * 10000)
 
 
 async def stall_texts(make):
@@ -122,30 +144,23 @@ async def stall_texts(make):
         return f"{time.perf_counter()} {source}"
 
     run, _ = make("tools-50", add)
-    return {"texts_stall_ms": await longest_stall_ms(make, run, "done")}
+    return await longest_stall(make, run, "done")
 
 
-async def items(make):
+async def items(make, number):
     """Many items, eight at a time. The contender's `run` takes their number."""
     run, _ = make("tools-1")
 
-    async def per_item(count):
-        async def batch():
-            before = tool_calls
-            assert await run(count) == ["done"] * count
-            assert tool_calls - before == count
+    async def batch():
+        before = tool_calls
+        assert await run(number) == ["done"] * number
+        assert tool_calls - before == number
 
-        return round(await cpu_us(batch, 1) / count, 1)
-
-    await per_item(50)
-    return {f"us_per_item_{count}": await per_item(count) for count in (1000, 10000)}
+    await run(50)
+    return {"us": await cpu_us(batch) / number}
 
 
-async def wider(make):
-    return await fanout(make, runs=10000)
-
-
-async def fanout(make, runs=1000):
+async def fanout(make, runs):
     def peak_kb():
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # kB on Linux
 
@@ -157,34 +172,41 @@ async def fanout(make, runs=1000):
     failures = Counter(repr(result)[:80] for result in results if result != "done")
     assert not failures, failures
     assert tool_calls - before == 2 * runs
-    return {
-        f"us_per_run_{runs}": round(cpu * 1e6 / runs, 1),
-        f"kb_per_run_{runs}": round((peak_kb() - rss) / runs, 1),
-    }
+    return {"us": cpu * 1e6 / runs, "kB": (peak_kb() - rss) / runs}
 
 
 async def cold(make):
-    """CPU since the interpreter started: after imports, one agent built, and its first run."""
-    imported = time.process_time()
+    """CPU from the interpreter's start to the end of the first run."""
     run, _ = make("tools-1")
-    built = time.process_time()
-    assert await run() == "done" and tool_calls == 1
-    marks = {"import_ms": imported, "built_ms": built, "first_run_ms": time.process_time()}
-    return {name: round(seconds * 1000) for name, seconds in marks.items()}
+    await checked(run, 1)()
+    return {"ms": time.process_time() * 1000}
 
 
-def main(build, close=None):
-    port, name = sys.argv[1:3]
-    scenarios = (turn, long, stream, fanout, cold, longer, wider, items)
-    scenarios += (stall_turns, stall_items, stall_texts)
-    scenario = {f.__name__: f for f in scenarios}[name]
+SCENARIOS = (
+    turn,
+    chunk,
+    thread,
+    front_end,
+    fanout,
+    items,
+    cold,
+    stall_turns,
+    stall_items,
+    stall_texts,
+)
 
-    def make(model, tool=add):
-        return build(f"http://127.0.0.1:{int(port)}/v1", model, tool, max_turns=10000)
+
+def main(build, close=None, serve=None):
+    """A scenario's name may be followed by its numbers, as in `turn-200`."""
+    base_url, (name, *numbers) = f"http://127.0.0.1:{int(sys.argv[1])}/v1", sys.argv[2].split("-")
+    scenario = {one.__name__: one for one in SCENARIOS}[name]
+
+    def make(model, tool=add, stored=False):
+        return serve(base_url, model, tool) if stored else build(base_url, model, tool, 10000)
 
     async def measure():
         try:
-            return await asyncio.wait_for(scenario(make), 240)
+            return await asyncio.wait_for(scenario(make, *map(int, numbers)), 240)
         finally:
             if close:
                 await close()

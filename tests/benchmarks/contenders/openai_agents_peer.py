@@ -1,18 +1,15 @@
-"""openai-agents, on its chat-completions model. A third argument picks the aiohttp transport."""
+"""openai-agents, on its chat-completions model."""
 
 import harness  # isort: skip (first: it switches off phone-home defaults)
 
-import sys
-
 from agents import Agent, OpenAIChatCompletionsModel, Runner, function_tool, set_tracing_disabled
-from openai import AsyncOpenAI, DefaultAioHttpClient
+from openai import AsyncOpenAI
 
 set_tracing_disabled(True)
 
 
 def build(base_url, model, tool, max_turns):
-    transport = DefaultAioHttpClient() if sys.argv[3:] else None
-    client = AsyncOpenAI(base_url=base_url, api_key="unused", http_client=transport)
+    client = AsyncOpenAI(base_url=base_url, api_key="unused")
     agent = Agent(
         name="bench", model=OpenAIChatCompletionsModel(model, client), tools=[function_tool(tool)]
     )
