@@ -31,7 +31,13 @@ from thena.usage import Usage
 
 
 class ThenaError(Exception):
-    """The base of every error that thena raises."""
+    """The base of every error that thena raises.
+
+    `FatalToolError`, `DefinitionError`, `NestingError`, `CheckpointError`, `ReplayError` and a
+    `BudgetError` for a limit that can't be measured end the run, even from a nested one, and
+    `on_error` can't answer them. In a tool that nests no run, all but the first are ordinary
+    failures, which the model reads.
+    """
 
 
 class DefinitionError(ThenaError):
@@ -76,7 +82,10 @@ class FatalToolError(ThenaError):
 
 
 class NestingError(ThenaError):
-    """Runs are nested past the limit, which is how runaway recursion ends."""
+    """Runs are nested past the limit, which is how runaway recursion ends.
+
+    The limit is 16.
+    """
 
 
 class BudgetError(ThenaError):

@@ -36,7 +36,10 @@ class NodeStarted(Struct, frozen=True, tag=True):
 
 
 class NodeFinished(Struct, frozen=True, tag=True):
-    """A node ended. `error` says why, when `status` is `"error"`."""
+    """A node ended. `error` says why, when `status` is `"error"`.
+
+    `data` is each listener's own copy, with the keys of the report format and your annotations.
+    """
 
     run_id: str
     path: str

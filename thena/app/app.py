@@ -50,7 +50,9 @@ if TYPE_CHECKING:
 class App(Generic[Own]):
     """Runs one graph, any number of times at once. Making one does no I/O.
 
-    It serves one event loop at a time. Close it with `async with` or `aclose`.
+    It serves one event loop at a time. Close it with `async with` or `aclose`, and it opens
+    again if it is used. At most 256 of its sync tools run at once, and the wait for a thread counts
+    towards a tool's `timeout`.
 
     Args:
         step: A workflow, or any other step.
@@ -217,6 +219,14 @@ class App(Generic[Own]):
 
         With checkpoints, a second pass yields the finished runs from the store and resumes the
         others. An error that every run would meet, such as a bad API key, is raised at once.
+
+        A 401, a 402, a 404, a spent quota, a missing extra, a budget that can't be measured and a
+        store that is down are such errors. So is a 403, a timeout or an unreachable server, after
+        ten or more in a row. A repeated key or an error of `jobs` is raised once the runs under way
+        have been yielded. Leaving the loop early cancels those runs.
+
+        A run that fell short has finished, so delete it from the store to try it again. A key that
+        is stored with another prompt has `RunExistsError` as its outcome.
 
         Args:
             jobs: A mapping, or pairs from any iterable or async iterable, which is read lazily.

@@ -83,6 +83,10 @@ class Run(Generic[State_co]):
     def send(self, text: Prompt) -> None:
         """Add a user message before the next model call. An agent's loop goes on to answer it.
 
+        The message goes to the run's own conversation, or to the first parallel branch that calls a
+        model, and never to a nested run. It outlasts a pause, but a crash loses it until a model
+        call has taken it up. `Replay` sends its text again, but not its media.
+
         Raises:
             RunEndedError: If the run has ended.
         """
@@ -137,6 +141,9 @@ class Run(Generic[State_co]):
         """The answers as they are written, of one agent or of all.
 
         It is a preview, before hooks and validation: only the result is final.
+
+        The turns follow each other with nothing between them, and without `agent` parallel branches
+        interleave. An answer that no model streamed comes as one piece.
         """
         events, seen = self._events, 0
         while seen < len(events) or await self._has_more(seen):

@@ -29,6 +29,16 @@ _WITH_ENTRY = """
 class PostgresCheckpoints(SqlCheckpoints):
     """Keeps runs in PostgreSQL, for processes on many machines. Needs the `postgres` extra.
 
+    It opens up to 8 connections for each event loop, is safe across `fork` and works behind a
+    pooler in transaction mode. A statement may take 30 seconds, and commits are synchronous. It has
+    not been run against a hosted service.
+
+    Of a DSN's options, those for TLS, `connect_timeout` and `application_name` are honoured. Only
+    `sslmode=verify-full` proves who the server is, by `sslrootcert` or the system's roots, and it
+    stands in for `channel_binding=require`. A safeguard that asyncpg can't enforce, such as
+    `require_auth`, raises `DefinitionError`. `keepalives` and other clients' options are ignored.
+    Any other is sent as a setting, which a pooler may refuse.
+
     Args:
         dsn: As in `postgresql://user:password@host/database`. The tables are created on first use.
         lease_seconds: How long after its owner dies a run can be resumed, by the server's clock.

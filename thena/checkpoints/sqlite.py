@@ -32,6 +32,10 @@ _creating_a_file = threading.Lock()
 class SqliteCheckpoints(SqlCheckpoints):
     """Keeps runs in a SQLite file, which any number of processes on one machine may share.
 
+    The file must not be on a network file system. It is switched to WAL mode, and a save waits up
+    to 30 seconds for another writer. The store makes the tables `thena_runs`, `thena_entries` and
+    `thena_tables`, and touches no others. It is safe across `fork`.
+
     Args:
         path: The file. It is created on first use, with its folder, for its owner's eyes only.
         lease_seconds: How long after its owner dies a run can be resumed.

@@ -43,6 +43,20 @@ def context_window(
     The system message, the run's prompt and the latest exchange are always sent, even past a
     limit, and what the user said goes last of all. The stored history keeps every message.
 
+    Under `max_tokens`, one cut frees about half of the room, so a prompt cache holds until the
+    next. An eighth of the context is left for the reply, or `Sampling.max_tokens`, up to half. The
+    estimate starts at three bytes to a token, 1,000 for a picture and 2,000 for a PDF, and then
+    follows the server's counts. Each refused try counts towards `max_chat_calls`. With only
+    `max_messages` or `max_chars`, the window slides at every turn.
+
+    Old replies and tool results go first, then the ends of the latest results, then the user's
+    earlier messages. The summary and the user's first message go only if the server refuses them.
+
+    A summary is a nested run of an agent named `summary`, and takes at most a sixth of the room, or
+    2,000 tokens. It is sent as a quotation in a user message. One that fails is a warning, and the
+    earlier one stays. Cuts and summaries are kept in `Message.window`, so a later run does not pay
+    for them again, unless you edit a message that they cover.
+
     Args:
         max_tokens: The model's context, for a request and its reply. Tokens are estimated.
         summarise: The model that writes a summary to send in place of what is cut.

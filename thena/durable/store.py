@@ -43,6 +43,8 @@ class Checkpoints(Protocol):
     A method that fails raises `CheckpointError` and changes nothing. So does an unknown `run_id`.
     One that takes an `owner` who no longer holds the run raises `RunClaimedError`. A thread is
     kept as one more run, whose status is `thread`.
+
+    A thread's id there starts with `thena-thread-`. Leave those out of `runs()`.
     """
 
     @property

@@ -44,6 +44,14 @@ class Agent(Declared, Generic[State]):
     `loop(agent)` repeats that until it answers. Hooks may be sync or async, and one that returns
     `None` keeps things as they are.
 
+    An exception in a hook fails the turn, and takes back an answer that `after_response` had not
+    passed. `on_error` gets no cancellation and no spent budget, and its answer skips validation and
+    `after_response`. Repairs offer no tools, and stay out of the history.
+
+    `before_tool`, an approval and tool middleware see the arguments as the tool will get them, with
+    the defaults filled in: see `ToolCall`. `after_tool` gets failed calls too, and its string keeps
+    the result's media and `is_error`.
+
     Attributes:
         name: Names its messages and its records.
         provider: The model, its name as in `"ollama:qwen3"`, or a function `(ctx)` that gives

@@ -56,6 +56,9 @@ def as_tool(step: Step[Any], name: str, description: str) -> Tool[..., Any]:
     """A tool that takes `prompt`, runs `step` on a history of its own, and returns its answer.
 
     A run that ends without an answer is an error result.
+
+    If a tool stops the nested run, that tool's result is the answer. Media in the output are passed
+    on.
     """
     return tool(Delegation(step), name=name, description=description)
 

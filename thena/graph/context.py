@@ -177,7 +177,11 @@ class RunContext(Generic[State_co, Data_co]):
         self._position.stop()
 
     def defer(self, cleanup: Callable[[], object]) -> None:
-        """Call `cleanup()` when the run ends, whatever happens. The last deferred runs first."""
+        """Call `cleanup()` when the run ends, whatever happens. The last deferred runs first.
+
+        A cleanup can't be cancelled, so give a slow one a timeout. One that is deferred after the
+        end is called at once.
+        """
         self._position.defer(cleanup)
 
     def annotate(self, **fields: Any) -> None:

@@ -25,6 +25,8 @@ def handoffs(
 
     The active one is the member that spoke last in the history, or else the first. A member's
     `description` tells the others when to transfer to it. The options are those of `loop`.
+
+    The tools are named `transfer_to_<name>`. Of several transfers in one reply, the last counts.
     """
     if len(members) < 2 or not all(isinstance(member, Agent) for member in members):
         raise DefinitionError("handoffs takes two or more agents, as in handoffs(triage, billing).")

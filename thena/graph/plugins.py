@@ -32,6 +32,11 @@ _CALLBACKS = {
 class Plugin:
     """Behaviour for a whole app. The first plugin in `App(plugins=...)` is outermost.
 
+    `chat` sees a request before the cue and the tool mode apply, and a reply after calls were read
+    from its text. In a streamed run, listeners have the text by then. A tool that it takes out of
+    `request.tools` does not run. Arguments that `tool` changes are validated again, and then fail
+    if the call needs approval. If `lifespan` fails to start, the app's next use tries again.
+
     Attributes:
         name: Names it in errors.
         on_event: Sync, and called with every event. An exception is logged and harms nothing.

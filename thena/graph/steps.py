@@ -157,6 +157,9 @@ def parallel(*steps: Step[State]) -> Parallel[State]:
     """Run the steps at once. Each starts from the same history and memory, and sees no sibling.
 
     What they add is merged in declared order. One failure cancels the rest.
+
+    A branch may append to the history and the memory, but not change what it inherited. One that
+    falls short ends the run once the others have finished. `ctx.output` is the last declared one's.
     """
     return Parallel(steps)
 
@@ -170,6 +173,10 @@ def loop(
     on_fail: Callable[[RunContext[State], int], object] | None = None,
 ) -> Loop[State]:
     """Run the steps, then check a stop, `until`, `max_fails` and `max_iterations`, and repeat.
+
+    A limit ends the run as `exhausted`, unless there is an `on_exhausted` or the loop is in
+    another's body. A tool's error on a call that had not yet failed starts the count of `max_fails`
+    again at 1, so a model may search on after "not found", but may not repeat itself.
 
     Args:
         steps: The body, run in order.
@@ -203,6 +210,10 @@ def each(
 
     The output is the list of their outputs, in order. No history is merged. If an item fails or
     falls short, `on_error(error, ctx)` gives its output, and the others go on.
+
+    An item that is no text or media is sent as JSON. It gets a copy of the memory, and shares the
+    state. Without `on_error`, a failure cancels the rest, and after an item that fell short no
+    further one starts. `on_error` gets an `OutputError` for such an item.
     """
     return Each(items, step, concurrency, on_error)
 
@@ -218,7 +229,10 @@ def ask(
 
 
 def to_mermaid(step: Step[Any]) -> str:
-    """The source of a Mermaid flowchart of `step`, with its agents' tools."""
+    """The source of a Mermaid flowchart of `step`, with its agents' tools.
+
+    It has the steps behind an `as_tool`, but not what a function starts with `ctx.run`.
+    """
     check_step("to_mermaid", step)
     return flowchart(outline_of(step))
 

@@ -78,6 +78,16 @@ class Tool(Generic[Parameters, Result_co]):
 
     Calling a tool calls its function, with no validation.
 
+    With a schema of your own, arguments are checked and not converted, and unknown ones are refused
+    unless it sets `additionalProperties`. Under a guard, its defaults are filled in. The dialect is
+    2020-12 unless `$schema` names another, `format` is not checked, and a `pattern` is Python's,
+    with Unicode categories but no scripts. References are written out for the model where they can
+    be, and one to another document is refused.
+
+    Servers take names of 1 to 64 ASCII letters, digits, `_` and `-`. So the model sees
+    `geometry.area` as `geometry_area`, with a hash added if need be, and may call either. Your
+    code, the history and a report's tool steps have only the real name.
+
     Attributes:
         name: What it is called. One that servers refuse is respelled for the model alone.
         description: What the model is told that it does.
@@ -204,6 +214,28 @@ def tool(
 
     The name and description default to the function's name and docstring, and the schema comes
     from its annotations. A `RunContext` parameter is injected, and hidden from the model.
+
+    A parameter may be a JSON type, a path, a date, a time, a `timedelta`, a `UUID`, a `Decimal`,
+    `bytes` (as base64), an enum, a `Literal`, a collection, a `NamedTuple`, a dataclass, a
+    `TypedDict`, a msgspec `Struct`, a pydantic model, or a union of these. Descriptions and bounds
+    come from `Annotated` (a string, a `Meta` or a `Field`), or else from a Google, NumPy or Sphinx
+    docstring. Arguments may nest 64 levels deep.
+
+    - A number or a boolean in quotes is converted, and so is an array or an object that was sent as
+      JSON text. A number is no `str`, and `"nan"` is no `float`.
+    - `null` means the default, unless the type takes `None`. A mutable default is copied.
+    - Unknown arguments and fields are refused, except by generic classes, and by pydantic models
+      that allow them. Generic classes and named tuples take only msgspec's unions.
+    - The fixed arguments of a `functools.partial` are hidden from the model and from guards.
+    - A result that is no string is sent as JSON. One with no such form is an error result.
+
+    Put `@tool` above other decorators, which must use `functools.wraps`. The options are the
+    attributes of `Tool`.
+
+    Raises:
+        DefinitionError: For a generator, `*args`, `**kwargs`, a positional-only parameter, or one
+            with no type or no JSON form. Only the return type and the context's may be imported
+            under `TYPE_CHECKING`.
     """
     options = {"timeout": timeout, "approval": approval, "idempotent": idempotent}
     options |= {"external": external, "sequential": sequential}

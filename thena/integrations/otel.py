@@ -58,6 +58,16 @@ def opentelemetry(
     A run's spans nest under the span that is current where it starts, and spans made inside a
     tool or a hook nest under the run's.
 
+    The spans are `invoke_workflow`, `invoke_agent`, `chat` and `execute_tool`, with the `gen_ai.*`
+    attributes of OpenTelemetry's conventions for names, models, sampling, finish reasons and
+    tokens. `provider.name` is `openai` for any server behind the OpenAI providers. Each span has
+    `thena.run_id`, `thena.path` and `thena.status`, and a chat has `thena.cost_usd`,
+    `thena.unpriced_calls`, `thena.attempts` and `thena.tool_call_source`.
+
+    A failure sets `error.type`, which is `tool_error` if the model was told of it. Loops, branches,
+    function steps and embeddings have no span, and a resumed run makes new ones. With `content`,
+    each chat holds its whole request, so a trace grows with the square of the turns.
+
     Args:
         tracer_provider: Where spans go. The default is OpenTelemetry's global provider.
         content: Whether spans carry messages, arguments, results and the words of errors, masked.

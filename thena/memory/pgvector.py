@@ -57,6 +57,13 @@ _EXACTLY = "ORDER BY score DESC LIMIT $2"
 class PgVectorStore:
     """Keeps vector memory in PostgreSQL with pgvector 0.8 or later. Needs the `postgres` extra.
 
+    The first write runs `CREATE EXTENSION IF NOT EXISTS vector`, which may need an administrator.
+    The DSN is read as by `PostgresCheckpoints`. A search that comes back short is repeated exactly,
+    and vectors of over 2,000 dimensions get no index.
+
+    The table's comment is `thena-memory-1`, for the format's version. A row has `id`, `dataset`,
+    `text`, `payload` and `embedding`, and its key is the first two.
+
     Args:
         dsn: As in `postgresql://user:password@host/database`.
         collection: The table's name. It is made on the first write.

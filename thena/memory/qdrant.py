@@ -35,6 +35,16 @@ class QdrantStore:
 
     The client runs on the store's own threads, so it never holds up the event loop.
 
+    One store at a time can have a folder open, and a search there reads every entry. Open only a
+    folder that you trust, since older clients unpickle its files. A failed write can leave some
+    entries stored. `url` has been tested only against a stand-in, and a request may take 30
+    seconds.
+
+    The collection's one vector is named `thena-memory-1`, for the format's version. A point's
+    payload has `id`, `dataset`, `text`, `payload` and `labels`. Its key is the digest of `[dataset,
+    id]`, and `labels` has that of `[key, value]` for each top-level scalar, with `1.0` as `1`. A
+    digest is `uuid5(NAMESPACE_OID, json.dumps(values))`.
+
     Args:
         path: A folder, for Qdrant embedded in this process. `":memory:"` keeps nothing on disk.
         url: A Qdrant server, instead of `path`.

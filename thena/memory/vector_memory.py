@@ -25,6 +25,13 @@ class VectorMemory:
 
     Use it in `async with`, or call `aclose`, to close the store. A store that another `embedder`
     filled raises `VectorStoreError`. `query_embedder` is for a model that embeds queries apart.
+
+    To notice another embedder, it embeds one stored text of each dataset again, and needs a
+    similarity of 0.95. Two embedders that start to fill an empty collection at once both succeed.
+
+    A payload is a dict of JSON values, and an id or a dataset has at most 1,000 bytes. A blank text
+    or a NUL character raises `DefinitionError`. A text that is too long is an error, and is not
+    cut.
     """
 
     store: VectorStore
@@ -95,6 +102,9 @@ class VectorMemory:
         score_threshold: float | None = None,
     ) -> list[Hit]:
         """The texts nearest in meaning to `query`, the nearest first.
+
+        `where` compares top-level strings, numbers, booleans and `None`, and has no ranges. A
+        server's index is approximate, and can miss a near entry.
 
         Args:
             query: What to look for. A blank one finds nothing.

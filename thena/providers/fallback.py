@@ -14,6 +14,8 @@ class Fallback(Provider):
     """Tries the next provider after a `ProviderError`, unless text has streamed.
 
     Each keeps its own sampling, tool mode, parsers and pricing, and each try is a chat call.
+
+    Each first uses up its own retries, so give the first `retry=False` to switch at once.
     """
 
     members: tuple[Provider, ...]

@@ -90,6 +90,13 @@ class _OllamaWire(Wire):
 class Ollama(EmbeddingProvider):
     """A model on an Ollama server, which is told to refuse an overlong input and not to cut it.
 
+    Its context is 4,096 tokens on most machines. `Sampling(num_ctx=...)` raises that, and reloads
+    the model. `extra_body={"truncate": True, "shift": True}` lets it cut after all.
+
+    It takes the bytes of pictures and text documents, and can't force a tool call. Ollama 0.24
+    ignores a picture if the model can't read one. It swallows a call to an unknown tool, so a blank
+    reply of over three tokens counts as a failed call.
+
     Attributes:
         host: The server's URL.
         embed_batch_size: How many texts `embed` sends in one request.

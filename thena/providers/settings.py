@@ -14,6 +14,18 @@ Reasoning: TypeAlias = Literal["none", "low", "medium", "high"]
 class Sampling:
     """How a model picks its words. A key that is set, and that a provider can't send, is an error.
 
+    `Ollama` takes every key. `OpenAIChat` takes no `num_ctx`, no `seed` on Gemini, and `top_k` and
+    `repeat_penalty` only on Mistral and OpenRouter. `OpenAIResponses` takes `max_tokens`,
+    `temperature`, `top_p`, `reasoning` and `tool_choice`. `Anthropic` takes `max_tokens`, `stop`,
+    `reasoning` and `tool_choice`. Send any other field in the provider's `extra_body`.
+
+    Not every model has every level of `reasoning`. Claude up to 4.5 gets a budget of 2,048, 8,192
+    or 16,384 tokens for it, cut to half of `max_tokens` but not below 1,024.
+
+    Under `"none"`, a call that the model makes anyway does not run. `tool_mode="constrained"` can
+    always force a call, `"prompt"` only asks for one, and native `Ollama` can't. Some hosted models
+    refuse a forced call, and Ollama's `/v1` endpoints ignore it.
+
     Attributes:
         reasoning: How hard the model thinks before it answers.
         tool_choice: `"auto"`, `"none"`, `"required"` or a tool's name. The last two force a call,

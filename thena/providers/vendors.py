@@ -51,10 +51,29 @@ def provider(name: str, /, **settings: Any) -> Provider:
 
     A missing key is a `ProviderError` at the first call, so a graph can be imported without one.
 
+    The key is in `<VENDOR>_API_KEY`, or for `google` in `GEMINI_API_KEY` or else `GOOGLE_API_KEY`.
+    `OPENAI_BASE_URL`, `ANTHROPIC_BASE_URL` and `OLLAMA_HOST` move those vendors' addresses. The
+    classes of the HTTP providers take the same keywords, and read no variable.
+
     Args:
         name: The vendor is `anthropic`, `deepseek`, `google`, `groq`, `local`, `mistral`,
             `ollama`, `openai`, `openrouter` or `xai`. The model's name may hold more colons.
         **settings: Go to the provider. `base_url=` and `api_key=` override the environment.
+
+    Keyword Args:
+        api_key (str | Callable | None): The key, or a function, sync or async, that gives a bearer
+            token for each HTTP request. A sync one runs on the event loop.
+        sampling (Sampling): Defaults, which an agent's override key by key.
+        pricing (Pricing): What its tokens cost.
+        tool_mode (str): `"native"`, or `"prompt"` or `"constrained"` for a model with no tools.
+        parsers (Sequence[Parser]): The formats of calls written as text.
+        limit (Rate): A rate limit to keep.
+        retry (Retry | bool): How failures are retried, or `False`.
+        timeout (float | None): The longest silence to bear, which is 600 seconds by default. It
+            does not bound a stream that keeps talking.
+        headers (dict): Sent with every request, over thena's own.
+        extra_body (dict): Laid over every request's JSON. Objects are merged, `tools` are added to
+            the agent's, and `None` removes a key.
     """
     vendor, model = _parsed(name)
     module, _, class_name = vendor.kind.rpartition(".")

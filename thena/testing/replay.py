@@ -32,6 +32,15 @@ class Replay(Recording):
     runs. The first request that differs from the recorded one raises `ReplayError`, and so does a
     run that ends before the recorded one did.
 
+    - Calls are matched by path, so record again after you rename or move a step. The runs that one
+      callback nests are told apart by their requests, so give them different prompts.
+    - A report with `content=False` is refused. So is a masked part of a call's arguments, of a
+      typed answer or of the run's output. Other masked text comes back masked.
+    - Recorded tokens count towards budgets, and a recorded failure is a `ProviderError`. HTTP
+      retries, the failed members of a `Fallback`, `origin` and `opaque` are not replayed.
+    - A run that pauses or is resumed is not checked for the calls that it leaves out.
+    - A run whose course came from timing, as under `max_seconds`, may take another.
+
     Args:
         report_path: A `report.json`, or its run's folder. It is read now.
         redact: What the run was recorded with, since requests are compared once masked.

@@ -14,6 +14,10 @@ _LIMITS = ("max_chat_calls", "max_tool_calls", "max_tokens", "max_cost_usd", "ma
 class Budget:
     """Limits for a run, its branches and its nested runs together. An unset one is no limit.
 
+    HTTP retries, invalid or denied tool calls, embeddings and the tokens of a failed request are
+    not counted. A tool call that did not fit reads "not run" in the history. A run whose last call
+    passes a limit is still `done`.
+
     Attributes:
         max_chat_calls: Model calls, repairs and fallbacks included. Exact.
         max_tool_calls: Tools started. Exact.

@@ -50,7 +50,11 @@ _is_text = re.compile(r"text/.+|application/(.+\+)?(json|jsonl|xml|yaml)").fullm
 
 
 class Image(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A picture for a prompt or a result: its bytes, or a URL that the model's server fetches."""
+    """A picture for a prompt or a result: its bytes, or a URL that the model's server fetches.
+
+    A picture that is missing, empty, of an unknown type or over `max_bytes`, which is 50,000,000,
+    raises `DefinitionError` as it is made.
+    """
 
     data: bytes | None = None
     media_type: str | None = None
@@ -98,6 +102,13 @@ class Image(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 class File(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A PDF or another document: its bytes, or a URL that the model's server fetches.
+
+    The known types are `.pdf`, `.docx`, `.xlsx` and `.pptx`, and as text `.txt`, `.text`, `.log`,
+    `.rst`, `.md`, `.markdown`, `.csv`, `.tsv`, `.html`, `.htm`, `.xml`, `.json`, `.jsonl`, `.yaml`
+    and `.yml`. Any other needs `media_type`, which is `"text/plain"` for source code.
+
+    A file that is missing, empty, not what its name says, not in its `encoding` or over
+    `max_bytes`, which is 50,000,000, raises `DefinitionError` as it is made.
 
     Attributes:
         data: The bytes. Those of a text document are UTF-8, and its lines end in a line feed.

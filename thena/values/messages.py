@@ -28,6 +28,12 @@ class ToolSpec(Struct, frozen=True):
 class ToolCall(Struct, frozen=True, omit_defaults=True, gc=False):
     """A model's request to run a tool.
 
+    A guard gets `arguments` after validation, at every depth: `"3"` has become `3`, defaults are
+    filled in, and a `Decimal`, a date or a path is its exact text. A value with no JSON form is as
+    the model wrote it, and such a default has no key. A guard changes them with
+    `msgspec.structs.replace`, and they are validated again; it may not rename the call. If a
+    validator gives another value after an approval, the call does not run.
+
     Attributes:
         id: Unique in a run. A provider may leave it empty, and the runner fills it in.
         name: The tool asked for.

@@ -83,6 +83,8 @@ class LoopOutcome(Struct, frozen=True, kw_only=True):
 class RunResult(Generic[State_co]):
     """What a run came to. Only `status == "done"` is a success.
 
+    In a notebook it shows its status, its usage and its first 10 and last 40 messages, masked.
+
     Attributes:
         output: The last step's output.
         status: `done`; `exhausted` (it ended on a loop that hit a limit); `unanswered` (on a tool

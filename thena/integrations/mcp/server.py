@@ -47,6 +47,15 @@ def mcp_server(
     A call that needs approval or an answer asks the client's user, and is refused if the client
     can't ask. `log`, `report`, `redact`, `plugins`, `provider` and `session` are as for `App`.
 
+    A typed value is also sent as structured content, under `result` if it is no object. Its schema
+    comes from the return type, or from a graph's last step. A graph that falls short is an error
+    with its status, and an exception is an error with only the run's id. A client may ask for
+    progress, and its cancellation cancels the run.
+
+    The form of an approval has the field `approve`. That of a question has `answer`, or the fields
+    of a flat record, and is shown up to three times. A waiting call lives in this process, for an
+    hour under the 2026-07-28 protocol. A graph that may wait needs a state that can be saved.
+
     Args:
         tools: What clients may call. `as_tool` makes a tool of a graph.
         name: What the server calls itself.

@@ -32,6 +32,15 @@ async def mcp_tools(
 ) -> AsyncIterator[list[Tool]]:
     """Connect to an MCP server and give its tools, which any number of runs may call at once.
 
+    The tools are listed once, and resources and prompts are not used. A character that model
+    servers refuse in a name becomes `_`, and a `pattern` that thena can't check is left to the
+    server. Text, pictures and documents in a result reach the model, and other content is only
+    named. One event of an HTTP stream may hold 32 MiB.
+
+    If an HTTP server has forgotten the session, a new one is started and the call is sent once
+    more. That needs a URL, and not a `Client` or a transport. If the server dies, the connection
+    drops or a gateway fails, the tool raises `McpError`, and the call is not sent again.
+
     Args:
         server: A URL, for streamable HTTP; a command as a list, for stdio; or, from the MCP SDK,
             `StdioServerParameters`, a transport, a server, or a `Client` that is not yet entered.

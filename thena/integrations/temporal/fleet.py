@@ -47,6 +47,10 @@ _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.05, 1.0
 class Fleet:
     """The runs on one Temporal task queue. Workers and clients each make their own, alike.
 
+    A run is one workflow, with one activity and another for each pause. Retries wait from 1 second
+    to a minute. A prompt with its labels, or the decisions of one `decide`, may take 256,000 bytes.
+    Temporal allows 2,000 decisions for a run by default, and its errors are the SDK's own.
+
     Attributes:
         client: A connected `temporalio.client.Client`.
         checkpoints: The store that all share. Results are read from it, not sent through Temporal.
@@ -191,6 +195,8 @@ class Fleet:
 
         A call is decided once. If any of these is not pending or does not fit, none counts.
 
+        If a deploy makes an accepted decision unfit, the call becomes pending again.
+
         Raises:
             DecisionError: If one does not fit its call. The run stays paused.
         """
@@ -217,7 +223,11 @@ class Fleet:
             raise CheckpointError(f"Run {run_id!r} took no decision: it has just ended.") from None
 
     async def cancel(self, run_id: str) -> None:
-        """Stop a run, unless it has ended. It returns once no worker is at work on it."""
+        """Stop a run, unless it has ended. It returns once no worker is at work on it.
+
+        A worker hears of it within about a tenth of `lease_seconds`, and may start tools until
+        then.
+        """
         if await self._phase(run_id) != "ended":
             handle = self._handle(run_id)
             await handle.cancel()

@@ -141,6 +141,17 @@ class _MessagesWire(Wire):
 class Anthropic(HttpProvider):
     """Claude, or any server that speaks Anthropic's Messages API.
 
+    - The cache lasts five minutes, unless `extra_body` has a `cache_control` with a `ttl`.
+    - `max_tokens` is 16,384 unless it is set, and above 21,333 the reply is always streamed.
+    - The current API refuses `temperature`, `top_p` and `top_k`. For an older model,
+      `headers={"anthropic-version": "2023-06-01"}` sends them.
+    - Thinking goes back with its signatures. If the server refuses old thinking, another agent's
+      calls or an expired container, the request is made once more in a form that it takes.
+    - A turn that the server's own tools pause is continued up to 10 times. The tokens of a
+      compaction are counted, and those of an advisor model are not.
+    - It takes pictures, PDFs and text documents. The server does not enforce a typed answer's
+      bounds, patterns, recursion or free-form dicts, or over 24 optional or 16 union properties.
+
     Attributes:
         base_url: The server's URL, with or without `/v1`.
         api_key: The key, or a function that gives it for each request.

@@ -21,6 +21,11 @@ class Rate:
 
     Each HTTP try counts. A call that does not fit waits, and waiting calls go in order.
 
+    Threads and event loops share it, and processes do not. The estimate is a token for four bytes,
+    1,000 for each picture or file, and `Sampling.max_tokens` or what replies have lately taken. A
+    request that would never fit raises `ProviderError`. Since a server counts a request as it
+    arrives, each is counted 3% longer than the window, up to 2 seconds, and more if it lagged.
+
     Attributes:
         requests: The most requests in a window.
         tokens: The most input and output tokens. They are estimated, and corrected by the reply.

@@ -19,6 +19,7 @@ class Retry:
 
     A server's `Retry-After` replaces the backoff. If it asks for over two minutes, the call fails.
     A 429 slows all calls to the model together. While the server serves others, it uses up no try.
+    By default that ends once a call is refused 60 times, or nobody is served for 70 seconds.
 
     Attributes:
         retries: How many more requests may follow the first.

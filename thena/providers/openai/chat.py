@@ -113,6 +113,19 @@ class OpenAIChat(OpenAIProvider):
 
     OpenAI's own current models take tools only through `OpenAIResponses`.
 
+    It knows these servers by their host or by the model's name:
+
+    - Azure keeps its `?api-version=`, and gets a key that is a string as `api-key` too.
+    - Reasoning goes back in the field that it came in. DeepSeek and Kimi get a blank one on another
+      model's turns, and Gemini gets its thought signatures or a placeholder.
+    - Mistral and Gemma get call ids of nine characters, and no two user messages in a row. Mistral
+      gets `random_seed`, no `stream_options`, and an "OK." between a result and a user message. For
+      another server, `extra_body={"stream_options": None}` leaves those out.
+
+    It takes pictures and documents, but a document's URL only on Mistral and OpenRouter. A tool's
+    media follow the results in a user message. A typed answer is asked for in strict mode, if its
+    schema fits OpenAI's rules. A tool's schema with a union at its root goes out as one object.
+
     Attributes:
         max_tokens_field: The name under which `Sampling.max_tokens` is sent. By default it is
             `max_completion_tokens` for OpenAI's servers and models and for Groq, and

@@ -195,6 +195,11 @@ class OpenAIResponses(OpenAIProvider):
     """OpenAI's Responses API, which its current models need for tools.
 
     Nothing is stored on the server: encrypted reasoning travels in the history instead.
+
+    `extra_body={"store": True}` has it stored after all. Commentary before a final answer is
+    streamed, but is no part of the answer. A reply of exactly `max_tokens` tokens counts as cut,
+    since local servers call it complete. It takes every kind of picture and document, and asks for
+    typed answers as `OpenAIChat` does.
     """
 
     _speaks = _ResponsesWire

@@ -221,6 +221,12 @@ def redact_secrets(text: str) -> str:
 
     It finds bearer and basic credentials, passwords in URLs, the common shapes of API keys, JWTs,
     private keys, and the values of fields such as `api_key` and `password`, also inside JSON.
+
+    It also finds cookies, signatures in URLs, command-line options, XML elements, and YAML, lists
+    and objects under such a name. It leaves `os.environ["KEY"]` and `$API_KEY` alone.
+
+    It misses a secret in prose or without its name, the later words of an unquoted password, and a
+    URL's password that starts like a port and a path. It does not look for personal data.
     """
     lowered = text.lower()
     if len(text) < _SHORT and not compiled(_ANY_CLUE).search(lowered):

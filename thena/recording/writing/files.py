@@ -19,6 +19,10 @@ _TEMPORARY = ".tmp"
 class Report:
     """Writes each run to `dir/<run_id>/`, however it ends.
 
+    A run that reuses a `run_id` replaces its report, and nothing deletes old ones. The files are
+    not flushed to the disk. A report that can't be written is a warning on the logger `thena`, and
+    the result's `report_path` is then `None`.
+
     Attributes:
         dir: The folder for reports, which is made if it is missing.
         content: Whether to keep text. Without it, a report has only structure and numbers, and
