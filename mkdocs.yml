@@ -93,6 +93,7 @@ nav:
       - Logs, reports and events: recording.md
       - Reading a run in a browser: viewer.md
       - Testing: testing.md
+      - Evals: evals.md
       - Diffs and forks: forks.md
       - Tracing: tracing.md
   - Deploy:

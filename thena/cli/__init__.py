@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
-from thena.cli import chat, diff, scaffold, serve_mcp, view
+from thena.cli import chat, compare, diff, scaffold, serve_mcp, view
 from thena.errors import ThenaError
 
 __all__ = ["main"]
@@ -40,6 +40,7 @@ def _parser() -> ArgumentParser:
 
     chat.add_arguments(command("chat", chat.run, "talk to a step or an app in a browser"))
     view.add_arguments(command("view", view.run, "read saved reports in a browser"))
+    compare.add_arguments(command("compare", compare.run, "say whether an evaluation got worse"))
     diff.add_arguments(command("diff", diff.run, "show where two recorded runs part"))
     serve_mcp.add_arguments(command("serve-mcp", serve_mcp.run, "serve tools to MCP clients"))
     return parser

@@ -1,0 +1,83 @@
+"""A case: one prompt, and what its scorers need to know."""
+
+from base64 import b64decode
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from hashlib import sha256
+from os import PathLike
+from typing import Any
+
+from thena.errors import DefinitionError, ReportError
+from thena.recording.reading import read_report
+from thena.text import readable
+from thena.values.media import File, Image
+from thena.values.messages import Prompt, user_message
+
+
+@dataclass(frozen=True)
+class Case:
+    """One task to score a graph on.
+
+    Attributes:
+        prompt: What the run is given.
+        expected: Any value, for the scorers. The graph never sees it.
+        name: What `compare` pairs it by. The default is the prompt's text.
+        metadata: Anything else for the scorers, such as a file's other columns.
+    """
+
+    prompt: Prompt
+    expected: Any = None
+    _: KW_ONLY
+    name: str = ""
+    metadata: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str | None):
+            raise DefinitionError(f"Case: name= is text, not {self.name!r:.60}.")
+        task = user_message(self.prompt)
+        if not self.name:
+            media: list[Image | File] = [*task.images, *task.files]
+            marks = [sha256(part.data or str(part.url).encode()).hexdigest()[:8] for part in media]
+            object.__setattr__(self, "name", " ".join([task.content, *marks]))
+
+    @classmethod
+    def from_report(
+        cls, path: str | PathLike[str], *, expected: Any = None, name: str = ""
+    ) -> "Case":
+        """The prompt of a recorded run, as it was masked, without any conversation before it.
+
+        Args:
+            path: The run's folder, or its `report.json`.
+            expected: The default is the text of the run's output, if the run was `done`.
+            name: The default is the run's id.
+
+        Raises:
+            ReportError: If the report can't be read, or was written without content.
+        """
+        report = read_report(path)
+        facts = report["root"]["data"]
+        if not report["content"] or "prompt" not in facts:
+            raise ReportError(
+                f"The report {str(path)!r} does not hold its prompt. "
+                "Record the run with content=True, or write the Case yourself."
+            )
+        if expected is None and report["status"] == "done" and facts.get("output") is not None:
+            expected = readable(facts["output"])
+        text, media = facts["prompt"], _media(report, facts["prompt"])
+        return cls([text, *media] if media else text, expected, name=name or report["run_id"])
+
+
+def _media(report: dict[str, Any], text: str) -> list[Image | File]:
+    """The pictures and documents that came with the prompt `text`."""
+    asked = (m for m in report["messages"] if m["role"] == "user" and m["content"] == text)
+    message: dict[str, Any] = next(asked, {})
+    media: list[Image | File] = []
+    for key, kind in (("images", Image), ("files", File)):
+        for index in message.get(key, ()):
+            fields = dict(report[key][index])
+            if "text" in fields:
+                fields["data"] = fields.pop("text").encode()
+            elif "data" in fields:
+                fields["data"] = b64decode(fields["data"])
+            media.append(kind(**fields))
+    return media

@@ -1,0 +1,70 @@
+"""One run of one case, scored and masked."""
+
+from asyncio import CancelledError, current_task
+from collections.abc import Awaitable, Callable, Mapping
+from inspect import isawaitable
+from math import isfinite
+from typing import Any, SupportsFloat, TypeAlias
+
+from thena.app.handle import Run
+from thena.evals.cases import Case
+from thena.evals.judging import Hearing, hearing
+from thena.evals.results import Trial
+from thena.text import described
+from thena.usage import Usage
+from thena.values.results import RunResult
+
+Scorer: TypeAlias = Callable[[RunResult[Any], Case], float | Awaitable[float]]
+
+
+async def scored(
+    run: Run[Any], case: Case, scorers: Mapping[str, Scorer], mask: Callable[[Any], str]
+) -> Trial:
+    """Wait for a run, and score it. What goes wrong in either is a 0, with its cause."""
+
+    def cause(raised: BaseException) -> str:
+        # A step or a scorer may also have awaited some other task that was cancelled.
+        if isinstance(raised, CancelledError) and (task := current_task()) and task.cancelling():
+            raise raised
+        return mask(described(raised)) or type(raised).__name__
+
+    try:
+        result = await run
+        error = None if result.status == "done" else f"It ended as {result.status!r}."
+    except (Exception, CancelledError) as raised:
+        if run._controls.is_cancelled:  # As by closing its app.
+            raise
+        result, error = run.so_far, cause(raised)
+    output, scores, judge_usage = mask(result.output), dict.fromkeys(scorers, 0.0), Usage()
+    errors, reasons = {}, {}
+    for name, scorer in scorers.items() if error is None else ():
+        token = hearing.set(heard := Hearing())
+        try:
+            score = scorer(result, case)
+            scores[name] = _number(await score if isawaitable(score) else score)
+        except (Exception, CancelledError) as raised:
+            errors[name] = cause(raised)
+        finally:
+            hearing.reset(token)
+        judge_usage += heard.usage
+        if heard.reasons:
+            reasons[name] = mask("\n".join(heard.reasons))
+    return Trial(
+        run_id=run.id,
+        status=result.status,
+        output=output,
+        error=error,
+        scores=scores,
+        scorer_errors=errors,
+        reasons=reasons,
+        usage=result.usage,
+        judge_usage=judge_usage,
+    )
+
+
+def _number(score: object) -> float:
+    if isinstance(score, str) or not isinstance(score, SupportsFloat):
+        raise TypeError(f"a score is a bool or a number, not {type(score).__name__}")
+    if not isfinite(number := float(score)):
+        raise ValueError(f"a score is a finite number, not {number}")
+    return number
