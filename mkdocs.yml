@@ -58,57 +58,50 @@ plugins:
             signature_crossrefs: true
 
 nav:
-  - Start:
+  - Get started:
       - Overview: index.md
       - First steps: first-steps.md
-      - What happens automatically: automatic.md
       - The thena command: command.md
-      - A chat page: chat.md
       - Cookbook: cookbook.md
-  - Build:
+  - Build an agent:
       - Agents: agents.md
       - Tools: tools.md
       - Pictures and documents: media.md
-      - Workflows: workflows.md
-      - Where a decision belongs: decisions.md
-      - Vector memory: memory.md
-      - MCP servers: mcp.md
+      - Running: running.md
+  - Chat with it:
+      - Conversations: threads.md
+      - Approvals and questions: pending-calls.md
+      - A chat page: chat.md
   - Choose a model:
-      - Models by name: models.md
-      - Providers: providers.md
-      - Rate limits: rates.md
-      - A model in your process: local-model.md
+      - Models and providers: providers.md
+      - A model on your machine: local-model.md
       - Tool calls from any model: tool-calls.md
       - Parsers: parsers.md
-      - Faults: faults.md
-  - Run:
-      - Running: running.md
-      - Batches: batches.md
-      - Questions to a person: pending-calls.md
-      - Budgets: budgets.md
-      - Long conversations: context.md
+  - Build something larger:
+      - Workflows: workflows.md
+      - Vector memory: memory.md
+      - MCP servers: mcp.md
       - Plugins: plugins.md
-      - Notebooks: notebooks.md
-  - Inspect and test:
-      - Logs, reports and events: recording.md
+  - See what went wrong:
+      - Problems and limits: problems.md
+      - Logs, reports and traces: recording.md
       - Reading a run in a browser: viewer.md
+      - When a server fails: faults.md
+      - What happens automatically: automatic.md
+  - Know that a change helped:
       - Testing: testing.md
       - Evals: evals.md
       - Diffs and forks: forks.md
-      - Tracing: tracing.md
-  - Deploy:
+  - Go to production:
       - Security: security.md
+      - Budgets and batches: budgets.md
       - Services: services.md
       - Durable runs: durable-runs.md
-      - Threads: threads.md
       - A fleet on Temporal: temporal.md
       - Performance: performance.md
-  - Look up:
-      - Common problems: problems.md
-      - Limits: limits.md
+  - Look something up:
       - Reference: reference.md
       - Reference of the modules: reference-modules.md
       - The report format: report-format.md
       - The checkpoint format: checkpoint-format.md
-      - Coming from ThenaJS: thenajs.md
       - Architecture: architecture.md

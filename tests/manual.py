@@ -46,13 +46,19 @@ def blocks(markdown):
 def run_page(page, monkeypatch):
     """Run the page's blocks in order, in one namespace, in the working directory.
 
-    A block of another language that has a title, as a prompt has, is written out as that file.
+    A block that has a title is first written out as that file, for another to read or import.
     """
     found = list(blocks(page.read_text(encoding="utf-8")))
     for block in found:
-        if block.title and block.language != "python":
-            Path(block.title).parent.mkdir(parents=True, exist_ok=True)
-            Path(block.title).write_text(block.text, encoding="utf-8")
+        if block.title:
+            file = Path(block.title)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(block.text, encoding="utf-8")
+            if block.language == "python":
+                # The page's module hides any other of its name, and is forgotten afterwards.
+                monkeypatch.setitem(sys.modules, file.stem, None)
+                del sys.modules[file.stem]
+    monkeypatch.syspath_prepend(Path.cwd())
     module = ModuleType("manual_page")
     monkeypatch.setitem(sys.modules, module.__name__, module)  # Type hints are resolved through it.
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
