@@ -34,11 +34,18 @@ def ag_ui(
 ) -> EventStream:
     """The reply to an AG-UI client's request, as the bytes of an event stream.
 
+    An approval is an interrupt whose payload has `approved`, and may have `editedArgs` or a
+    `reason`. An `ask` is an interrupt whose payload is the answer, and cancelling it gives the run
+    up. An external tool is the client's to answer, with a tool message. The body's `tools`,
+    `context` and `state` are ignored. A result's `metadata.outcome` says if its call `failed` or
+    was `denied`.
+
     Args:
         app: An app with `checkpoints`.
         body: The request's JSON, parsed or as bytes.
         thread: The stored conversation. Take it from your own login, never from the body alone.
-        max_bytes: The largest body.
+        max_bytes: The largest body, in which a client sends its whole history again. A message
+            has at most a million characters.
         **options: `data`, `budget`, `log` and `report`, as for `App.run`.
 
     Raises:
@@ -93,16 +100,19 @@ class _Input(Wire):
 
 def _request(given: _Input) -> Request:
     said = [one for one in given.messages if one.role in ("user", "assistant", "tool")]
-    replies = [one for one in said if one.role == "assistant"]
+    known = {call.id for one in said for call in one.tool_calls or ()}
+    answers = {
+        one.interrupt_id: one.payload if one.status == "resolved" else CANCELLED
+        for one in given.resume or ()
+    }
+    # A call that needs approval is a message, so what follows it is new. A question is none.
+    is_after_call = any(one in known or scenes.call_id_of(one) in known for one in answers)
     return Request(
         prompt=_content(said[-1]) if said and said[-1].role == "user" else [],
-        is_follow_up=bool(replies),
-        answers={
-            one.interrupt_id: one.payload if one.status == "resolved" else CANCELLED
-            for one in given.resume or ()
-        },
+        may_be_old=bool(answers) and not is_after_call,
+        answers=answers,
         results={one.tool_call_id or "": _result(one) for one in said if one.role == "tool"},
-        known={call.id for one in replies for call in one.tool_calls or ()},
+        known=known,
     )
 
 
@@ -160,6 +170,8 @@ def _events(run: dict[str, str], scene: scenes.Scene | None) -> Iterator[dict[st
             about = {"messageId": f"{id}-result", "toolCallId": id, "role": "tool"}
             failure = {} if outcome == "ok" else {"metadata": {"outcome": outcome}}
             yield {"type": "TOOL_CALL_RESULT", **about, "content": text, **failure}
+        case scenes.Ended("withdrawn"):  # After an error, the client would hold its interrupt open.
+            yield {"type": "RUN_FINISHED", **run, "outcome": {"type": "cancelled"}}
         case scenes.Ended(status) if scene.shortfall:
             yield {"type": "RUN_ERROR", "message": scene.shortfall, "code": status}
         case scenes.Ended(_, waiting):

@@ -32,7 +32,14 @@ def vercel(
     max_bytes: int = MAX_BYTES,
     **options: Unpack[ResumeOptions],
 ) -> EventStream:
-    """The reply to a request of `useChat`. Its arguments and errors are those of `ag_ui`."""
+    """The reply to a request of `useChat`. Its arguments and errors are those of `ag_ui`.
+
+    Answer an approval with `addToolApprovalResponse`. To edit the call, add `editedArgs` to the
+    body: an object from the approval's id to the changed arguments. Answer an external tool with
+    `addToolOutput`. So too an `ask`, which comes as a call of `ask` with a `question` and a
+    `schema`. A text's `providerMetadata.thena.agent` names its agent, and the message's
+    `metadata.status` is the run's.
+    """
     given = read_body(body, _Input, max_bytes)
     # An answer to a call goes on in the message that holds the call.
     continued = [last.id for last in given.messages[-1:] if last.role == "assistant" and last.id]
@@ -79,14 +86,12 @@ def _request(given: _Input) -> Request:
     calls = {part.tool_call_id: part for one in replies[-1:] for part in one.parts}
     request = Request(
         prompt=_prompt(said[-1]) if said and said[-1].role == "user" else [],
-        is_follow_up=bool(replies),
+        is_continued=not said or said[-1].role != "user",
         answers={},
         results={},
-        known=set(),
+        known={id for one in replies for part in one.parts if (id := part.tool_call_id)},
     )
     for id, part in calls.items():
-        if id and not request.prompt:  # A new message of the reply holds none of the calls.
-            request.known.add(id)
         if part.state == "approval-responded" and (word := part.approval):
             edit = (given.edited_args or {}).get(word.id)
             consent = {"approved": word.approved, "reason": word.reason, "editedArgs": edit}
@@ -104,8 +109,7 @@ def _prompt(message: _Message) -> list[str | Media]:
 
 
 def _media(part: _Part) -> Media:
-    is_image = part.media_type.startswith("image/")
-    return attachment(part.url, part.media_type, part.filename, is_image=is_image)
+    return attachment(part.url, part.media_type, part.filename)
 
 
 # The reply

@@ -1,6 +1,7 @@
 """What counts of a client's request, whichever protocol it came in."""
 
 import json
+import re
 from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from thena.errors import DefinitionError, ThenaError
+from thena.text import encodable
 from thena.values.media import File, Image, Media
 from thena.values.questions import Approve, Decision
 
@@ -18,6 +20,12 @@ MAX_BYTES = 20_000_000
 MAX_CHARACTERS = 1_000_000
 
 Body = TypeVar("Body")
+
+# A model's server fetches the address, so a client must not aim it at that server's own network.
+_is_public = re.compile(
+    r"https://([a-z0-9-]+\.)+(?!(local|localhost|internal|arpa)\b)[a-z][a-z0-9-]+(:443)?([/?#]|\Z)",
+    re.IGNORECASE | re.ASCII,
+).match
 
 
 class RequestError(ThenaError, ValueError):
@@ -48,17 +56,19 @@ class Request(Struct, kw_only=True):
 
     Attributes:
         prompt: The user's message, if nothing was said after it.
-        is_follow_up: Whether the client has had a reply before that message.
+        may_be_old: Whether that message may be the one that led to the question now answered.
         answers: By ticket, what a person said to an approval or a question, or `CANCELLED`.
         results: By call id, the results that the client holds, its own among them.
         known: The ids of the calls that the client has been shown.
+        is_continued: Whether the reply can add to those calls, or must show them again.
     """
 
     prompt: list[str | Media]
-    is_follow_up: bool
+    may_be_old: bool = False
     answers: dict[str, Any]
     results: dict[str, Any]
     known: set[str]
+    is_continued: bool = True
 
     def __post_init__(self) -> None:
         if sum(len(part) for part in self.prompt if isinstance(part, str)) > MAX_CHARACTERS:
@@ -91,13 +101,16 @@ def refusing(what: str) -> Iterator[None]:
     except RequestError:
         raise
     except (ValueError, TypeError, RecursionError, msgspec.MsgspecError, DefinitionError) as error:
-        raise RequestError(f"{what} can't be read: {error!s:.300}") from None
+        raise RequestError(encodable(f"{what} can't be read: {error!s:.300}")) from None
 
 
-def attachment(url: str, media_type: str, name: str | None, *, is_image: bool) -> Media:
-    """The picture or the document in a data URL, or at a web address that is never fetched."""
+def attachment(url: str, media_type: str, name: str | None, *, is_image: bool = False) -> Media:
+    """The picture or the document in a data URL, or at a web address that thena never fetches."""
+    is_image = is_image or media_type.startswith("image/")
     with refusing("An attachment"):
         if not url.startswith("data:"):
+            if not _is_public(url):
+                raise RequestError("An attachment's URL is a data URL, or a public https address.")
             if is_image:
                 return Image.from_url(url)
             return File.from_url(url, name=name, media_type=media_type)
