@@ -11,10 +11,10 @@ from thena.viewer.loopback import listen, serving, url_of
 
 
 @asynccontextmanager
-async def chatting(step, folder, *, name="app:desk"):
+async def chatting(step, folder, *, name="app:desk", port=0):
     """The address of a chat with `step`, whose threads and reports are kept in `folder`."""
     store = SqliteCheckpoints(folder / "chat.db", fsync=False)
-    with listen(0, option="") as listener:
+    with listen(port, option="") as listener:
         app = App(step, checkpoints=store, report=folder)
         async with app, serving(listener, Chat(app, name=name, reports=folder).routes()):
             yield url_of(listener)
@@ -34,6 +34,14 @@ async def say(url, text, thread="one"):
     return await fetch(f"{url}threads/{thread}", "POST", json=saying(text))
 
 
+async def decide(url, payload):
+    """Answers the first call that the thread waits for."""
+    ticket = (await turns(url))[-1]["pending"][0]["ticket"]
+    resume = [{"interruptId": ticket, "status": "resolved", "payload": payload}]
+    body = saying("") | {"messages": [], "resume": resume}
+    return await fetch(f"{url}threads/one", "POST", json=body)
+
+
 async def turns(url, **query):
     return (await fetch(f"{url}threads/one", params=query))[1]
 
@@ -45,6 +53,11 @@ async def send(page, text):
 
 async def press(within, name):
     await within.get_by_role("button", name=name, exact=True).click()
+
+
+async def keys(page, *names):
+    for name in names:
+        await page.keyboard.press(name)
 
 
 async def ends(page, status, count=1):

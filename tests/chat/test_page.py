@@ -1,9 +1,11 @@
 import asyncio
+from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 import pytest
 
 from tests.browser import MARKUP, browser_page, shows
-from tests.chat.serving import chatting, ends, press, send
+from tests.chat.serving import chatting, ends, keys, press, send
 from thena import Agent, Pricing, ProviderError, Reply, Usage, ask, loop, seq, tool
 from thena.testing import Scripted, call
 
@@ -40,14 +42,20 @@ def look_up(name: str) -> str:
 
 
 @tool(approval=True)
-def refund(amount: int) -> str:
+def refund(amount: int, note: str | None = None, urgent: bool = False) -> str:
     """Pay an amount back."""
-    return f"Paid {amount}."
+    return f"Paid {amount}, {note!r}, {urgent}."
 
 
 @tool(external=True)
 def ask_user(question: str) -> str:
     """Ask the user."""
+
+
+@dataclass
+class Review:
+    stars: int
+    comment: str = "None given"
 
 
 def desk(model):
@@ -88,7 +96,7 @@ async def test_markdown_is_drawn_and_markup_stays_text(chromium, tmp_path):
 
 async def test_pending_calls_are_decided_after_a_reload(chromium, tmp_path):
     calls = [
-        call("refund", amount=500),
+        call("refund", amount=500, note="To \u202eAda"),
         call("refund", amount=7),
         call("ask_user", question="Who?"),
     ]
@@ -99,24 +107,61 @@ async def test_pending_calls_are_decided_after_a_reload(chromium, tmp_path):
         await ends(page, "paused")
         await page.reload()
         edited, denied, asked = (page.locator(".pending").nth(at) for at in range(3))
+        await shows(edited, "To \\u{202e}Ada")
         await press(edited, "Edit")
+        await edited.get_by_label("note").clear()
+        await edited.get_by_label("urgent").select_option("true")
+        await edited.get_by_label("amount").fill("all")
+        await press(edited, "Approve")
+        await shows(edited.get_by_role("alert"), "amount takes a number")
         await press(denied, "Deny")
         await denied.get_by_role("textbox").fill("Too little.")
         await asked.get_by_role("textbox").fill("Ada")
 
-        for amount in ('"all"', "50"):
-            await edited.get_by_role("textbox").fill(f'{{"amount": {amount}}}')
+        for amount in ("0.5", str(2**60 + 1)):
+            await edited.get_by_label("amount").fill(amount)
             await press(edited, "Approve")
             await press(denied, "Deny")
             await press(asked, "Answer")
-            if amount != "50":
+            if amount == "0.5":
                 await shows(page.get_by_role("alert"), "does not fit")
         await press(page, "Yes")
         await ends(page, "done")
         await shows(page, "Closed: True")
+        assert await page.locator(".call .tag").all_text_contents() == ["done", "denied", "done"]
 
     paid, refused, answered = (message.content for message in model.requests[-1].messages[-3:])
-    assert (paid[:8], "Too little." in refused, answered) == ("Paid 50.", True, "Ada")
+    assert paid.startswith(f"Paid {2**60 + 1}, None, True.")
+    assert ("Too little." in refused, answered) == (True, "Ada")
+
+
+async def test_the_keyboard_is_enough_and_the_page_outlasts_its_server(chromium, tmp_path):
+    model = Scripted(call("refund", amount=500), "Settled.")
+    graph = seq(desk(model), ask("How was it?", output=Review), lambda ctx: repr(ctx.output))
+    async with browser_page(chromium, "about:blank") as page:
+        async with chatting(graph, tmp_path) as url:
+            await page.goto(url)
+            await page.keyboard.type("Pay\n")
+            await page.locator(".pending:focus").wait_for()
+        await keys(page, "Enter", "Tab", "Enter")  # The first is stray, and the second approves.
+        await shows(page.get_by_role("alert"), "does not answer")
+
+        async with chatting(graph, tmp_path, port=urlsplit(url).port):
+            await page.get_by_role("alert").wait_for(state="hidden")
+            await keys(
+                page, "Tab", "Tab", "Enter", "Escape", "Tab", "Tab", "Enter", "ControlOrMeta+a"
+            )
+            await page.keyboard.type("5\n")
+            await page.locator("[aria-label=stars]:focus").wait_for()
+            await page.keyboard.type("4\n")
+            await shows(page, "Review(stars=4, comment='None given')")
+
+            await keys(page, "Control+Shift+O")
+            await shows(page, "Send a message to start")
+            await keys(page, "Shift+Tab", "Shift+Tab", "Enter")
+            await ends(page, "done")
+
+    assert model.requests[-1].messages[-1].content.startswith("Paid 5, None, False.")
 
 
 async def test_a_run_that_was_stopped_failed_or_was_cut_says_so(chromium, tmp_path):
@@ -131,6 +176,7 @@ async def test_a_run_that_was_stopped_failed_or_was_cut_says_so(chromium, tmp_pa
         await shows(page.locator(".answer strong"), "upon")
         await press(page, "Stop")
         await shows(page, "was stopped")
+        await shows(page.locator(".unfinished"), "upon")
         await send(page, "Again")
         await shows(page, "failed with ProviderError")
         await send(page, "Once more")

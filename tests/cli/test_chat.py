@@ -94,7 +94,7 @@ async def test_a_new_user_chats_with_a_local_model_across_a_restart(
 
             await send(page, "Save a note that says: buy milk")
             await press(page, "Edit")
-            await page.get_by_label("Arguments").fill('{"text": "buy tea"}')
+            await page.get_by_label("text", exact=True).fill("buy tea")
             await press(page, "Approve")
             await ends(page, "done", 2)
             assert Path("notes.txt").read_text() == "buy tea\n"

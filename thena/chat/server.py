@@ -6,13 +6,14 @@ from importlib.resources import files
 from pathlib import Path, PurePath
 from typing import Any
 
-import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from thena import App
+from thena import Agent, App
 from thena.chat.transcripts import Transcripts
+from thena.durable.codec import encoded
 from thena.errors import DecisionError, ThenaError
+from thena.graph.as_tool import walk
 from thena.integrations.ag_ui import RequestError, ag_ui
 from thena.text import encodable
 from thena.viewer.saved import SavedReports
@@ -41,10 +42,13 @@ class Chat:
     def __init__(self, app: App[Any], *, name: str, reports: Path) -> None:
         assert app.checkpoints is not None
         self._app, self._name, self._reports = app, name, SavedReports(reports)
-        self._transcripts = Transcripts(app.checkpoints, f"thena-chat/{name}/")
+        agents = [step for step in walk(app._with_options().workflow) if isinstance(step, Agent)]
+        speaking = {agent.name for agent in agents if agent.stream is not False}
+        silent = {agent.name for agent in agents} - speaking
+        self._transcripts = Transcripts(app.checkpoints, f"thena-chat/{name}/", silent)
 
     def routes(self) -> list[web.RouteDef]:
-        """For `thena.viewer.loopback.serving`, which refuses other hosts."""
+        """For `thena.viewer.loopback.serving`, which refuses other hosts and origins."""
         own, shared = files("thena.chat") / "page", files("thena.recording.display") / "page"
         sources = {f"/{source.name}": source for source in own.iterdir()}
         sources |= {f"/{name}": shared / name for name in ("base.css", "elements.js")}
@@ -55,9 +59,9 @@ class Chat:
                 for path, source in sources.items()
             ),
             *(web.get(f"/reports{route.path}", route.handler) for route in self._reports.routes()),
-            web.get("/threads", partial(_guarded, self._threads)),
-            web.get(_THREAD, partial(_guarded, self._turns)),
-            web.post(_THREAD, partial(_guarded, self._run)),
+            web.get("/threads", partial(_explained, self._threads)),
+            web.get(_THREAD, partial(_explained, self._turns)),
+            web.post(_THREAD, partial(_explained, self._run)),
         ]
 
     async def _threads(self, request: web.Request) -> web.Response:
@@ -85,11 +89,7 @@ class Chat:
         return response
 
 
-async def _guarded(handler: Handler, request: web.Request) -> web.StreamResponse:
-    """Any page in the user's browser can send to 127.0.0.1, but it can't hide where it is from."""
-    own = f"http://{request.host}"
-    if request.headers.get("Origin", own) != own:
-        raise web.HTTPForbidden(text="The chat answers only to its own page.")
+async def _explained(handler: Handler, request: web.Request) -> web.StreamResponse:
     try:
         return await handler(request)
     except ThenaError as error:  # The thread is busy, or the store or a changed graph refuses it.
@@ -102,5 +102,4 @@ async def _source(name: str, body: bytes, request: web.Request) -> web.Response:
 
 
 def _json(value: object) -> web.Response:
-    body = msgspec.json.encode(value)
-    return web.Response(body=body, content_type="application/json", headers=_HEADERS)
+    return web.Response(body=encoded(value), content_type="application/json", headers=_HEADERS)

@@ -36,7 +36,7 @@ def url_of(listener: socket.socket) -> str:
 @asynccontextmanager
 async def serving(listener: socket.socket, routes: Iterable[web.RouteDef]) -> AsyncIterator[None]:
     """Answer on `listener` until the block ends."""
-    application = web.Application(middlewares=[_refuse_foreign_hosts])
+    application = web.Application(middlewares=[_refuse_other_sites])
     application.add_routes(routes)
     runner = web.AppRunner(
         application, access_log=None, handler_cancellation=True, shutdown_timeout=_GRACE_SECONDS
@@ -59,8 +59,10 @@ def page(html: bytes) -> web.Response:
 
 
 @web.middleware
-async def _refuse_foreign_hosts(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """A web page can point its own name at 127.0.0.1, but it can't change the name it sends."""
-    if not _OWN_HOST.fullmatch(request.headers.get("Host", "")):
+async def _refuse_other_sites(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Any web page can send to 127.0.0.1, or point its name at it, but a browser says so."""
+    if not _OWN_HOST.fullmatch(host := request.headers.get("Host", "")):
         raise web.HTTPForbidden(text="This server answers only to 127.0.0.1 and localhost.")
+    if request.headers.get("Origin") not in (None, f"http://{host}"):
+        raise web.HTTPForbidden(text="This server answers only to its own pages.")
     return await handler(request)

@@ -7,8 +7,12 @@ function makeComposer({ onSend, onStop, onProblem }) {
   const field = element("textarea", { "aria-label": "Message", rows: 1 });
   const picker = element("input", { type: "file", multiple: "", hidden: "" });
   const files = element("div", { class: "files" });
-  const [send, stop] = [button("Send", submit, "primary"), button("Stop", onStop)];
-  const row = element("div", { class: "row" }, button("Attach", () => picker.click()), field, send, stop);
+  const [send, stop] = [button("Send", submit, "primary"), button("Stop", onStop, "stop")];
+  const add = iconButton("Attach", "attach", () => picker.click());
+  const row = element("div", { class: "row" }, add, field, send, stop);
+
+  /** On a touch screen that would cover half of the page with a keyboard. */
+  const focus = () => isTouchScreen() || field.focus();
 
   function submit() {
     const prompt = { content: field.value.trim(), media };
@@ -20,7 +24,10 @@ function makeComposer({ onSend, onStop, onProblem }) {
 
   function hold(held) {
     const chip = (file) => {
-      const remove = button([attachment(file), "×"], () => hold(media.filter((kept) => kept !== file)));
+      const remove = button([attachment(file), "×"], () => {
+        hold(media.filter((kept) => kept !== file));
+        focus();
+      });
       remove.ariaLabel = `Remove ${file.name}`;
       return remove;
     };
@@ -28,6 +35,7 @@ function makeComposer({ onSend, onStop, onProblem }) {
   }
 
   async function attach(chosen) {
+    onProblem("");
     for (const file of chosen) {
       if (media.reduce((sum, held) => sum + held.size, file.size) > MAX_FILE_BYTES) {
         onProblem(`${file.name} was not attached: the files of a message may have 20 MB together.`);
@@ -42,6 +50,7 @@ function makeComposer({ onSend, onStop, onProblem }) {
       if (url && size) hold([...media, { name, size, media_type, data: url.slice(url.indexOf(",") + 1) }]);
       else onProblem(`${name} was not attached: it is empty or can't be read.`);
     }
+    focus();
   }
 
   function receive(event, { files: given }) {
@@ -51,20 +60,29 @@ function makeComposer({ onSend, onStop, onProblem }) {
   }
 
   field.onkeydown = onEnter(submit);
-  field.onpaste = (event) => receive(event, event.clipboardData);
-  document.ondragover = (event) => event.preventDefault();
+  // A spreadsheet puts a picture of its cells beside their text, and the text is what is meant.
+  field.onpaste = (event) => {
+    const { types, files: given } = event.clipboardData;
+    if (!(types.includes("text/plain") && types.includes("text/html"))) receive(event, { files: given });
+  };
+  document.ondragover = (event) => {
+    if (event.dataTransfer.types.includes("Files")) event.preventDefault();
+  };
   document.ondrop = (event) => receive(event, event.dataTransfer);
   picker.onchange = () => attach([...picker.files]).then(() => (picker.value = ""));
 
   return {
     node: element("div", { class: "composer panel" }, files, row, picker),
-    focus: () => field.focus(),
+    focus,
+    /** Whether the keyboard is here with nothing to lose, or is nowhere. */
+    isIdle: () => document.activeElement === document.body || (document.activeElement === field && !field.value),
     /** `state` is ready, streaming, or the status that keeps the thread busy. */
     become(next) {
       state = next;
+      if (document.activeElement === stop && state !== "streaming") focus();
       [send.hidden, stop.hidden] = [state === "streaming", state !== "streaming"];
       send.disabled = state !== "ready";
-      field.placeholder = state === "paused" ? "Decide above to go on" : "Message";
+      field.placeholder = state === "paused" ? "Decide above first" : "Message";
     },
     /** Takes back a prompt that the thread did not take. */
     restore(prompt) {

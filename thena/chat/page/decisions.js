@@ -1,5 +1,7 @@
 // The cards of a paused run. A decision is {approved, editedArgs}, {approved, reason} or {answer}.
 
+const TEXT = { type: "string" };
+
 /** One card for each pending call. Once all are decided, `onDecided` gets [call, decision] pairs. */
 function decisions(pending, onDecided) {
   const made = new Map();
@@ -8,95 +10,90 @@ function decisions(pending, onDecided) {
     async function decide(decision) {
       made.set(call, decision);
       controls.disabled = true;
-      if (made.size < pending.length) return node.querySelector("fieldset:enabled button").focus();
+      card.dataset.decision = "answer" in decision ? "Answered" : decision.approved ? "Approved" : "Denied";
+      if (made.size < pending.length) return focusDecision(node);
       await onDecided([...made]);
       // If the cards are still on the page, the decisions did not fit and can be corrected.
       made.clear();
-      for (const each of node.querySelectorAll("fieldset")) each.disabled = false;
+      for (const each of cards) {
+        delete each.dataset.decision;
+        each.lastChild.disabled = false;
+      }
+      focusDecision(node);
     }
-    const { question } = call.arguments;
     const title = call.kind === "approval" ? "needs your approval" : "needs your answer";
     ({ approval: offerApproval, external: offerResult, ask: offerAnswer })[call.kind](controls, call, decide);
-    return element(
+    const card = element(
       "section",
-      { class: "pending panel", "aria-label": `${call.name} ${title}` },
+      { class: "pending panel", tabindex: -1, "data-kind": call.kind, "aria-label": `${call.name} ${title}` },
       call.kind === "ask"
-        ? answer(question)
-        : [
-            element("p", {}, element("b", {}, call.name), ` ${title}`),
-            element("pre", {}, indented(call.arguments)),
-          ],
+        ? answer(call.arguments.question)
+        : [element("p", {}, element("b", {}, call.name), ` ${title}`), argumentList(call.arguments)],
       controls,
     );
+    return card;
   });
   const node = element("div", { class: "decisions" }, cards);
   return node;
 }
 
+/** The keyboard goes to the next card or its field. On a button, a stray Enter would decide. */
+function focusDecision(within) {
+  const card = within.querySelector(".pending:not([data-decision])");
+  const field = card?.dataset.kind !== "approval" && !isTouchScreen() && card?.querySelector("textarea, select");
+  (field || card)?.focus();
+}
+
 function offerApproval(controls, call, decide) {
-  function edit() {
-    const approve = (text) => {
-      const editedArgs = parseJson(text);
-      if (editedArgs?.constructor !== Object) throw new SyntaxError("Write an object, in braces.");
-      decide({ approved: true, editedArgs });
-    };
-    const text = indented(call.arguments);
-    entry(controls, { label: "Arguments", text, action: "Approve", take: approve }, back).focus();
+  function open(fields, action, decision) {
+    form(controls, fields, action, (value) => decide(decision(value)), button("Back", back));
+    controls.onkeydown = ({ key, isComposing }) => void (key === "Escape" && !isComposing && back());
+    controls.querySelector("textarea, select").focus();
   }
-  const offer = () =>
-    fill(
-      controls,
-      button("Approve", () => decide({ approved: true }), "primary"),
-      button("Edit", edit),
-      button("Deny", () => offerDenial(controls, decide, back)),
-    );
-  const back = button("Back", () => offer().firstChild.focus());
+  function edit() {
+    const fields = objectFields(call.schema, call.arguments);
+    open({ ...fields, isEdit: true }, "Approve", (editedArgs) => ({ approved: true, editedArgs }));
+  }
+  function deny() {
+    const field = valueField("Reason (optional)", TEXT);
+    open(field, "Deny", (reason) => ({ approved: false, reason: reason.trim() || undefined }));
+  }
+  function offer() {
+    const isEditable = Object.keys({ ...call.arguments, ...call.schema?.properties }).length > 0;
+    const approve = button("Approve", () => decide({ approved: true }), "primary");
+    fill(controls, approve, isEditable && button("Edit", edit), button("Deny", deny));
+  }
+  function back() {
+    offer();
+    controls.parentNode.focus();
+  }
   offer();
 }
 
-function offerDenial(controls, decide, back) {
-  const take = (reason) => decide({ approved: false, reason: reason.trim() || undefined });
-  entry(controls, { label: "Reason (optional)", action: "Deny", take }, back).focus();
-}
-
 function offerResult(controls, call, decide) {
-  const take = (text) => decide({ answer: text });
   const deny = button("Deny", () => decide({ approved: false }));
-  entry(controls, { label: "Your answer", action: "Answer", take }, deny);
+  form(controls, valueField("Your answer", TEXT), "Answer", (text) => decide({ answer: text }), deny);
 }
 
 function offerAnswer(controls, { schema }, decide) {
-  const choice = (value, label = String(value)) => button(label, () => decide({ answer: value }));
-  if (schema.type === "boolean") return fill(controls, choice(true, "Yes"), choice(false, "No"));
-  if (schema.enum) return fill(controls, schema.enum.map((value) => choice(value)));
-  const isText = schema.type === "string";
-  const take = (text) => decide({ answer: isText ? text : parseJson(text) });
-  entry(controls, { label: isText ? "Your answer" : "Your answer, as JSON", action: "Answer", take });
-  if (!isText) controls.prepend(element("pre", {}, JSON.stringify(schema)));
+  const take = (value) => decide({ answer: value });
+  const choices = choicesOf(schema);
+  if (choices) return fill(controls, choices.map((value) => button(answerLabel(value), () => take(value), "choice")));
+  form(controls, schema.properties ? objectFields(schema, {}) : valueField("Your answer", schema), "Answer", take);
 }
 
-/** Fills `controls` with a text field, which it returns. `take` may throw a SyntaxError. */
-function entry(controls, { label, text = "", action, take }, ...others) {
-  const rows = Math.min(text.split("\n").length, 12);
-  const field = element("textarea", { "aria-label": label, placeholder: label, rows }, text);
+/** Fills `controls` with some fields, and a button that hands their value to `take`. */
+function form(controls, { node, read, isEdit }, action, take, ...others) {
   const problem = element("p", { class: "notice red", role: "alert", hidden: "" });
   function submit() {
     try {
       problem.hidden = true;
-      take(field.value);
+      take(read());
     } catch (error) {
-      fill(problem, `That is not valid JSON. ${error.message}`).hidden = false;
+      fill(problem, error.message).hidden = false;
     }
   }
-  field.onkeydown = onEnter(submit);
-  fill(controls, field, problem, button(action, submit, "primary"), others);
-  return field;
+  const fields = element("div", { class: isEdit ? "fields edit" : "fields" }, node);
+  for (const field of fields.querySelectorAll("textarea")) field.onkeydown = onEnter(submit);
+  fill(controls, fields, problem, button(action, submit, "primary"), others);
 }
-
-/** Enter submits, unless Shift is held, it ends a composed character, or the keyboard has no Shift. */
-const onEnter = (submit) => (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  if (matchMedia("(pointer: coarse)").matches && !event.ctrlKey && !event.metaKey) return;
-  event.preventDefault();
-  submit();
-};

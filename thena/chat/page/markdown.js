@@ -1,7 +1,7 @@
 // Markdown as DOM nodes. HTML in the text stays text, and a picture becomes a link to it.
 
 const MAX_NESTING = 12;
-const FENCE = /^\s*(`{3,}|~{3,})[^`]*$/;
+const FENCE = /^\s*(`{3,}|~{3,}(?!~))[^`]*$/;
 const HEADING = /^ {0,3}(#{1,6})\s+(.*)/;
 const RULE = /^ {0,3}([-*_])(?: *\1){2,} *$/;
 const QUOTE = /^ {0,3}> ?/;
@@ -54,7 +54,8 @@ function blocks(lines, depth) {
     const code = take((line) => !(line.trim().startsWith(fence) && /^[`~]+$/.test(line.trim())));
     at++;
     const text = code.map((line) => line.replace(indent, "")).join("\n");
-    return element("pre", { tabindex: 0 }, element("code", {}, text));
+    const shown = element("pre", { tabindex: 0 }, element("code", {}, text));
+    return element("div", { class: "code" }, shown, copyButton("Copy the code", text));
   }
 
   function list([, indent, start]) {
@@ -86,10 +87,11 @@ function blocks(lines, depth) {
   return made;
 }
 
-function table([head, , ...body]) {
+function table([head, rule, ...body]) {
   const cells = (line) => line.trim().replace(/^\||(?<!\\)\|$/g, "").split(/(?<!\\)\|/);
+  const sides = cells(rule).map((dashes) => (/^ *:-+: *$/.test(dashes) ? "center" : /-:/.test(dashes) ? "right" : null));
   const row = (kind, line) =>
-    element("tr", {}, cells(line).map((cell) => element(kind, {}, spans(cell.trim()))));
+    element("tr", {}, cells(line).map((cell, at) => element(kind, { class: sides[at] }, spans(cell.trim()))));
   return element("table", { tabindex: 0 }, row("th", head), body.map((line) => row("td", line)));
 }
 

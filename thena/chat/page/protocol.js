@@ -1,10 +1,12 @@
 // The requests to the server. A run is asked for, and followed, in AG-UI.
 
+const UNREACHABLE = "The server does not answer. This page goes on once thena chat runs again.";
+
 const newId = () => crypto.randomUUID().replaceAll("-", "").slice(0, 16);
 
 async function request(path, options) {
   const response = await fetch(path, options).catch(() => {
-    throw new Error("The server does not answer. Start thena chat again, and reload this page.");
+    throw new Error(UNREACHABLE);
   });
   if (!response.ok) throw new Error(await response.text());
   return response;
@@ -35,9 +37,9 @@ async function stream(threadId, { prompt, decided }, signal, onEvent) {
 /** The server has the history, so only the new message is sent. */
 function asMessage({ content, media }) {
   const parts = media.map(({ name, media_type, data }) => ({
-    type: media_type.startsWith("image/") ? "image" : "document",
+    type: isPicture(media_type) ? "image" : "document",
     // A browser's other guesses vary by system, and the server goes by the name and the bytes.
-    source: { type: "data", value: data, mimeType: /^(text|image)\//.test(media_type) ? media_type : "" },
+    source: { type: "data", value: data, mimeType: media_type.startsWith("text/") ? media_type : "" },
     metadata: { filename: name },
   }));
   if (content) parts.unshift({ type: "text", text: content });

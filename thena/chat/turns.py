@@ -1,0 +1,111 @@
+"""A stored run as the page shows it: its prompt, what followed that, and how it ended."""
+
+import json
+from collections.abc import Container, Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from thena import wording
+from thena.durable.format import Ending, Progress, decode_entry
+from thena.durable.salvage import saved_scope, work_so_far
+from thena.graph.conversation import Scope
+from thena.integrations.front_ends.scenes import ticket_of
+from thena.usage import Usage
+from thena.values.messages import Message
+
+_DENIED = wording.DENIED.format(reason="").strip()
+
+
+def turn_of(
+    run_id: str,
+    entries: list[bytes],
+    progress: Progress,
+    *,
+    is_claimed: bool,
+    silent: Container[str | None],
+) -> dict[str, Any]:
+    """`progress` is the fold of `entries`. `silent` names the agents whose text is left out."""
+    ending, messages = progress.ending or Ending("running"), _own_messages(progress)
+    status = status_of(ending.status, is_claimed=is_claimed)
+    shown = [_shown(message, is_silent=message.agent in silent) for message in messages]
+    said = [message["content"] for message in shown if message["role"] == "assistant"]
+    for position, question in reversed([*_answered_questions(run_id, entries, progress)]):
+        shown.insert(position, question)
+        said.insert(0, question["answer"])
+    pending = progress.pending.values() if status == "paused" else ()
+    return {
+        "run_id": run_id,
+        "status": status,
+        "error": ending.error,
+        "messages": shown,
+        "output": ending.output if ending.is_final and _is_news(ending.output, said) else None,
+        "pending": [call | {"ticket": ticket_of(run_id, call["id"])} for call in pending],
+        "usage": msgspec.convert(progress.values[progress.root], Usage),
+    }
+
+
+def status_of(saved: str, *, is_claimed: bool) -> str:
+    """A run that is still held keeps its thread busy, whatever it last saved."""
+    if is_claimed:
+        return "running"
+    return "crashed" if saved == "running" else saved
+
+
+def title_of(progress: Progress) -> str:
+    task = msgspec.convert(progress.values[progress.root]["task"], Message)
+    return task.content or ", ".join(each["name"] for each in _media(task))
+
+
+def _own_messages(progress: Progress) -> list[Message]:
+    """The run's prompt, which its history may have lost, and what follows that."""
+    task = progress.values[progress.root]["task"]
+    saved = saved_scope(progress, progress.root, Scope()).history
+    later = work_so_far(progress).history
+    start = len(saved) - saved[::-1].index(task) if task in saved else len(later)
+    return msgspec.convert([task, *later[start:]], list[Message])
+
+
+def _answered_questions(
+    run_id: str, entries: list[bytes], progress: Progress
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """A history has no `ask`. Each comes with how many of the run's messages preceded it."""
+    inherited, position, placed = 0, 1, set()
+    for number, entry in enumerate(entries):
+        changes = decode_entry(run_id, number, entry)[1]
+        if edit := changes.get("lists", {}).get(progress.root, {}).get("history"):
+            length = edit[0] + len(edit[1])
+            inherited = inherited if number else length - 1
+            position = max(length - inherited, position)
+        for path, call in (changes.get("pending") or {}).items():
+            if call.get("kind") == "ask" and path not in placed and progress.results.get(path):
+                placed.add(path)
+                question, answer = call["arguments"]["question"], progress.results[path]["answer"]
+                yield position, {"role": "question", "content": question, "answer": answer["value"]}
+
+
+def _is_news(output: object, said: list[Any]) -> bool:
+    """Whether the output is anything but a reply or an answer that the page shows already."""
+    with suppress(ValueError, TypeError, IndexError, RecursionError):
+        if json.loads(said[-1]) == output:
+            return False
+    return output not in ("", *said)
+
+
+def _shown(message: Message, *, is_silent: bool) -> dict[str, Any]:
+    fields = "role", "content", "agent", "reasoning", "tool_calls", "tool_call_id"
+    shown = {field: getattr(message, field) for field in fields} | {"media": _media(message)}
+    if message.role == "assistant" and is_silent:
+        shown |= {"content": "", "reasoning": ""}
+    if message.is_error:
+        shown["outcome"] = "denied" if message.content.startswith(_DENIED) else "failed"
+    return shown
+
+
+def _media(message: Message) -> list[dict[str, Any]]:
+    pictures = [
+        {"name": image.url or "Picture", "media_type": image.media_type, "data": image.data}
+        for image in message.images
+    ]
+    return [*pictures, *({"name": file.name} for file in message.files)]
