@@ -172,6 +172,32 @@ class App(Generic[Own]):
         """Like `resume`, but return at once, and have the models stream."""
         return self._resume(run_id, decisions or {}, options, streams=True)
 
+    async def fork(
+        self,
+        saved_id: str,
+        /,
+        *,
+        at: str,
+        run_id: str | None = None,
+        **options: Unpack[ResumeOptions],
+    ) -> RunResult[Own]:
+        """Start a new run from a saved one, on this app's graph. The saved run stays as it is.
+
+        Args:
+            saved_id: The run, in this app's `checkpoints`. It may have ended in any way.
+            at: The path of a step, a model call or a tool call. Nothing before it runs again.
+            run_id: The new run's id. The default is random.
+            **options: As for `resume`. The budget and the usage count only the new work.
+        """
+        from thena.durable.forks.origin import Origin
+
+        launch = self._with_options(**options)
+        check_run_id(saved_id)
+        if self.checkpoints is None:
+            raise DefinitionError("To fork a run, give the App the checkpoints= that saved it.")
+        origin = Origin(saved_id, at, launch.report, self._with_options().report)
+        return await self._launch(launch, run_id, origin=origin)
+
     async def map(
         self,
         prompts: Iterable[Prompt],

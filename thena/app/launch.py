@@ -29,6 +29,7 @@ from thena.values.questions import Decisions
 from thena.values.results import RunResult
 
 if TYPE_CHECKING:
+    from thena.durable.forks.origin import Origin
     from thena.durable.journal import Durability, Journal
     from thena.layers.streaming import Streaming
     from thena.layers.trace import Trace
@@ -43,7 +44,7 @@ class Total(Struct):
 
 
 class Launch(Struct, frozen=True, kw_only=True):
-    """Everything that one run starts from. With no `task`, it resumes."""
+    """Everything that one run starts from. With no `task` and no `origin`, it resumes."""
 
     workflow: Workflow[Any]
     total: Total
@@ -57,6 +58,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     streams: bool = False
     task: Message | None = None
     decisions: Decisions = {}
+    origin: "Origin | None" = None
     data: Any = None
     state: Any = None
     memory: Sequence[str] = ()
@@ -114,13 +116,20 @@ def _seam_of(launch: Launch, run: Run[Any], recorder: "Recorder | None") -> Seam
     from thena.layers.streaming import Streaming
     from thena.layers.trace import Trace
 
-    decisions = None if launch.task else launch.decisions
-    durability = launch.durability
-    journal = durability.journal(run.id, decisions, recorder, launch.thread) if durability else _OFF
+    start = None if launch.task else launch.origin or launch.decisions
+    journal = _OFF
+    if launch.durability:
+        journal = launch.durability.journal(run.id, start, recorder, launch.thread, launch.report)
     has_listeners = any(plugin.on_event for plugin in launch.plugins)
     emit = recorder.emit if recorder and has_listeners else run._receive
     streaming = Streaming(emit, run._agents) if launch.streams else _OFF
-    return seam(launch.plugins, journal, Trace(recorder.emit) if recorder else _OFF, streaming)
+    return seam(
+        launch.plugins,
+        journal,
+        Trace(recorder.emit) if recorder else _OFF,
+        streaming,
+        launch.origin or _OFF,
+    )
 
 
 def seam(
@@ -128,12 +137,13 @@ def seam(
     journal: "Journal" = _OFF,
     trace: "Trace" = _OFF,
     streaming: "Streaming" = _OFF,
+    origin: "Origin" = _OFF,
 ) -> Seam:
     """The layers of each kind of effect, outermost first. Their order is the policy."""
     chat_plugins = (partial(plugins.around_request, one) for one in around if one.chat)
     tool_plugins = (partial(plugins.around_call, one) for one in around if one.tool)
     return {
-        "run": stack(journal.own, trace.node, replay.run),
+        "run": stack(journal.own, trace.node, origin.note, replay.run),
         "nest": run_nested,
         "step": stack(journal.keep, journal.remember, trace.node, streaming.step),
         "recall": stack(journal.remember),

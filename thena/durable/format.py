@@ -32,12 +32,16 @@ class Edit(Struct, array_like=True, omit_defaults=True):
     key: str
     text: str | list[Splice]
     draft: int = 0  # If it has this number, it counts only once an entry has `kept` it.
+    by: list[str] = []  # The paths of the code that may have made it.
 
 
 class Changes(Struct, omit_defaults=True):
+    # What came first: each step or call that started, after the changes that were made before it.
+    before: "list[tuple[str, Changes]]" = []
     root: str | None = None  # In the first entry: the run's own path,
     shape: str | None = None  # a digest of its graph,
     thread: Any = None  # and the id of its thread.
+    report: Any = None  # In an owner's first entry: the folder that it writes reports to.
     run: str | None = None  # In a thread's own entries: the run that has it from here on.
     routes: dict[str, Any] = {}  # By the path of a branch, the key of the route that it took.
     begun: dict[str, bool] = {}
@@ -70,6 +74,7 @@ def _with_padded_counts(changes: Changes) -> Changes:
 
     return replace(
         changes,
+        before=[(path, _with_padded_counts(part)) for path, part in changes.before],
         values={
             path: {field: _padded(value) for field, value in values.items()}
             for path, values in changes.values.items()
@@ -110,6 +115,7 @@ class Progress(Struct):
     root: str = ""
     shape: str = ""
     thread: str | None = None
+    report: str = ""
     run: str = ""
     starts: dict[str, int] = {}  # For each run of a thread, how many of its entries it starts from.
     run_ids: dict[str, None] = {}  # Those of them whose work the thread holds.
@@ -127,12 +133,18 @@ class Progress(Struct):
     ending: Ending | None = None
 
     def add(self, changes: Changes) -> None:
-        self.root, self.shape = changes.root or self.root, changes.shape or self.shape
         self.count, self.thread = self.count + 1, changes.thread or self.thread
         if changes.run:
             self.run, self.starts[changes.run] = changes.run, self.count
         elif self.run:
             self.run_ids[self.run] = None
+        for _, part in changes.before:
+            self._take(part)
+        self._take(changes)
+
+    def _take(self, changes: Changes) -> None:
+        self.root, self.shape = changes.root or self.root, changes.shape or self.shape
+        self.report = changes.report or self.report
         self.routes |= changes.routes
         self.begun |= changes.begun
         self.results |= changes.results

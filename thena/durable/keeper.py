@@ -20,6 +20,7 @@ from thena.durable.item_identity import Location, is_scalar, rejoined
 from thena.durable.lease import Lease
 from thena.graph.context import Held
 from thena.graph.conversation import Scope
+from thena.graph.tools import Tool
 from thena.runner.halts import Pause
 from thena.runner.place import Effect, Handler, Place
 
@@ -29,6 +30,8 @@ _UNFIT = (TypeError, ValueError, OverflowError, RecursionError, MsgspecError)
 class _Editor(Struct, eq=False):
     drafts: list[int] | None  # With none, its changes count whatever becomes of it.
     on_thread: bool
+    path: str
+    has_context: bool = True
 
 
 class Keeper:
@@ -73,7 +76,7 @@ class Keeper:
             self._verify(owned, last=True)
         finally:
             for watched in self._of(owned):  # A cleanup may have edited it.
-                self._look(watched, None)
+                self._look(watched, None, [at.path])
             if graph:
                 self.complete()
                 self._standings.pop(id(at.run), None)
@@ -110,11 +113,21 @@ class Keeper:
             standing.add_changes(self._lease.changes)
 
     def watch(
-        self, proceed: Handler, effect: Effect, drafts: list[int] | None, *, threaded: bool = False
+        self,
+        proceed: Handler,
+        effect: Effect,
+        drafts: list[int] | None,
+        tool: Tool[..., Any] | None = None,
     ) -> Awaitable[Any]:
         """Run a user's code, and whenever it waits or ends, note its edits in `drafts`."""
         if watched := self._of(_reach(effect.at)):
-            return self._watching(proceed, effect, watched, _Editor(drafts, threaded))
+            editor = _Editor(drafts, False, effect.at.path)
+            if tool:
+                editor.on_thread, editor.has_context = (
+                    not tool.is_async,
+                    bool(tool.context_parameter),
+                )
+            return self._watching(proceed, effect, watched, editor)
         return proceed(effect)
 
     async def _watching(
@@ -124,7 +137,7 @@ class Keeper:
             # While others are in flight, their tasks or threads may have edited it since.
             for one in watched:
                 if not one.is_written or any(o.drafts is not editor.drafts for o in one.editors):
-                    self._look(one, None)
+                    self._look(one, None, _suspects([o for o in one.editors if o is not editor]))
 
         def after() -> None:
             self.look(effect.at, editor.drafts, editor)
@@ -140,19 +153,21 @@ class Keeper:
             for one in watched:
                 one.editors.remove(editor)
 
-    def look(self, at: Place, drafts: list[int] | None, editor: object = None) -> None:
+    def look(self, at: Place, drafts: list[int] | None, editor: _Editor | None = None) -> None:
         """Note in `drafts` what the code that is running at `at` has edited since the last look."""
         for one in self._of(_reach(at)):
-            is_unclear = any(other.on_thread and other is not editor for other in one.editors)
-            self._look(one, None if is_unclear else drafts)
+            others = [o for o in one.editors if o.on_thread and o is not editor]
+            by = _suspects([editor or _Editor(drafts, False, at.path), *others])
+            self._look(one, None if others else drafts, by)
 
     def _of(self, held: Iterable[Held]) -> list[Watched]:
         watched = self._watched
         return [watched[id(one)] for one in held if one.value is not None and id(one) in watched]
 
-    def _look(self, watched: Watched, drafts: list[int] | None) -> None:
+    def _look(self, watched: Watched, drafts: list[int] | None, by: list[str]) -> None:
         with suppress(*_UNFIT):  # It need fit only once its editor has ended.
             for edit in watched.edits(0 if drafts is None else next(self._numbers)):
+                edit.by = by
                 self._lease.changes.edits.append(edit)
                 if drafts is not None:
                     drafts.append(edit.draft)
@@ -183,6 +198,11 @@ class Keeper:
         except _UNFIT as error:
             fix = "Resume it with the types that it was saved with."
             raise self._lease.fail(f"can't be restored at {path}: {error}. {fix}") from None
+
+
+def _suspects(editors: list[_Editor]) -> list[str]:
+    """Those who may have made an edit. With no context, it takes a closure to reach the value."""
+    return [one.path for one in editors if one.has_context] or [one.path for one in editors]
 
 
 def _reach(at: Place | None) -> Iterable[Held]:

@@ -78,6 +78,13 @@ class Lease:
         self.failure = self.failure or CheckpointError(f"Run {self.run_id!r} {problem}")
         return self.failure
 
+    def mark(self, path: str) -> None:
+        """Set apart the changes so far, so that a fork can start just before `path`."""
+        self.complete()
+        earlier, self.changes = self.changes, Changes()
+        self.changes.before, earlier.before = earlier.before, []
+        self.changes.before.append((path, earlier))
+
     def fall_due(self, *, flush: bool = False) -> None:
         """The changes must be saved before the next call. With `flush`, against a power cut too."""
         self._is_due = True

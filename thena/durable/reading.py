@@ -53,33 +53,40 @@ def thread_of(run_id: str, entries: Sequence[bytes]) -> str | None:
 
 async def read_run(store: Checkpoints, run_id: str, entries: Sequence[bytes]) -> Progress:
     """A run's progress. On a thread, that builds on what the thread held as the run began."""
+    return await read_progress(run_id, entries, await read_base(store, run_id, entries))
+
+
+async def read_base(store: Checkpoints, run_id: str, entries: Sequence[bytes]) -> Progress | None:
+    """What the run's thread, if it has one, held as the run began."""
     if (thread := thread_of(run_id, entries)) is None:
-        return await read_progress(run_id, entries)
+        return None
     record = record_of(thread)
     log = await entries_of(store, record) or []
-    folded = await read_progress(record, log) if log else Progress()
-    return await read_on_thread(run_id, entries, log, folded)
+    return await _base(run_id, log, await read_progress(record, log) if log else Progress())
 
 
 async def read_on_thread(
     run_id: str, entries: Sequence[bytes], log: Sequence[bytes], folded: Progress
 ) -> Progress:
-    """The same, given the thread's entries and their fold."""
+    """A run's progress, given its thread's entries and their fold."""
+    return await read_progress(run_id, entries, await _base(run_id, log, folded))
+
+
+async def _base(run_id: str, log: Sequence[bytes], folded: Progress) -> Progress:
     if (count := folded.starts.get(run_id)) is None:
         raise CheckpointError(f"Run {run_id!r} has lost its thread, and can only be deleted.")
-    base = folded if count == folded.count else await read_progress(run_id, log[:count])
-    return await read_progress(run_id, entries, base)
+    return folded if count == folded.count else await read_progress(run_id, log[:count])
 
 
 async def read_progress(
     run_id: str, entries: Sequence[bytes], thread: Progress | None = None
 ) -> Progress:
     if sum(map(len, entries)) > _FOLDED_ON_THE_LOOP:
-        return await asyncio.to_thread(_fold, run_id, entries, thread)
-    return _fold(run_id, entries, thread)
+        return await asyncio.to_thread(fold, run_id, entries, thread)
+    return fold(run_id, entries, thread)
 
 
-def _fold(run_id: str, entries: Sequence[bytes], thread: Progress | None) -> Progress:
+def fold(run_id: str, entries: Sequence[bytes], thread: Progress | None) -> Progress:
     progress, number, of_version_1 = Progress(), 0, False
     try:
         for number, entry in enumerate(entries):

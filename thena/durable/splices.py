@@ -66,3 +66,30 @@ def _undone(before: Any, after: Any, now: Any) -> Any:
         if now[start : start + len(added)] == added:
             return now[:start] + removed + now[start + len(added) :]
     return now
+
+
+def redone(before: Any, after: Any, now: Any) -> Any:
+    """The JSON value `now`, with the edit from `before` to `after`. A number counts as a tally.
+
+    Raises:
+        ValueError: If the edit builds on something that `now` lacks.
+    """
+    if before == after:
+        return now
+    if now == before:
+        return after
+    if now is _ABSENT and type(before) in (int, float, list):
+        now = type(before)()
+    if {type(before), type(after), type(now)} <= {int, float}:
+        return now + (after - before)
+    if type(before) is type(after) is type(now) is dict:
+        forms = before, after, now
+        parts = {key: redone(*(one.get(key, _ABSENT) for one in forms)) for key in now | after}
+        if (before.keys() - after.keys()) <= now.keys():
+            return {key: part for key, part in parts.items() if part is not _ABSENT}
+    if type(before) is type(after) is type(now) is list:
+        if after[: len(before)] == before:
+            return now + after[len(before) :]
+        if len(before) == len(after) == len(now):
+            return [*map(redone, before, after, now)]
+    raise ValueError("the edits overlap")

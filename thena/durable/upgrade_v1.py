@@ -29,13 +29,17 @@ def upgrade(progress: Progress) -> None:
         if fields.get("final"):
             results[path] = {"result": fields["result"]}
         elif path not in results:
-            for of_its_kind in (_of_flow, _of_turn, _of_call):
-                results |= {f"{path}/{name}": value for name, value in of_its_kind(fields).items()}
+            results |= {f"{path}/{name}": value for name, value in recalls_of(fields).items()}
             if fields.get("needs_approval"):
                 asked[fields["call"]["id"]] = f"{path}/decision"
     results |= {asked[call]: decision for call, decision in decisions.items() if call in asked}
     pending = progress.edited(root, "pending")[1]
     progress.pending = {asked[call["id"]]: call for call in pending if call["id"] in asked}
+
+
+def recalls_of(fields: dict[str, Any]) -> dict[str, Any]:
+    """By name, the results that a node's fields stand for."""
+    return _of_flow(fields) | _of_turn(fields) | _of_call(fields)
 
 
 def _of_flow(fields: dict[str, Any]) -> dict[str, Any]:

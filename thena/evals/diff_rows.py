@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from itertools import chain
+from itertools import accumulate, chain
 
 from msgspec import Struct
 from msgspec.json import encode
@@ -12,7 +12,7 @@ from thena.recording.entries import Json
 from thena.recording.report.dedupe import whole_message
 
 # Ids, amounts, and how a call was carried or a run began: none of it is what the run did.
-_UNCOUNTED = {"call_id", "source", "usage", "forked_from", "forked_at", "traceback"}
+_UNCOUNTED = {"call_id", "source", "usage", "forked_from", "forked_at", "inherited", "traceback"}
 _OF_A_MESSAGE = ("role", "content", "is_error", "images", "files")
 _NESTED_RUN = re.compile(r"([^/:\d][^/:]*)\.\d+'*:")
 
@@ -24,6 +24,18 @@ class Run:
         self.report = report
         self.messages = [_said(whole_message(report, n)) for n in range(len(report["messages"]))]
         self.texts = [*map(canonical, self.messages)]
+        self._inherited = set[str]()
+
+    def inherit_from(self, other: "Run") -> None:
+        """A fork that could not copy the other's report lists the paths that it took over."""
+        data = self.report["root"]["data"]
+        if data.get("forked_from") == other.report["run_id"]:
+            self._inherited = set(data.get("inherited", ()))
+
+    def has_inherited(self, node: Json | None) -> bool:
+        if not (node and self._inherited):
+            return False
+        return not self._inherited.isdisjoint(accumulate(node["path"].split("/"), "{}/{}".format))
 
     def fields(self, node: Json | None) -> Json:
         """What counts of a node. A chat's `messages` are left as ranges of the report's table."""
@@ -79,7 +91,12 @@ class Row(Struct, eq=False):
 
 
 def lined_up(one: Run, other: Run, a: Json | None, b: Json | None) -> Row:
-    children = [lined_up(one, other, *pair) for pair in _pairs(a, b)]
+    pairs = (
+        (x, y)
+        for x, y in _pairs(a, b)
+        if (x and y) or not (other.has_inherited(x) or one.has_inherited(y))
+    )
+    children = [lined_up(one, other, *pair) for pair in pairs]
     if not (a and b):
         return Row(a, b, [], children, differs=True)
     old, new = one.fields(a), other.fields(b)

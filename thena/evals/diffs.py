@@ -31,6 +31,8 @@ class Diff:
     """
 
     def __init__(self, a: Run, b: Run) -> None:
+        a.inherit_from(b)
+        b.inherit_from(a)
         self._runs, self._root = (a, b), lined_up(a, b, a.report["root"], b.report["root"])
         self._first = self._root.parting() if self._root.differs else None
         self.first: str | None = self._first.node["path"] if self._first else None

@@ -1,0 +1,56 @@
+"""A graph with no state, and the program that stored its run as `plain_v1.jsonl.gz`.
+
+Commit 67f92ea wrote that, and later code never may: it is run as `version_1.py` is.
+"""
+
+import asyncio
+import gzip
+from pathlib import Path
+
+from tests.durable.stores import ListStore
+from thena import Agent, App, Provider, Reply, as_tool, each, loop, parallel, seq, tool
+from thena.testing import call
+
+FILE = Path(__file__).with_name("plain_v1.jsonl.gz")
+
+
+class Model(Provider):
+    model = "plain"
+
+    def __init__(self):
+        self.asked, self.looked = {}, []
+
+    async def chat(self, request):
+        self.asked[request.path] = [message.content for message in request.messages]
+        await asyncio.sleep(0)
+        if request.tools and request.messages[-1].role != "tool":
+            return Reply(tool_calls=[call(one.name, prompt=request.path) for one in request.tools])
+        return Reply(f"{request.path} read {len(request.messages)}")
+
+    def graph(self):
+        @tool
+        async def look(prompt: str) -> str:
+            """Look."""
+            self.looked.append(prompt)
+            return "seen"
+
+        def agent(name, *tools):
+            return loop(Agent(name, self, "Work.", tools=[*tools, look]))
+
+        return seq(
+            agent("lead", as_tool(agent("expert"), "ask", "Ask.")),
+            lambda ctx: len(ctx.history),
+            parallel(agent("left"), agent("right")),
+            each(lambda ctx: ["a", "b"], agent("item")),
+            Agent("last", self),
+        )
+
+
+async def record():
+    async with App(Model().graph(), checkpoints=(store := ListStore())) as app:
+        await app.run("Go.")
+    FILE.write_bytes(gzip.compress(b"\n".join(store.entries), mtime=0))
+
+
+if __name__ == "__main__":
+    asyncio.run(record())

@@ -1,0 +1,1 @@
+"""A new run that starts from the past of a saved one."""

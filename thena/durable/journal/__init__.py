@@ -1,0 +1,45 @@
+"""The layers that make a run durable: each effect's result is saved under its path."""
+
+import os
+from typing import Any
+
+from msgspec import Struct
+
+from thena.durable.codec import Packer, as_json
+from thena.durable.journal.effects import Journal
+from thena.durable.journal.owner import Owner, Start
+from thena.durable.lease import Lease, Record
+from thena.durable.store import Checkpoints
+from thena.errors import DefinitionError
+from thena.graph.outline import outline_digest
+from thena.graph.steps import Workflow
+from thena.recording.writing.files import Report
+
+__all__ = ["Durability", "Journal", "durability_of"]
+
+
+class Durability(Struct, frozen=True):
+    """What every durable run of one app has in common."""
+
+    store: Checkpoints
+    packer: Packer
+    shape: str
+
+    def journal(
+        self,
+        run_id: str,
+        start: Start,
+        record: Record | None,
+        thread: str | None,
+        report: Report | None,
+    ) -> Journal:
+        lease = Lease(self.store, run_id, record)
+        if report:  # A fork looks there for the past of its own report.
+            lease.changes.report = as_json(os.path.abspath(report.dir))
+        return Journal(Owner(self.store, self.packer, self.shape, lease, thread), start)
+
+
+def durability_of(workflow: Workflow[Any], store: Checkpoints) -> Durability:
+    if not hasattr(store, "claim"):
+        raise DefinitionError("checkpoints= takes a store, such as SqliteCheckpoints(path).")
+    return Durability(store, Packer(workflow), outline_digest(workflow))

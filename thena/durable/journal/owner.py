@@ -1,0 +1,206 @@
+"""How a durable run is started, resumed or forked, and how it is given up."""
+
+import json
+from contextlib import ExitStack, suppress
+from typing import Any, TypeAlias
+
+from msgspec import Raw
+
+from thena.durable.codec import Packer, as_json, encoded
+from thena.durable.decisions import fitted, stored
+from thena.durable.deploys import refit
+from thena.durable.forks.origin import Origin
+from thena.durable.format import Ending, Progress, encode_entry
+from thena.durable.keeper import Keeper
+from thena.durable.lease import Lease
+from thena.durable.reading import read_progress, thread_of
+from thena.durable.salvage import heritage
+from thena.durable.store import Checkpoints, is_thread_record
+from thena.durable.threads import Thread
+from thena.errors import CheckpointError, RunClaimedError
+from thena.graph.outline import has_digest, outline_digest
+from thena.graph.steps import Workflow
+from thena.runner.halts import status_after, uninterrupted
+from thena.runner.invocation import AS_TOOL
+from thena.runner.place import Effect, Handler
+from thena.runner.steps import make_state
+from thena.schema.shape import Mismatch
+from thena.values.questions import Decisions
+
+Start: TypeAlias = Decisions | Origin | None  # For a resume, a fork or a new run.
+
+
+class Owner:
+    """One process's part of a durable run. `progress` is what was saved before it."""
+
+    def __init__(
+        self, store: Checkpoints, packer: Packer, shape: str, lease: Lease, thread: str | None
+    ) -> None:
+        self._store, self._packer, self._shape, self.lease = store, packer, shape, lease
+        self._thread = Thread(store, thread) if thread else None
+        self._begin_from(Progress())
+
+    def _begin_from(self, progress: Progress) -> None:
+        self.progress, self.keeper = progress, Keeper(self.lease, self._packer, progress)
+        self.lease.complete, self.lease.is_padded = self.keeper.complete, bool(self._thread)
+        self._runs: dict[tuple[str, bytes], list[str]] = {}  # Saved paths, by caller and prompt.
+        with_tasks = (path for path, saved in progress.values.items() if saved.get("task"))
+        for path in sorted(with_tasks, key=lambda path: (len(path), path)):
+            task = encoded(progress.values[path]["task"])
+            self._runs.setdefault((path.rpartition("/")[0], task), []).append(path)
+
+    async def hold(self, start: Start, proceed: Handler, effect: Effect) -> Any:
+        """Run the app's run, between its claim and its ending."""
+        at, lease = effect.at, self.lease
+        try:
+            with ExitStack() as stack:
+                await uninterrupted(self._open(start, effect, stack))
+                has_past = start is not None
+                if isinstance(start, Origin):
+                    has_past = await start.copy_report(lease.run_id, self.progress)
+                await lease.take_record(resumed=has_past)
+                result = await proceed(effect)
+                if Ending(result.status).is_final:  # No resume will store the work so far again.
+                    self.keeper.commit(at)
+        except BaseException as error:
+            with suppress(CheckpointError):  # The run's own failure matters more.
+                await self._end(Ending(status_after(error), error=type(error).__name__))
+            raise
+        if at.run.shared.pending:
+            lease.changes.pending = Raw(encoded(stored(at.run.shared.pending)))
+        await self._end(Ending(result.status, as_json(result.output)))
+        return result
+
+    async def _open(self, start: Start, effect: Effect, stack: ExitStack) -> None:
+        """Become the run's one owner. If it can't be started or resumed, nothing has changed."""
+        at, lease = effect.at, self.lease
+        try:
+            if is_thread_record(lease.run_id):  # A user's store may list it among the runs.
+                raise RunClaimedError(f"{lease.run_id!r} is no run, but the record of a thread.")
+            if isinstance(start, Origin):
+                await self._fork(start, effect, stack)
+            elif start is not None:
+                await self._claim(effect)
+                self._decide(start, effect.input)
+                stack.enter_context(self.keeper.keeping(at, effect.input))
+            else:
+                lease.changes.root, lease.changes.shape = at.path, self._shape
+                lease.changes.call_ids += at.run.shared.call_ids
+                if self._thread:
+                    await self._join(self._thread, effect, stack)
+                else:
+                    stack.enter_context(self.keeper.keeping(at, effect.input))
+                    await lease.create()
+            at.run.shared.spent_before = at.usage
+            at.run.shared.call_ids.update(self.progress.call_ids)
+        except Exception:
+            lease.fail("was not opened.")  # So that no ending is saved.
+            raise
+
+    async def _join(self, thread: Thread, effect: Effect, stack: ExitStack) -> None:
+        """Start from the thread's conversation and state, and save only what is new."""
+        at, lease, scope = effect.at, self.lease, effect.at.scope
+        async with thread.vacated(lease.run_id) as saved:
+            self._begin_from(heritage(saved, at.path))
+            if effect.input.state:
+                at.state.value = thread.state(effect.input.state, self._packer)
+                make_state(effect.input, at)
+            task, prompt, scope.task = scope.task, scope.history, None
+            stack.enter_context(self.keeper.keeping(at, effect.input))
+            scope.task, scope.history = task, scope.history + prompt
+            self.keeper.commit(at)
+            lease.changes.thread = as_json(thread.id)
+            await thread.admit(lease)
+
+    async def _fork(self, origin: Origin, effect: Effect, stack: ExitStack) -> None:
+        """Start from another run's past, which becomes this one's first entry."""
+        lease = self.lease
+        lease.changes.before = await origin.past(self._store)
+        progress = await read_progress(origin.run_id, [encode_entry(0, lease.changes)])
+        self._go_on_from(progress, effect, origin.run_id, "Fork")
+        stack.enter_context(self.keeper.keeping(effect.at, effect.input))
+        await lease.create()
+
+    async def _claim(self, effect: Effect) -> None:
+        lease = self.lease
+        entries = await lease.claim()
+        if thread := thread_of(lease.run_id, entries):
+            self._thread = Thread(self._store, thread)
+            progress = await self._thread.rejoin(lease, entries)
+        else:
+            progress = await read_progress(lease.run_id, entries)
+        if progress.ending and progress.ending.is_final:
+            await lease.release(progress.ending.status)  # Its owner may have died just short of it.
+            raise lease.fail(
+                f"has finished ({progress.ending.status}), so there is nothing to resume. "
+                "To go on, start a new run with its history=."
+            )
+        self._go_on_from(progress, effect, lease.run_id, "Resume")
+
+    def _go_on_from(self, progress: Progress, effect: Effect, run_id: str, verb: str) -> None:
+        lease, shared = self.lease, effect.at.run.shared
+        if progress.shape != self._shape and not has_digest(effect.input, progress.shape):
+            try:
+                refit(effect.input, progress)
+            except Mismatch as problem:
+                raise CheckpointError(
+                    f"Run {run_id!r} was saved by a graph of another shape: {problem}. {verb} it "
+                    "with the graph that started it, which may gain tools, and steps that the run "
+                    "has not reached."
+                ) from None
+            lease.changes.shape = "mixed"  # From now on, no one graph has written all of it.
+        self._begin_from(progress)
+        shared.begun = {path for path, is_begun in progress.begun.items() if is_begun}
+        shared.finished = set(progress.results)
+
+    def _decide(self, decisions: Decisions, graph: Workflow[Any]) -> None:
+        """A decision is the result of the effect that paused for it."""
+        pending, changes = self.progress.pending, self.lease.changes
+        for path, decision in fitted(self.lease.run_id, decisions, pending, graph).items():
+            written = changes.results[path] = self._packer.written(decision)
+            self.progress.results[path] = json.loads(bytes(written))
+            del pending[path]
+        if decisions:
+            changes.pending = Raw(encoded(pending))
+
+    async def _end(self, ending: Ending) -> None:
+        self.lease.changes.ending = ending  # At once, since a queued write takes the last work.
+        self.lease.fall_due(flush=True)
+        await uninterrupted(self._leave(ending))
+
+    async def _leave(self, ending: Ending) -> None:
+        lease = self.lease
+        try:
+            await lease.save()
+        finally:
+            status = ("failed" if lease.failure else ending.status) if lease.has_written else None
+            await (self._thread.see_off(lease, status) if self._thread else lease.release(status))
+
+    def place_nested(self, effect: Effect) -> None:
+        """Give a nested run the path that it had, or else one that no saved run has.
+
+        A resumed caller may start its runs in another order, so each is known by its graph and
+        its prompt.
+        """
+        at, end = effect.at, f":{effect.at.name}"
+        position = at.path.removesuffix(end)
+        start = position.rpartition(".")[0] + "."
+        # The graph behind a tool is a part of the app's, which is known to be the same.
+        shape = None if start.endswith(f"/{AS_TOOL}.") else outline_digest(effect.input)
+        saved = (
+            self._runs.get((at.path.rpartition("/")[0], encoded(at.scope.task)), [])
+            if self._runs
+            else []
+        )
+        for path in saved:
+            its_shape = self.progress.values[path].get("shape")
+            is_callers = path.removeprefix(start).removesuffix(end).rstrip("'").isdigit()
+            if is_callers and (its_shape == shape or has_digest(effect.input, its_shape)):
+                saved.remove(path)
+                at.path = path
+                return
+        while at.path in self.progress.values:
+            position += "'"
+            at.path = position + end
+        if shape:
+            self.lease.changes.values.setdefault(at.path, {})["shape"] = shape
