@@ -44,7 +44,7 @@ check: .venv/.extra-dev ## lint, formatting, types and layers
 	$(BIN)/lint-imports
 
 docs: .venv/.extra-dev ## the manual, built into site/
-	$(BIN)/mkdocs build --strict
+	$(BIN)/zensical build --strict --clean
 
 servers: .venv/.extra-dev ## install the models, servers and browser that test-real needs
 	$(BIN)/python -m tests.servers
