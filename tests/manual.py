@@ -55,7 +55,7 @@ def run_page(page, monkeypatch):
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(block.text, encoding="utf-8")
             if block.language == "python":
-                # The page's module hides any other of its name, and is forgotten afterwards.
+                # This forgets a module of that name now, and the page's own after the test.
                 monkeypatch.setitem(sys.modules, file.stem, None)
                 del sys.modules[file.stem]
     monkeypatch.syspath_prepend(Path.cwd())
