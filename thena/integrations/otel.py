@@ -68,6 +68,9 @@ def opentelemetry(
     function steps and embeddings have no span, and a resumed run makes new ones. With `content`,
     each chat holds its whole request, so a trace grows with the square of the turns.
 
+    Content is in a chat's `system_instructions`, `input.messages`, `output.messages` and
+    `tool.definitions`, and in a tool's `tool.call.arguments` and `tool.call.result`, without media.
+
     Args:
         tracer_provider: Where spans go. The default is OpenTelemetry's global provider.
         content: Whether spans carry messages, arguments, results and the words of errors, masked.

@@ -56,6 +56,9 @@ def mcp_server(
     of a flat record, and is shown up to three times. A waiting call lives in this process, for an
     hour under the 2026-07-28 protocol. A graph that may wait needs a state that can be saved.
 
+    The SDK's client answers ten rounds of questions in one call, unless you raise its
+    `input_required_max_rounds`.
+
     Args:
         tools: What clients may call. `as_tool` makes a tool of a graph.
         name: What the server calls itself.

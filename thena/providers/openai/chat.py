@@ -115,6 +115,8 @@ class OpenAIChat(OpenAIProvider):
 
     It knows these servers by their host or by the model's name:
 
+    - `Sampling.reasoning` goes as `reasoning_effort`, or to OpenRouter and Snowflake as
+      `reasoning.effort`. DeepSeek, Kimi and Z.ai also get `thinking` turned on or off.
     - Azure keeps its `?api-version=`, and gets a key that is a string as `api-key` too.
     - Reasoning goes back in the field that it came in. DeepSeek and Kimi get a blank one on another
       model's turns, and Gemini gets its thought signatures or a placeholder.
