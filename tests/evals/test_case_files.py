@@ -51,6 +51,7 @@ def test_a_table_loads_the_same_however_it_was_saved(load, content):
     "content",
     [
         LINES.rstrip(),
+        LINES.replace('"sum"', '" sum\xa0"'),
         "\ufeff" + LINES.replace("\n", "\r\n \r\n"),
         LINES.replace('"prompt"', '"Prompt"').replace('"name"', '"NAME"'),
     ],

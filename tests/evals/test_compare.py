@@ -1,3 +1,6 @@
+import io
+from contextlib import redirect_stdout
+
 import pytest
 
 from tests.evals.graded import RIGHT, answering, graded
@@ -17,7 +20,17 @@ async def test_cases_are_paired_by_name_and_the_others_are_named():
     assert (comparison.only_before, comparison.only_after) == (["old"], ["new"])
     for line in ("Cases only before: 'old'", "Cases only after: 'new'", "only before: 'gone'"):
         assert line in str(comparison)
-    assert "does not mean equal" in str(comparison)
+
+
+async def test_an_unclear_verdict_says_what_it_may_have_missed():
+    few, many = await graded([1] * 5), await graded([1] * 20)
+    assert "does not mean equal. A verdict needs at least six" in str(compare(few, few))
+    assert "With 20 cases, a difference under about 0.18" in str(compare(many, many))
+
+
+async def test_failures_are_named_even_if_both_sides_have_them():
+    broken = await graded({"a": "nan", "b": 0}, repeats=2)
+    assert "Cases with a failure after: 'a'.\n" in str(compare(broken, broken))
 
 
 async def test_a_case_that_was_edited_is_named():
@@ -90,3 +103,10 @@ def test_the_command_fails_on_a_missing_or_unfinished_evaluation(folders, capsys
     assert [main(["compare", "good", side]) for side in ("part.jsonl", "missing")] == [1, 1]
     errors = capsys.readouterr().err
     assert "unfinished" in errors and "'missing' can't be read" in errors
+
+
+async def test_the_command_prints_any_name_in_any_encoding(tmp_path):
+    await graded([1], ["thé"], report=tmp_path)
+    with redirect_stdout(io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)) as shown:
+        assert main(["compare", str(tmp_path), str(tmp_path)]) == 0
+    assert rb"th\xe9" in shown.buffer.getvalue()

@@ -24,9 +24,9 @@ def run(args: Namespace) -> int:
     from thena.evals import compare
 
     comparison = compare(args.before, args.after, report=args.report)
-    print(comparison)
-    if args.report:
-        print(f"Page: {args.report.absolute() / 'comparison.html'}")
+    page = f"\nPage: {args.report.absolute() / 'comparison.html'}" if args.report else ""
+    encoding = sys.stdout.encoding or "utf-8"  # A CI log's may not hold a case's name.
+    print(f"{comparison}{page}".encode(encoding, "backslashreplace").decode(encoding))
     deciding = args.scorer or comparison.before.scorers
     if missing := [name for name in deciding if name not in comparison]:
         raise DefinitionError(

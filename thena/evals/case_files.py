@@ -69,13 +69,14 @@ def _json_rows(lines: list[str]) -> _Rows:
     for number, line in enumerate(lines, start=1):
         if not line.strip():
             continue
+        if not line.lstrip().startswith("{"):
+            fix = 'Write each line as {"prompt": "..."}, with no list or text around them'
+            raise _BadLine(number, f"it is not an object. {fix}")
         try:
             row = json.loads(line)
         except (ValueError, RecursionError) as error:
             cause = getattr(error, "msg", error)
             raise _BadLine(number, f"it is not JSON ({cause}). Write one object a line") from None
-        if not isinstance(row, dict):
-            raise _BadLine(number, 'it is not an object. Write each case as {"prompt": "..."}')
         yield number, list(row.items())
 
 
@@ -147,4 +148,5 @@ def _case(line: int, fields: list[tuple[str, Any]]) -> Case:
         raise _BadLine(line, "it has no text as its 'prompt'. Fill that in, or delete the line")
     # An empty text would be found in every answer.
     expected = None if expected == "" else expected
-    return Case(prompt, expected, name="" if name is None else str(name), metadata=rest)
+    words = () if name is None else str(name).split()  # A stray space would unpair the case.
+    return Case(prompt, expected, name=" ".join(words), metadata=rest)

@@ -125,17 +125,18 @@ def summary(comparison: Comparison) -> list[list[str]]:
 
 def doubts(comparison: Comparison) -> list[str]:
     """For each unclear verdict, roughly the least difference that 80% power would find."""
-    return [
-        f"Unclear on {name!r} does not mean equal. With "
-        f"{tables.counted(len(comparison.paired), 'case')}, a difference under about "
-        f"{tables.figure((change.interval[1] - change.interval[0]) * _DETECTABLE)} is often missed."
-        for name, change in comparison.items()
-        if change.verdict == "unclear"
-    ]
+    lines, count = [], len(comparison.paired)
+    for name, change in comparison.items():
+        if change.verdict == "unclear":
+            least = tables.figure((change.interval[1] - change.interval[0]) * _DETECTABLE)
+            reason = f"With {count} cases, a difference under about {least} is often missed"
+            reason = reason if count >= 6 else "A verdict needs at least six cases that differ"
+            lines.append(f"Unclear on {name!r} does not mean equal. {reason}.")
+    return lines
 
 
 def caveats(comparison: Comparison) -> list[str]:
-    """What the two sides do not share."""
+    """What the two sides do not share, and where a 0 is no scorer's own."""
     old, new = comparison.before.scorers, comparison.after.scorers
     lists = {
         "Cases only before": comparison.only_before,
@@ -143,6 +144,8 @@ def caveats(comparison: Comparison) -> list[str]:
         "Cases whose prompt or expected value was edited": comparison.edited,
         "Scorers only before": [name for name in old if name not in new],
         "Scorers only after": [name for name in new if name not in old],
+        "Cases with a failure before": [*dict.fromkeys(f.case for f in comparison.before.failures)],
+        "Cases with a failure after": [*dict.fromkeys(f.case for f in comparison.after.failures)],
     }
     return [f"{label}: {tables.quoted(names)}." for label, names in lists.items() if names]
 

@@ -129,13 +129,16 @@ def _trial(evaluation: Evaluation, trial: Trial, folder: Path) -> Markup:
     run, link = run_folder(evaluation, trial), element("span", trial.status)
     if run and (page := run / "report.html").is_file():
         link = element("a", f"Run {trial.run_id[:8]}", href=_address(page, folder))
+    # Of several runs, a reader wants the one that scored least.
+    scores = trial.scores.items() if evaluation.repeats > 1 else ()
+    facts = [*(f"{name} {figure(score)}" for name, score in scores), cost(trial.usage)]
     return element(
         "div",
         _text(trial.output),
         _text(trial.error or "", "fault"),
         *(_text(f"{name}: {error}", "fault") for name, error in trial.scorer_errors.items()),
         *(_text(f"{name}: {reason}", "muted") for name, reason in trial.reasons.items()),
-        element("small", link, f" · {cost(trial.usage)}", kind="muted"),
+        element("small", link, *(f" · {fact}" for fact in facts), kind="muted"),
         kind="trial",
     )
 

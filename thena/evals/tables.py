@@ -66,11 +66,13 @@ def between(interval: tuple[float, float], sign: str = "") -> str:
 
 
 def cost(usage: Usage) -> str:
-    dollars = f"${usage.cost_usd:.{6 if 0 < usage.cost_usd < 1e-4 else 4}f}"
-    if usage.unpriced_calls:
-        dollars = f"at least {dollars}" if usage.cost_usd else "an unknown amount"
-    tokens = usage.input_tokens + usage.output_tokens
-    return f"{tokens:,} tokens for {dollars}" if tokens else dollars
+    count = usage.input_tokens + usage.output_tokens
+    tokens, dollars = f"{count:,} tokens", usage.cost_usd
+    if usage.unpriced_calls and not dollars:
+        return f"{tokens} (unpriced)" if count else "an unknown amount"
+    bound = "at least " if usage.unpriced_calls else ""
+    price = f"{bound}${dollars:.{6 if 0 < dollars < 1e-4 else 4}f}"
+    return f"{tokens} for {price}" if count else price
 
 
 def counted(count: int, noun: str) -> str:
