@@ -148,13 +148,13 @@ def seam(
         "step": stack(journal.keep, journal.remember, trace.node, streaming.step),
         "recall": stack(journal.remember),
         "items": stack(journal.remember_items),
-        "hook": stack(journal.around_hook, budget.check_time),
+        "hook": stack(journal.around_hook, budget.check_time, replay.hook),
         "chat": stack(journal.around_chat, trace.node, trace.chat, streaming.chat),
         "request": stack(*chat_plugins, trace.one_try),
         "send": stack(budget.charge_chat, trace.send, replay.send),
         "tool": stack(journal.remember, trace.node),
         "invoke": stack(*tool_plugins),
-        "execute": stack(budget.charge_tool, journal.write_ahead),
+        "execute": stack(budget.charge_tool, journal.write_ahead, replay.execute),
     }
 
 

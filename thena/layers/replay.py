@@ -1,15 +1,16 @@
-"""Recorded replies in place of a provider's, by the path of each model call."""
+"""Recorded replies in place of a provider's, and results in place of a tool's, by path."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable
 from typing import Any
 
 from thena.errors import ReplayError
+from thena.graph.as_tool import Delegation
 from thena.providers.base import ChatRequest, Provider, Reply
 from thena.providers.pricing import Pricing
 from thena.runner.model import Send
-from thena.runner.place import Effect, Handler
-from thena.values.messages import Message
+from thena.runner.place import Effect, Handler, Place
+from thena.values.messages import Message, ToolResult
 from thena.values.results import RunResult
 
 
@@ -25,6 +26,10 @@ class Playback(ABC):
         """The reply, and the question that was put to the model about it."""
 
     @abstractmethod
+    async def result(self, at: Place) -> ToolResult:
+        """What the model read after the tool call at this place."""
+
+    @abstractmethod
     def check_all_used(self) -> None:
         """Raise `ReplayError` if the recorded run went on where this one has ended."""
 
@@ -37,6 +42,7 @@ class Recording(Provider):
 
     pricing = Pricing(0, 0)  # So that a cost budget judges each reply by its record.
     origin = ""
+    answers_tools = False
 
     @abstractmethod
     def start(self) -> Playback:
@@ -62,6 +68,33 @@ async def _replayed(recording: Recording, effect: Effect) -> Reply:
     send.raw, send.question = await playback.reply(send.request)
     send.is_priced = bool(send.raw.usage and not send.raw.usage.unpriced_calls)
     return send.raw
+
+
+def execute(proceed: Handler, effect: Effect) -> Awaitable[ToolResult]:
+    """The graph behind an `as_tool` is no function of the user's, so it is replayed in turn."""
+    provider = effect.at.run.shared.provider or effect.input.agent.provider
+    is_answered = getattr(provider, "answers_tools", False)
+    if is_answered and not isinstance(effect.input.tool.fn, Delegation):
+        return _answered(provider, effect.at)
+    return proceed(effect)
+
+
+async def _answered(recording: Recording, at: Place) -> ToolResult:
+    shared = at.run.shared
+    shared.begun.add(at.path)
+    result = shared.notes["recorded", at.path] = await recording.playback(shared.notes).result(at)
+    return result
+
+
+def hook(proceed: Handler, effect: Effect) -> Awaitable[Any]:
+    """A recorded result is what `after_tool` and the plugins made, so they can't edit it again."""
+    is_round_a_call = effect.at.kind == "tool" and effect.name != "approval"
+    return _unedited(proceed, effect) if is_round_a_call else proceed(effect)
+
+
+async def _unedited(proceed: Handler, effect: Effect) -> Any:
+    given = await proceed(effect)
+    return effect.at.run.shared.notes.get(("recorded", effect.at.path), given)
 
 
 async def run(proceed: Handler, effect: Effect) -> RunResult[Any]:

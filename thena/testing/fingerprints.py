@@ -14,6 +14,7 @@ from thena.providers.base import ChatRequest
 from thena.recording.entries import Json
 from thena.recording.masking.nodes import Masker
 from thena.recording.masking.secrets import Redact
+from thena.recording.masking.values import encode_settled
 from thena.recording.report.dedupe import whole_message
 
 # The tables hand out their new rows with the entry of a chat that has finished.
@@ -69,6 +70,9 @@ class AskedRequests:
         messages = [*map(self._masker.message, request.messages)]
         tools = self._masker.tools(request.tools)
         return {"messages": messages, "tools": tools} | self._settings(request)
+
+    def masked(self, value: object) -> object:
+        return msgspec.json.decode(encode_settled(self._masker.value(value)))
 
     def _settings(self, request: ChatRequest) -> Json:
         return self._masker.settings(msgspec.structs.asdict(request))

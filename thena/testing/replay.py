@@ -5,28 +5,37 @@ import difflib
 from collections import Counter
 from collections.abc import Iterator
 from os import PathLike
-from typing import NoReturn
+from typing import Literal, NoReturn
 
 import msgspec
 
-from thena.errors import ContextOverflowError, ProviderError, ReplayError
+from thena.errors import (
+    ContextOverflowError,
+    DefinitionError,
+    FatalToolError,
+    ProviderError,
+    ReplayError,
+)
 from thena.layers.replay import Playback, Recording
 from thena.providers.base import ChatRequest, Reply
 from thena.recording.entries import Json
 from thena.recording.masking.secrets import Redact, redact_secrets
 from thena.recording.reading import unpack_chat
+from thena.runner.place import Place
 from thena.testing.difference import difference
 from thena.testing.fingerprints import AskedRequests
 from thena.testing.recorded import Call, Recorded
+from thena.testing.recorded_tools import RecordedTools, is_under_a_tool
 from thena.usage import Usage
-from thena.values.messages import Message, ToolCall
+from thena.values.messages import Message, ToolCall, ToolResult
 
 _GRACE_SECONDS = 0.5
+_AGAIN = "If the change is meant, record the run again."
 _UNMASK = "Record with a stand-in for the secret, or with redact=None on both the app and Replay."
 
 
 class Replay(Recording):
-    """Answers each model call from a report, by its path, while tools and hooks run for real.
+    """Answers each model call from a report, by its path. Hooks, and by default tools, run.
 
     Pass it as `App(step, provider=Replay(path))`. It keeps no position, so it serves any number of
     runs. The first request that differs from the recorded one raises `ReplayError`, and so does a
@@ -43,23 +52,38 @@ class Replay(Recording):
 
     Args:
         report_path: A `report.json`, or its run's folder. It is read now.
+        tools: With `"recorded"`, no tool runs, and its call gets the recorded result. So what a
+            tool did to the state or the memory is not done. Guards, approvals and plugins work as
+            ever, and `after_tool` sees the result that it made, but can't change it again. A
+            call that a guard answered in the record gets that answer, even if the guard is gone.
         redact: What the run was recorded with, since requests are compared once masked.
     """
 
     model = "replay"
 
     def __init__(
-        self, report_path: str | PathLike[str], *, redact: Redact | None = redact_secrets
+        self,
+        report_path: str | PathLike[str],
+        *,
+        tools: Literal["real", "recorded"] = "real",
+        redact: Redact | None = redact_secrets,
     ) -> None:
+        if tools not in ("real", "recorded"):
+            raise DefinitionError(f'Replay: tools= takes "real" or "recorded", not {tools!r:.60}.')
         self._recorded, self._redact = Recorded(report_path), redact
         if not self._recorded.report["content"]:
             raise ReplayError(
                 f"The report {self._recorded.name} has no content, so it can't be replayed. "
                 "Record the run again, without Report(content=False)."
             )
+        self.answers_tools, self._tools = tools == "recorded", None
+        if self.answers_tools:
+            self._tools = RecordedTools(self._recorded.report, self._recorded.name)
+            results = (call["data"].get("result") for call in self._tools.calls.values())
+            self._recorded.said.update(text for text in results if isinstance(text, str))
 
     def start(self) -> Playback:
-        return _Playback(self._recorded, self._redact and self._mask)
+        return _Playback(self._recorded, self._tools, self._redact and self._mask)
 
     def _mask(self, text: str) -> str:
         """A replayed answer is already masked, and a second pass might change it."""
@@ -70,7 +94,11 @@ class Replay(Recording):
 class _Playback(Playback):
     """One run's way through a report."""
 
-    def __init__(self, recorded: Recorded, redact: Redact | None) -> None:
+    def __init__(
+        self, recorded: Recorded, tools: RecordedTools | None, redact: Redact | None
+    ) -> None:
+        self._tools = tools
+        self._turns: dict[str, str] = {}  # For a turn's path, that of its recording.
         self._recorded, self._name, self._asked = recorded, recorded.name, AskedRequests(redact)
         self._matches: dict[str, str] = {}  # For a chat's path, that of its recording.
         self._made = Counter[str]()  # The calls that are used, by their recorded path.
@@ -81,6 +109,7 @@ class _Playback(Playback):
         if request.path not in self._matches:
             self._matches[request.path] = self._match(request.path, fingerprint)
         path = self._matches[request.path]
+        self._turns[request.path.rpartition("/")[0]] = path.rpartition("/")[0]
         call = self._next_call(path)
         if call.fingerprint != fingerprint:
             raise self._differing(request, call)
@@ -103,12 +132,38 @@ class _Playback(Playback):
         )
         return reply, self._recorded.question(path, chat.get("confirmation"))
 
+    async def result(self, at: Place) -> ToolResult:
+        assert self._tools
+        turn, _, position = at.path.rpartition("/")
+        turn = self._turns.get(turn, turn)
+        call = self._tools.calls.get(f"{turn}/{position}")
+        if call is None or call["status"] == "paused" or call["data"].get("approved") is False:
+            raise ReplayError(
+                f"The tool at {at.path} did not run in {self._name}, so it has no result. {_AGAIN}"
+            )
+        if self._tools.has_other_arguments(call, self._asked.masked(at.record.get("arguments"))):
+            raise ReplayError(
+                f"The tool at {at.path} gets other arguments than in {self._name}. {_AGAIN}"
+            )
+        if "result" not in call["data"]:
+            kind, _, words = (call["error"] or "").partition(": ")
+            if kind:
+                raise (
+                    FatalToolError(words)
+                    if kind == "FatalToolError"
+                    else RuntimeError(call["error"])
+                )
+            await self._wait_to_be_cancelled(at.path)
+        if turn in self._tools.last_turns:
+            at.stop()
+        return self._tools.result(call)
+
     def sent(self) -> dict[tuple[str, int], list[Message]]:
         return self._recorded.sent.copy()
 
     def check_all_used(self) -> None:
         for path, calls in self._recorded.chats.items():
-            for call in calls[self._made[path] :]:
+            for call in () if self._tools and is_under_a_tool(path) else calls[self._made[path] :]:
                 # One that was cancelled, or that a plugin answered, was never the model's to give.
                 if (call.reply or call.data.get("error")) and not call.data.get("from_plugin"):
                     raise ReplayError(
@@ -140,7 +195,7 @@ class _Playback(Playback):
 
     def _refuse_masked(self, request: ChatRequest, reply: Json, masked: list[str]) -> None:
         """Raise if the masks in a reply would change what a tool gets, or what the run gives."""
-        if "arguments" in masked:
+        if "arguments" in masked and not self._tools:
             raise ReplayError(
                 f"At {request.path}, the recorded arguments of a tool call were masked, so the "
                 f"tool can't be run with them. {_UNMASK}"
@@ -159,7 +214,10 @@ class _Playback(Playback):
             kind, _, words = chat["error"].partition(": ")
             error = ContextOverflowError if kind == "ContextOverflowError" else ProviderError
             raise error(words, status=chat.get("http_status"))
-        # What cancelled it, such as a sibling's failure or max_seconds, gets the time to recur.
+        await self._wait_to_be_cancelled(path)
+
+    async def _wait_to_be_cancelled(self, path: str) -> NoReturn:
+        """The cause, such as a sibling's failure or max_seconds, gets the time to recur."""
         await asyncio.sleep(self._recorded.report["duration_ms"] / 1000 + _GRACE_SECONDS)
         raise ReplayError(
             f"The call at {path} was cancelled in {self._name}, so it has no reply. "
@@ -171,7 +229,7 @@ class _Playback(Playback):
         return ReplayError(
             f"The request at {request.path} differs from its recording in {self._name}.\n\n"
             f"{difference(recorded, self._asked.whole(request))}\n\n"
-            "If the change is meant, record the run again."
+            f"{_AGAIN}"
         )
 
     def _unrecorded(self, path: str) -> ReplayError:
