@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from tests.durable import plain_version_1
+from tests.durable import plain
 from tests.durable.stores import PlainStore, Row
 from thena import (
     Agent,
@@ -318,12 +318,14 @@ async def test_a_fork_needs_a_store_a_saved_run_and_a_path(app_of):
         await app_of(clerk).fork("saved", at=None)
 
 
-async def test_a_checkpoint_of_version_1_is_forked_at_every_path(app_of):
-    store, right = PlainStore(), plain_version_1.Model()
-    store.rows["old"] = Row(gzip.decompress(plain_version_1.FILE.read_bytes()).splitlines(), None)
+@pytest.mark.parametrize(("version", "every"), [(1, 1), (2, 5)])
+async def test_a_stored_checkpoint_of_each_version_is_forked(app_of, version, every):
+    store, right = PlainStore(), plain.Model()
+    store.rows["old"] = Row(gzip.decompress(plain.file_of(version).read_bytes()).splitlines(), None)
     whole = await app_of(right.graph()).run("Go.")
-    for index, path in enumerate(paths := [n["path"] for n in tree(whole)]):
-        model = plain_version_1.Model()
+    paths = started(whole) if version == 2 else [node["path"] for node in tree(whole)]
+    for index, path in [*enumerate(paths)][::every]:
+        model = plain.Model()
         fork = await app_of(model.graph(), checkpoints=store, report=None).fork("old", at=path)
         assert fork.text == whole.text and model.asked.items() <= right.asked.items()
         assert model.asked.keys().isdisjoint(paths[:index]), path

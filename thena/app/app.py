@@ -185,9 +185,15 @@ class App(Generic[Own]):
 
         Args:
             saved_id: The run, in this app's `checkpoints`. It may have ended in any way.
-            at: The path of a step, a model call or a tool call. Nothing before it runs again.
+            at: The path of a step, a model call or a tool call. Nothing before it runs again,
+                and a call's own hooks are a part of it.
             run_id: The new run's id. The default is random.
             **options: As for `resume`. The budget and the usage count only the new work.
+
+        Raises:
+            CheckpointError: If the run has no such path, or its work there can't be told apart:
+                inside a tool's `ctx.run`, between concurrent calls that edit the same value, or
+                where a checkpoint of version 1 saved earlier and later edits together.
         """
         from thena.durable.forks.origin import Origin
 

@@ -30,7 +30,8 @@ from thena.values.results import RunResult
 
 if TYPE_CHECKING:
     from thena.durable.forks.origin import Origin
-    from thena.durable.journal import Durability, Journal
+    from thena.durable.journal import Durability
+    from thena.durable.journal.effects import Journal
     from thena.layers.streaming import Streaming
     from thena.layers.trace import Trace
     from thena.recording.recorder import Recorder

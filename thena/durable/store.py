@@ -45,6 +45,25 @@ class Checkpoints(Protocol):
     kept as one more run, whose status is `thread`.
 
     A thread's id there starts with `thena-thread-`. Leave those out of `runs()`.
+
+    In a state, an item or an output, an object comes back as its class only if that is declared:
+    as a workflow's `state`, an agent's `output`, the return type of a function step, `items`,
+    `after_response`, `on_error` or `run`, or a field of such a class. Bytes, dates, times,
+    durations, `Decimal`, `Path` and `UUID` always are. What a step passed to `ctx.run` declares
+    holds within that run.
+
+    - Two references to one object come back as two objects, except that an item of `each` stays a
+      part of the state while the state holds it in the same place.
+    - `__post_init__` and validators run again as a changed value is checked, and on a resume. A
+      state over 4 kB is checked once a 32nd of it has changed, and when its run pauses or ends.
+    - An object that would come back as another class fails the save, as a subclass does in a field
+      of its base's type. Declare a union, and give each class a `Literal` field of its own.
+    - Some fields are not saved: in pydantic a private, excluded or secret one, or one with a
+      one-way alias, and in a dataclass `init=False`. A save fails if one would come back changed,
+      and `App` refuses them in a state, unless `__post_init__` may set them. An attribute that is
+      no field is never saved.
+    - A generic dataclass's type variables count as `Any`, so those fields come back as JSON.
+    - Inside a class, `NaN` and the infinities fail the save, or come back as `None` if they may.
     """
 
     @property

@@ -83,8 +83,10 @@ class Diff:
 def diff(report_a: Recorded, report_b: Recorded) -> Diff:
     """Line two runs up by path. Each is a `report.json`, its folder, or a result that has one.
 
-    Ids, times, amounts, a model's reasoning and the order in which parallel work began do not
-    count.
+    Ids, times, amounts, retries, a model's reasoning and the order in which parallel work began do
+    not count. Steps are matched by position, and the runs that one callback nests by their prompts.
+    If several branches differ, the earliest is first, unless a later one's failure cancelled it.
+    If a report has no content, only the shape and the token counts are compared.
 
     Raises:
         ReportError: If a report is missing or damaged.

@@ -72,7 +72,7 @@ async def _replayed(recording: Recording, effect: Effect) -> Reply:
 
 def execute(proceed: Handler, effect: Effect) -> Awaitable[ToolResult]:
     """The graph behind an `as_tool` is no function of the user's, so it is replayed in turn."""
-    provider = effect.at.run.shared.provider or effect.input.agent.provider
+    provider: Any = effect.at.run.shared.provider or effect.input.agent.provider
     is_answered = getattr(provider, "answers_tools", False)
     if is_answered and not isinstance(effect.input.tool.fn, Delegation):
         return _answered(provider, effect.at)

@@ -15,8 +15,6 @@ from thena.graph.outline import outline_digest
 from thena.graph.steps import Workflow
 from thena.recording.writing.files import Report
 
-__all__ = ["Durability", "Journal", "durability_of"]
-
 
 class Durability(Struct, frozen=True):
     """What every durable run of one app has in common."""

@@ -1,17 +1,20 @@
-"""A graph with no state, and the program that stored its run as `plain_v1.jsonl.gz`.
+"""A graph with no state, and the program that stored its run in each version of the format.
 
-Commit 67f92ea wrote that, and later code never may: it is run as `version_1.py` is.
+A file is never written again. Commit 67f92ea wrote the first, as it did for `version_1.py`.
 """
 
 import asyncio
 import gzip
+import json
 from pathlib import Path
 
 from tests.durable.stores import ListStore
 from thena import Agent, App, Provider, Reply, as_tool, each, loop, parallel, seq, tool
 from thena.testing import call
 
-FILE = Path(__file__).with_name("plain_v1.jsonl.gz")
+
+def file_of(version):
+    return Path(__file__).with_name(f"plain_v{version}.jsonl.gz")
 
 
 class Model(Provider):
@@ -49,7 +52,8 @@ class Model(Provider):
 async def record():
     async with App(Model().graph(), checkpoints=(store := ListStore())) as app:
         await app.run("Go.")
-    FILE.write_bytes(gzip.compress(b"\n".join(store.entries), mtime=0))
+    with file_of(json.loads(store.entries[0])["version"]).open("xb") as file:
+        file.write(gzip.compress(b"\n".join(store.entries), mtime=0))
 
 
 if __name__ == "__main__":
