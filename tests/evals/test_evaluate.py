@@ -176,6 +176,17 @@ async def test_an_interrupted_evaluation_keeps_its_finished_cases(tmp_path):
     assert "Unfinished, with 1 of 2 cases" in (tmp_path / "evaluation.html").read_text()
 
 
+async def test_an_interrupted_scorer_is_no_failure(tmp_path):
+    reached = asyncio.Event()
+    slow = {"slow": lambda result, case: reached.set() or forever()}
+    task = asyncio.create_task(evaluate(FIVE, CASES, slow, report=tmp_path))
+    await reached.wait()
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert load_evaluation(tmp_path).cases == []
+
+
 async def test_closing_the_app_interrupts_its_evaluation():
     reached = asyncio.Event()
     async with App(answering(lambda prompt: reached.set() or forever())) as app:
@@ -245,9 +256,9 @@ async def test_a_judge_reads_the_case_and_its_reason_and_cost_are_kept():
     polite = judge(model, "Is it {polite}?")
     evaluation = await evaluate(FIVE, CASES, {"polite": polite}, concurrency=1)
     assert evaluation.scores["polite"].cases == {"sum": 1, "product": 0}
-    system, exhibit = model.requests[0].messages
-    assert "Is it {polite}?" in system.content
-    assert json.loads(exhibit.content) == {"task": "2 + 3?", "expected": "5", "answer": "It is 5."}
+    exhibit, question = model.requests[0].messages[-1].content.split("\n\n")
+    assert question == "Is it {polite}?"
+    assert json.loads(exhibit) == {"task": "2 + 3?", "expected": "5", "answer": "It is 5."}
     assert evaluation.cases[1].trials[0].reasons == {"polite": "It is curt."}
     assert (evaluation.usage.chat_calls, evaluation.judge_usage.chat_calls) == (2, 2)
 

@@ -43,7 +43,7 @@ def judge(
     """
     if not isinstance(question, str) or not question.strip():
         raise DefinitionError('judge takes a model and a question, as in "Is it polite?".')
-    agent = Agent("judge", model, wording.JUDGE.format(question=question), output=Judgement)
+    agent = Agent("judge", model, wording.JUDGE, output=Judgement)
 
     async def score(result: RunResult[Any], case: Case) -> bool:
         task, heard = user_message(case.prompt), hearing.get(Hearing())
@@ -51,7 +51,7 @@ def judge(
         exhibit = as_text({"task": task.content, **expected, "answer": result.text})
         async with App(agent) as app:
             try:
-                ruling = await app.run([exhibit, *task.images, *task.files])
+                ruling = await app.run([exhibit, question, *task.images, *task.files])
             finally:
                 heard.usage += app.usage
         judgement = ruling.output_as(Judgement)
