@@ -68,18 +68,25 @@ def conda(name, *packages, cache=CACHE):
 
 def chromium():
     """The path of Chromium, which root gets from Debian if it is missing."""
+    return _browser("chromium", "chromium-browser", "google-chrome")
 
+
+def firefox():
+    """The same for Firefox."""
+    return _browser("firefox-esr", "firefox")
+
+
+def _browser(package, *other_names):
     def find():
-        names = ["chromium", "chromium-browser", "google-chrome"]
-        return next(filter(None, map(shutil.which, names)), None)
+        return next(filter(None, map(shutil.which, [package, *other_names])), None)
 
-    with locked(CACHE / "chromium"):
+    with locked(CACHE / "browsers"):
         if not find() and IS_ROOT and shutil.which("apt-get"):
             unattended = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
             execute("apt-get", "update")
             execute(
-                "apt-get", "install", "--yes", "--no-install-recommends", "chromium", env=unattended
+                "apt-get", "install", "--yes", "--no-install-recommends", package, env=unattended
             )
     if path := find():
         return path
-    raise SetupError("Chromium is not on PATH. Install it with your system's package manager.")
+    raise SetupError(f"{package} is not on PATH. Install it with your system's package manager.")
