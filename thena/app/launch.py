@@ -124,13 +124,8 @@ def _seam_of(launch: Launch, run: Run[Any], recorder: "Recorder | None") -> Seam
     has_listeners = any(plugin.on_event for plugin in launch.plugins)
     emit = recorder.emit if recorder and has_listeners else run._receive
     streaming = Streaming(emit, run._agents) if launch.streams else _OFF
-    return seam(
-        launch.plugins,
-        journal,
-        Trace(recorder.emit) if recorder else _OFF,
-        streaming,
-        launch.origin or _OFF,
-    )
+    trace = Trace(recorder.emit, recorder.previews) if recorder else _OFF
+    return seam(launch.plugins, journal, trace, streaming, launch.origin or _OFF)
 
 
 def seam(

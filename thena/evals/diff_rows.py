@@ -12,7 +12,8 @@ from thena.recording.entries import Json
 from thena.recording.report.dedupe import whole_message
 
 # Ids, amounts, and how a call was carried or a run began: none of it is what the run did.
-_UNCOUNTED = {"call_id", "source", "usage", "forked_from", "forked_at", "inherited", "traceback"}
+_UNCOUNTED = {"call_id", "source", "usage", "forked_from", "forked_at", "inherited"}
+_UNCOUNTED |= {"traceback", "failed_at"}
 _OF_A_MESSAGE = ("role", "content", "is_error", "images", "files")
 _NESTED_RUN = re.compile(r"([^/:\d][^/:]*)\.\d+'*:")
 

@@ -12,9 +12,11 @@ from thena.errors import ProviderError
 from thena.events import Event, NodeFinished, NodeStarted, NodeStatus
 from thena.providers.base import ChatRequest, Reply
 from thena.recording.entries import TRIES
+from thena.recording.previews import Previews
 from thena.runner.halts import FellShort, OverBudget, Pause
 from thena.runner.model import Said
 from thena.runner.place import Effect, Handler, Place
+from thena.runner.tracebacks import traceback_of
 from thena.text import described
 from thena.values.messages import Message, ToolResult
 
@@ -23,13 +25,19 @@ _AMOUNTS = ("input_tokens", "output_tokens", "cached_tokens", "cost_usd")
 
 class Trace(Struct):
     emit: Callable[[Event], None]
+    previews: Previews | None = None
     tries: dict[str, list[dict[str, Any]]] = {}  # The records of each chat in flight.
+    # For each node in flight, what its children raised, by id, and the path where that began.
+    raised: dict[str | None, dict[int, tuple[BaseException, str]]] = {}
 
     async def node(self, proceed: Handler, effect: Effect) -> Any:
         """Tell of a place's start with what is in its record, and of its end with what is added."""
         at = effect.at
         if at.kind is None:
             return await proceed(effect)
+        if self.previews and at.parent is None:
+            shared = at.run.shared
+            self.previews.begin(lambda: at.usage, is_resumed=bool(shared.begun or shared.finished))
         self.emit(NodeStarted(at.run_id, at.path, _parent(at), at.kind, at.name, _known(effect)))
         at.record, began, problem = {}, perf_counter(), None
         status: NodeStatus = "ok"
@@ -45,11 +53,26 @@ class Trace(Struct):
             return result
         except BaseException as error:
             status = _status_after(error)
-            problem = described(error) if status == "error" else None
+            if status == "error":
+                problem = described(error)
+                self._note_origin(at, error)
             raise
         finally:
+            if self.raised:
+                self.raised.pop(at.path, None)
             ending = status, (perf_counter() - began) * 1000, at.record, problem
             self.emit(NodeFinished(at.run_id, at.path, at.kind, at.name, *ending))
+
+    def _note_origin(self, at: Place, error: BaseException) -> None:
+        """Two errors may read the same, so each is followed from its node by its identity."""
+        origin = self.raised.get(at.path, {}).get(id(error))
+        if origin is None:
+            origin = error, at.path
+            at.record |= traceback_of(error)
+        if at.parent:
+            self.raised.setdefault(_parent(at), {})[id(error)] = origin
+        else:
+            at.record["failed_at"] = origin[1]
 
     async def chat(self, proceed: Handler, effect: Effect) -> Said:
         """Record a model call's reply as the turn gets it."""
@@ -87,6 +110,8 @@ class Trace(Struct):
         for stale in ("sent", "http_status", "confirmation", "received", "raw"):  # Of a fallback.
             record.pop(stale, None)
         record["request"] = _parts(send.request)
+        if self.previews:
+            self.previews.request(effect.at.path, record["request"])
         if send.request.on_text:
             record["stream"] = True
         try:

@@ -13,6 +13,7 @@ from thena.recording.entries import Copies, Entry
 from thena.recording.masking.nodes import Masker
 from thena.recording.masking.secrets import Redact, redact_secrets
 from thena.recording.masking.warnings import warn
+from thena.recording.previews import Previews, Watcher
 from thena.recording.writing.files import Report
 from thena.recording.writing.record import Record
 
@@ -43,6 +44,8 @@ class Recorder:
         self._masker = Masker(redact)
         self._record = Record(report, run_id) if report else None
         self._stream = stream
+        watchers = [listener for listener in listeners if isinstance(listener, Watcher)]
+        self.previews = Previews(watchers, run_id, redact) if watchers else None
         listeners = (log_listener(log), *listeners) if log else listeners
         self._listeners = [(listener, Copies()) for listener in listeners]
         self._failed: set[int] = set()

@@ -15,6 +15,7 @@ from thena.graph.context import RunContext
 from thena.graph.tools import RelayedError, Tool
 from thena.runner.halts import is_being_cancelled, raise_if_fatal, resolve
 from thena.runner.place import Place
+from thena.runner.tracebacks import traceback_of
 from thena.text import masked
 from thena.values.attachments import as_result
 from thena.values.messages import ToolResult
@@ -76,6 +77,7 @@ async def _execute(invocation: Invocation, at: Place) -> ToolResult:
             if isinstance(error, Exception):
                 raise
             raise RuntimeError(f"tool {tool.name!r} raised {kind}") from error
+        at.record |= traceback_of(error)
         message = masked(error, at.run.shared.redact)
         words = wording.TOOL_RAISED.format(name=tool.name, kind=kind, message=message)
         return failure(words.removesuffix(": "))

@@ -33,8 +33,10 @@ def viewer(
     Args:
         port: 0 takes any free port.
         on_ready: Called with the viewer's URL when an app starts to use it, as in `on_ready=print`.
-        max_runs: How many runs it keeps. The oldest go first, finished ones before running ones.
-        max_bytes: How much it keeps of all runs together, counted as JSON.
+        max_runs: How many runs it keeps. Those that ended first go first, and one that is running
+            or paused stays.
+        max_bytes: How much it keeps of all runs together, counted as JSON. Past that it drops
+            ended runs, then paused ones while those hold over half, and then shows no more steps.
     """
     if not isinstance(port, int) or not 0 <= port <= 65535:
         raise DefinitionError(f"viewer: port is a number from 0 to 65535, not {port!r}.")
@@ -50,7 +52,7 @@ def viewer(
                 await result
             yield
 
-    return Plugin("viewer", on_event=runs.record, lifespan=lifespan)
+    return Plugin("viewer", on_event=runs, lifespan=lifespan)
 
 
 class _SharedServer:

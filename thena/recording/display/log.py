@@ -10,7 +10,7 @@ from thena.recording.display.terminal import Tree
 from thena.text import printable
 
 _CONTENT = frozenset(
-    {"arguments", "output", "prompt", "raw", "result"}
+    {"arguments", "output", "prompt", "raw", "result", "traceback"}
     | {"plugin_tries", "received", "reply", "request", "sent"}
 )
 

@@ -107,12 +107,16 @@ def _opening(event: NodeStarted) -> list[Piece]:
 
 
 def _closing(event: NodeFinished) -> list[Piece]:
-    mark, colour = _MARKS[event.status]
+    mark, colour = _MARKS["cancelled" if _is_denied(event) else event.status]
     line = [("├─ " if event.kind == "chat" else "╰─ ", DIM), (f"{mark} ", colour), *_title(event)]
     line.append(("  " + " · ".join(_facts(event)), DIM))
     if event.error:
         line.append((f"  {_clipped(event.error)}", RED))
     return line
+
+
+def _is_denied(event: NodeFinished) -> bool:
+    return event.kind == "tool" and event.data.get("approved") is False
 
 
 def _title(event: NodeStarted | NodeFinished) -> list[Piece]:
@@ -126,6 +130,8 @@ def _facts(event: NodeFinished) -> Iterator[str]:
         yield str(data["status"])
     elif event.status in ("cancelled", "paused"):
         yield event.status
+    elif _is_denied(event):
+        yield "denied"
     yield f"{milliseconds:.0f} ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f} s"
     match event.kind:
         case "workflow" if "usage" in data:

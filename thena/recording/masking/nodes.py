@@ -21,6 +21,7 @@ _KEYS = {
     *("output", "iterations", "route", "items", "arguments", "result", "is_error", "approved"),
     *("model", "raw", "attempts", "from_plugin", "fallbacks", "confirmation", "http_status"),
     *("stream", "input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "cost_usd"),
+    *("traceback", "failed_at"),
 }
 _PARTS = {"messages", "tools", "sampling", "output_schema"}
 _LABELS = {

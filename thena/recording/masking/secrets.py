@@ -152,7 +152,7 @@ class _Rule(NamedTuple):
     confirm: Callable[[re.Match[str]], bool] = bool
 
 
-_FIELD_CLUES = " ".join(
+FIELD_CLUES = " ".join(
     rf"""{ending}{THEN_VALUE}[\\"'\]*\s]{{0,48}}+[:=>`\uff1a]"""
     for ending in (r"pass\w{0,6}", r"key(?<=[\w-]key)s?", *WORD.split("|"))
 )
@@ -199,15 +199,13 @@ _RULES = (
         _is_login,
     ),
     _Rule("cookie:", r"""(?i)cookie: ?(?P<secret>[\w.-]++=[^\r\n"'\\]++)"""),
-    *(_Rule(_FIELD_CLUES, f"(?i){form}", _is_named_secret) for form in _NAMED_VALUES),
+    *(_Rule(FIELD_CLUES, f"(?i){form}", _is_named_secret) for form in _NAMED_VALUES),
     _Rule(
         r"pass\w{2,6}\sis",
         r"""(?i)pass(?:word|phrase) is:? [\\"'`]{0,8}+(?P<secret>[^\s"'`\\]+)(?<![.,;)])""",
         _is_random,
     ),
-    _Rule(
-        _FIELD_CLUES, rf"(?i){FIELD}(?!(?:bearer|basic) |[bfr]\\*+[\"']){_BARE}", _is_bare_secret
-    ),
+    _Rule(FIELD_CLUES, rf"(?i){FIELD}(?!(?:bearer|basic) |[bfr]\\*+[\"']){_BARE}", _is_bare_secret),
     _Rule("--[a-z]", rf"(?i)--(?<![\w-]--)[\w-]{{0,30}}{NAME} (?!-){_BARE}", _is_random),
 )
 _CLUES = {clue for rule in _RULES for clue in rule.clues.split()}
@@ -232,7 +230,7 @@ def redact_secrets(text: str) -> str:
     if len(text) < _SHORT and not compiled(_ANY_CLUE).search(lowered):
         return text
     found = {clue for clue in _CLUES if compiled(clue).search(lowered)}
-    has_fields = not found.isdisjoint(_FIELD_CLUES.split())
+    has_fields = not found.isdisjoint(FIELD_CLUES.split())
     if has_fields:  # First, since a rule may mask the tag that leads to a block.
         text = _masked(text, yaml_secrets(text))
     for rule in _RULES:

@@ -10,6 +10,8 @@ from thena.recording.report.dedupe import TABLES
 from thena.recording.report.tree import nodes
 from thena.wording import UNNAMED_TOOL
 
+_STRUCTURE = {("chat", "provider"), ("workflow", "usage"), ("workflow", "failed_at")}
+
 
 class WithoutContent:
     """Takes the text out of one run's entries, and out of the report that they continue."""
@@ -47,6 +49,6 @@ class WithoutContent:
 
 
 def _is_structure(kind: str, key: str, value: object) -> bool:
-    if (kind, key) in (("chat", "provider"), ("workflow", "usage")) or is_label(key, value):
+    if (kind, key) in _STRUCTURE or is_label(key, value):
         return True
     return isinstance(value, int | float) and key != "output" and key not in REPLIES

@@ -18,6 +18,7 @@ VERSION = 1
 
 # These belong to one try of a node, as does all of a chat's data.
 _OUTCOME = {"limit", "result", "is_error", "status", "usage", "output", "iterations", "stopped_by"}
+_OUTCOME |= {"traceback", "failed_at"}
 _AMOUNTS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "cost_usd")
 
 _Status: TypeAlias = NodeStatus | Literal["unfinished"]
@@ -55,14 +56,18 @@ class Node(Struct, kw_only=True, omit_defaults=True, gc=False):
         self.status, self.error = "unfinished", None
 
 
-class Opening(Struct):
-    """What comes before a run's entries. `earlier` is the report that a resumed run continues."""
+class Opening(Struct, omit_defaults=True):
+    """What comes before a run's entries.
+
+    `earlier` is the report that a resumed run continues. If there was none, it is `partial`.
+    """
 
     version: int
     run_id: str
     started_at: str
     content: bool
     earlier: Json | None
+    partial: bool = False
 
 
 class Tree:
@@ -93,6 +98,8 @@ class Tree:
     def heading(self) -> Json:
         """The report's own fields, and of its root what a list of runs shows."""
         root, opening = self._root, self._opening
+        data = {"prompt": settled(root.data.get("prompt", "")), "limit": root.data.get("limit")}
+        is_partial = opening.partial or (opening.earlier or {}).get("partial")
         return {
             "version": VERSION,
             "run_id": opening.run_id,
@@ -102,7 +109,8 @@ class Tree:
             "status": root.data.get("status", root.status),
             "usage": root.data.get("usage") or self._spent(),
             "content": opening.content,
-            "root": {"name": root.name, "data": {"prompt": settled(root.data.get("prompt", ""))}},
+            **({"partial": True} if is_partial else {}),
+            "root": {"name": root.name, "error": root.error, "data": data},
         }
 
     def report(self) -> bytes:

@@ -15,11 +15,13 @@ import msgspec
 
 from thena.errors import ReportError
 from thena.recording.display.html import shell
-from thena.recording.reading import read_report
+from thena.recording.entries import unpriced_calls
+from thena.recording.reading import nodes, read_report
 from thena.text import encodable
 
 _SIGNATURE = b'<!doctype html>\n<meta name="generator" content="thena">'
 _PROMPT_LENGTH = 160
+_ERROR_LENGTH = 300
 
 
 def add_to_index(folder: Path, document: dict[str, Any]) -> None:
@@ -56,19 +58,23 @@ def render_index(entries: Iterable[dict[str, Any]]) -> bytes:
 
 def summarize(document: dict[str, Any]) -> dict[str, Any]:
     """What the list shows of a report."""
-    usage = document.get("usage") or {}
+    usage, root = document.get("usage") or {}, document["root"]
+    error = root.get("error") or ((limit := root["data"].get("limit")) and f"It reached {limit}.")
+    unpriced = usage.get("unpriced_calls")
+    if unpriced is None and "children" in root:  # An older report's usage does not count them.
+        unpriced = sum(unpriced_calls(one["data"]) for one in nodes(root) if one["kind"] == "chat")
     return {
         "run_id": document["run_id"],
-        "name": document["root"]["name"],
+        "name": root["name"],
         "status": document["status"],
-        "text": str(document["root"]["data"].get("prompt", ""))[:_PROMPT_LENGTH],
+        "text": str(root["data"].get("prompt", ""))[:_PROMPT_LENGTH],
         "started_at": document.get("started_at"),
         "duration_ms": document.get("duration_ms"),
         "chat_calls": usage.get("chat_calls"),
         "tokens": usage.get("input_tokens", 0) + usage.get("output_tokens", 0),
         "cost_usd": usage.get("cost_usd"),
-        "unpriced_calls": usage.get("unpriced_calls"),
-    }
+        "unpriced_calls": unpriced,
+    } | ({"error": error[:_ERROR_LENGTH]} if error else {})
 
 
 def _earlier_entries(folder: Path, run_id: str) -> Iterator[dict[str, Any]]:

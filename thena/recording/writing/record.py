@@ -31,7 +31,7 @@ class Record:
         self._tree: Tree | None = None
         self._lock = threading.Lock()
         self._appends = True
-        self._has_news = self._is_queued = False
+        self._has_news = self._is_queued = self._is_resumed = False
 
     def add(self, entry: Entry) -> None:
         self._pending.append(entry)
@@ -58,6 +58,7 @@ class Record:
             THREADS.submit(self._catch_up)
 
     def _begin(self, resumed: bool) -> None:
+        self._is_resumed = resumed
         with self._lock, self._stopping_on_failure():
             self._folder.begin()
             try:
@@ -94,7 +95,8 @@ class Record:
         self._without = None if content else WithoutContent(earlier)
         now = self._started_at.isoformat(timespec="milliseconds")
         started_at = earlier["started_at"] if earlier else now
-        opening = Opening(RECORD_VERSION, self._run_id, started_at, content, earlier)
+        is_partial = self._is_resumed and not earlier
+        opening = Opening(RECORD_VERSION, self._run_id, started_at, content, earlier, is_partial)
         self._tree = Tree(opening)
         return encode_settled(opening) + b"\n"
 
