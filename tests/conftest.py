@@ -10,8 +10,10 @@ import aiohttp
 import aioresponses.core
 import hypothesis
 import pytest
+import pytest_asyncio
 from pytest_asyncio import is_async_test
 
+from tests import browser
 from tests.servers import installs, models
 from tests.servers import postgres as postgres_server
 from tests.servers import temporal as temporal_server
@@ -137,3 +139,10 @@ def temporal():
 def chromium():
     """The path of Chromium's executable."""
     return installs.chromium()
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module", params=["chromium", "firefox"])
+async def visit(request):
+    """`async with visit(address) as page`, in each browser. See tests/browser.py."""
+    async with browser.tab(request.param) as visit:
+        yield visit

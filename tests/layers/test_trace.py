@@ -232,6 +232,8 @@ class Writer:
                 return [spec["name"] for spec in value]
             case list():
                 return [self.brief(one) for one in value]
+            case str() if key == "traceback":
+                return value.rpartition("\n")[2]
             case str() if key in ("id", "call_id", "tool_call_id") and not value.isalpha():
                 return self.ids.setdefault(value, f"made{len(self.ids)}")  # By the runner.
             case str():

@@ -6,15 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.servers import installs, models, pgbouncer, postgres, temporal
 
 try:
-    # Only Chromium and PgBouncer come from elsewhere. The others take turns at micromamba's cache.
+    # Only the browsers and PgBouncer come from apt. The others take turns at micromamba's cache.
     with ThreadPoolExecutor() as pool:
         chromium, pooler = pool.submit(installs.chromium), pool.submit(pgbouncer.install)
+        firefox = pool.submit(installs.firefox)
         models.install_ollama()
         models.install_llama_cpp()
         models.install_models()
         postgres.install()
         temporal.install()
         chromium.result()
+        firefox.result()
         pooler.result()
 except installs.SetupError as error:
     sys.exit(str(error))

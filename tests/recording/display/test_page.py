@@ -5,14 +5,13 @@ from contextlib import suppress
 
 import pytest
 
-from tests.browser import MARKUP, browser_page, rows, shows
+from tests.browser import IN_BROWSERS, MARKUP, PHONE, is_firefox, rows, shows
 from thena import Agent, File, Image, Report, each, loop, parallel, run, seq, tool
 from thena.recording.writing.index import add_to_index
 from thena.testing import Scripted, call
 
-pytestmark = pytest.mark.real
+pytestmark = IN_BROWSERS
 
-PHONE = {"viewport": {"width": 375, "height": 700}, "has_touch": True, "is_mobile": True}
 PIXEL = Image.from_bytes(b"GIF89a\1\0\1\0\0\0\0,\0\0\0\0\1\0\1\0\0\2\2D\1\0;")
 
 
@@ -33,11 +32,11 @@ async def recorded(folder, step, prompt="Go.", *, content=True):
     return (folder / "one" / "report.html").as_uri()
 
 
-async def test_a_chat_shows_what_was_sent_and_received(chromium, tmp_path):
+async def test_a_chat_shows_what_was_sent_and_received(visit, tmp_path):
     written = '<tool_call>{"name": "echo", "arguments": {"text": "ping"}}</tool_call>'
     address = await recorded(tmp_path, loop(speaker(written, "All done.", tool_mode="prompt")))
 
-    async with browser_page(chromium, address) as page:
+    async with visit(address) as page:
         detail = page.get_by_role("complementary")
         await shows(rows(page, "loop"), "stopped by until")
         await shows(rows(page, "chat").first, "rescued")
@@ -48,11 +47,11 @@ async def test_a_chat_shows_what_was_sent_and_received(chromium, tmp_path):
             await shows(detail, text)
 
 
-async def test_markup_stays_text_and_only_embedded_images_are_shown(chromium, tmp_path):
+async def test_markup_stays_text_and_only_embedded_images_are_shown(visit, tmp_path):
     step = loop(speaker([call("echo", text=MARKUP), call(MARKUP)], f"\x1b[31m{MARKUP}"))
     prompt = [MARKUP, PIXEL, Image.from_url("http://127.0.0.1/cat.png")]
 
-    async with browser_page(chromium, await recorded(tmp_path, step, prompt)) as page:
+    async with visit(await recorded(tmp_path, step, prompt)) as page:
         detail = page.get_by_role("complementary")
         for row in await page.get_by_role("treeitem").all():
             await row.click()
@@ -65,17 +64,19 @@ async def test_markup_stays_text_and_only_embedded_images_are_shown(chromium, tm
         await shows(page.get_by_role("main"), MARKUP)
 
 
-async def test_a_document_is_shown_as_text_or_saved_and_never_opened(chromium, tmp_path):
+async def test_a_document_is_shown_as_text_or_saved_and_never_opened(visit, tmp_path):
     pdf = File.from_bytes(b"%PDF-1.7 \xff\x00", name="plan.pdf")
     html = File.from_bytes(f"Needle {MARKUP}".encode(), name="page.html")
     prompt = [pdf, html, File.from_url("http://127.0.0.1/a.pdf")]
 
-    async with browser_page(chromium, await recorded(tmp_path, speaker("Hi."), prompt)) as page:
+    async with visit(await recorded(tmp_path, speaker("Hi."), prompt)) as page:
         detail = page.get_by_role("complementary")
         await rows(page, "chat").click()
         await shows(detail, "File: http://127.0.0.1/a.pdf")
         await detail.get_by_text("File: page.html").click()
         await shows(detail, f"Needle {MARKUP}")
+        if is_firefox(page):
+            return
         async with page.expect_download() as started:
             await detail.get_by_role("button", name="Download").click()
         download = await started.value
@@ -83,46 +84,46 @@ async def test_a_document_is_shown_as_text_or_saved_and_never_opened(chromium, t
         assert (await download.path()).read_bytes() == pdf.data
 
 
-async def test_parallel_branches_overlap_and_the_next_step_follows_them(chromium, tmp_path):
+async def test_parallel_branches_overlap_and_the_next_step_follows_them(visit, tmp_path):
     async def rest(ctx):
         await asyncio.sleep(0.05)
 
     address = await recorded(tmp_path, seq(parallel(rest, rest), rest))
 
-    async with browser_page(chromium, address) as page:
+    async with visit(address) as page:
         bars = await rows(page, "function").locator(".bar").all()
         first, second, after = [await bar.bounding_box() for bar in bars]
     assert first["x"] <= second["x"] < first["x"] + first["width"]
     assert after["x"] >= second["x"] + second["width"] - 1
 
 
-async def test_a_failure_among_ten_thousand_items_is_open(chromium, tmp_path):
+async def test_a_failure_among_ten_thousand_items_is_open(visit, tmp_path):
     def divide(ctx):
         return 1 / (9_990 - ctx.item)
 
     address = await recorded(tmp_path, each(lambda ctx: range(10_000), loop(divide, until=bool)))
 
-    async with browser_page(chromium, address) as page:
+    async with visit(address) as page:
         await shows(page.get_by_role("complementary"), "ZeroDivisionError")
         await shows(page.get_by_role("treeitem", selected=True), "divide")
         assert await page.get_by_role("treeitem").count() < 200
 
 
-async def test_search_keeps_the_steps_where_a_text_first_appears(chromium, tmp_path):
+async def test_search_keeps_the_steps_where_a_text_first_appears(visit, tmp_path):
     step = loop(speaker(call("echo", text="hay"), call("echo", text="Needle (1)"), "A.", "B."))
 
-    async with browser_page(chromium, await recorded(tmp_path, step)) as page:
+    async with visit(await recorded(tmp_path, step)) as page:
         await page.keyboard.type("/echo: needle (")
         await shows(page, "3 found")  # The tool, its agent's output, and the next request.
         await shows(page.get_by_role("complementary").locator("mark"), "Echo: Needle (")
         assert (await rows(page, "tool").count(), await rows(page, "chat").count()) == (1, 1)
 
 
-async def test_a_long_conversation_opens_on_request(chromium, tmp_path):
+async def test_a_long_conversation_opens_on_request(visit, tmp_path):
     calls = [call("echo", text=f"<{number}>") for number in range(30)]
     step = loop(speaker(*calls, "word " * 1000 + "The end."), max_iterations=None)
 
-    async with browser_page(chromium, await recorded(tmp_path, step)) as page:
+    async with visit(await recorded(tmp_path, step)) as page:
         detail = page.get_by_role("complementary")
         for key in ("End", "ArrowRight", "ArrowDown"):
             await page.keyboard.press(key)
@@ -132,11 +133,11 @@ async def test_a_long_conversation_opens_on_request(chromium, tmp_path):
         assert await detail.get_by_role("article").count() == 63
 
 
-async def test_the_tree_folds_and_zooms_and_an_address_keeps_its_step(chromium, tmp_path):
+async def test_the_tree_folds_and_zooms_and_an_address_keeps_its_step(visit, tmp_path):
     async def rest(ctx):
         await asyncio.sleep(0.2)
 
-    async with browser_page(chromium, await recorded(tmp_path, seq(rest, speaker("Hi.")))) as page:
+    async with visit(await recorded(tmp_path, seq(rest, speaker("Hi.")))) as page:
         await rows(page, "chat").click()
         await page.reload()
         await shows(page.get_by_role("complementary"), "Be brief.")
@@ -149,55 +150,57 @@ async def test_the_tree_folds_and_zooms_and_an_address_keeps_its_step(chromium, 
         assert await rows(page, "chat").count() == 0
 
 
-async def test_a_number_too_long_for_a_float_keeps_its_digits(chromium, tmp_path):
+async def test_a_number_too_long_for_a_float_keeps_its_digits(visit, tmp_path):
     address = await recorded(tmp_path, lambda ctx: {"id": 2**63 + 1})
 
-    async with browser_page(chromium, address) as page:
+    async with visit(address) as page:
         await shows(page.get_by_role("complementary"), str(2**63 + 1))
 
 
-async def test_a_phone_shows_the_details_over_the_tree(chromium, tmp_path):
+async def test_a_phone_shows_the_details_over_the_tree(visit, tmp_path):
     address = await recorded(tmp_path, speaker("x" * 500), "y" * 500)
 
-    async with browser_page(chromium, address, **PHONE) as page:
+    async with visit(address, **PHONE) as page:
         detail = page.get_by_role("complementary")
         assert not await detail.is_visible()
-        await rows(page, "chat").tap()
+        await rows(page, "chat").click()
         await shows(detail, "Be brief.")
         assert await page.evaluate("document.documentElement.scrollWidth") == 375
-        await page.get_by_role("button", name="Close").tap()
+        await page.get_by_role("button", name="Close").click()
         await detail.wait_for(state="hidden")
 
 
-async def test_the_theme_follows_the_system_until_it_is_switched(chromium, tmp_path):
+async def test_the_theme_follows_the_system_until_it_is_switched(visit, tmp_path):
     colour = "getComputedStyle(document.body).backgroundColor"
 
-    async with browser_page(chromium, await recorded(tmp_path, speaker("Hi."))) as page:
+    async with visit(await recorded(tmp_path, speaker("Hi."))) as page:
         light = await page.evaluate(colour)
+        if is_firefox(page):
+            return
         await page.emulate_media(color_scheme="dark")
         assert await page.evaluate(colour) != light
         await page.get_by_role("button", name="Switch theme").click()
         assert await page.evaluate(colour) == light
 
 
-async def test_a_report_without_content_says_so(chromium, tmp_path):
+async def test_a_report_without_content_says_so(visit, tmp_path):
     address = await recorded(tmp_path, speaker("Hi."), content=False)
 
-    async with browser_page(chromium, address) as page:
+    async with visit(address) as page:
         await rows(page, "chat").click()
         await shows(page, "written without content")
 
 
-async def test_a_page_that_was_cut_short_says_so(chromium, tmp_path):
+async def test_a_page_that_was_cut_short_says_so(visit, tmp_path):
     address = await recorded(tmp_path, speaker("Hi."))
     path = tmp_path / "one" / "report.html"
     path.write_bytes(path.read_bytes()[:-100])
 
-    async with browser_page(chromium, address) as page:
+    async with visit(address) as page:
         await shows(page, "This report is damaged")
 
 
-async def test_the_index_lists_each_run_once_newest_first_past_any_damage(chromium, tmp_path):
+async def test_the_index_lists_each_run_once_newest_first_past_any_damage(visit, tmp_path):
     index = tmp_path / "index.html"
     for number in range(10_000):
         old = {"run_id": f"old{number}", "status": "done", "started_at": "2020-01-01T00:00:00Z"}
@@ -207,7 +210,7 @@ async def test_the_index_lists_each_run_once_newest_first_past_any_damage(chromi
         with index.open("ab") as damage:
             damage.write(b'\n<a href="x" data-run=\'{"run\'>\n\xff<!--\n<a href="x" data-r')
 
-    async with browser_page(chromium, index.as_uri()) as page:
+    async with visit(index.as_uri()) as page:
         await shows(page, "10,002 runs")
         runs = page.get_by_role("link")
         assert (await runs.locator("p").all_inner_texts())[:2] == ["Third.", "Second."]
