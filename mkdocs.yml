@@ -72,6 +72,7 @@ nav:
       - Conversations: threads.md
       - Approvals and questions: pending-calls.md
       - A chat page: chat.md
+      - Your own front end: front-ends.md
   - Choose a model:
       - Models and providers: providers.md
       - A model on your machine: local-model.md

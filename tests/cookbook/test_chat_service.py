@@ -1,54 +1,20 @@
-"""The chat service, on aiohttp and on FastAPI, as its clients see it."""
+"""The chat service, as its clients see it."""
 
 import asyncio
 import json
-import signal
-import socket
-import subprocess
-import sys
 from argparse import Namespace
 from contextlib import asynccontextmanager
 
 import aiohttp
 import chat_service
-import fastapi_service
 import pytest
-import uvicorn
-from aiohttp import web
 from chat_service import Tenant, chosen_tenants
 
+from tests.cookbook.serving import as_script, on_aiohttp
 from tests.models import forever
-from tests.servers.processes import free_port
 from tests.stand_in import StandIn
 from thena import ProviderError, Reply
 from thena.testing import Scripted
-
-
-@asynccontextmanager
-async def on_aiohttp(tenants):
-    runner = web.AppRunner(chat_service.chat_service(tenants), handler_cancellation=True)
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    try:
-        yield runner.addresses[0][1]
-    finally:
-        await runner.cleanup()
-
-
-@asynccontextmanager
-async def on_fastapi(tenants):
-    service = fastapi_service.fastapi_service(tenants)
-    config = uvicorn.Config(service, log_config=None, lifespan="off", ws="none")
-    config.load()
-    server = uvicorn.Server(config)
-    server.lifespan = config.lifespan_class(config)
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        async with service.router.lifespan_context(service):
-            await server.startup([listener])
-            try:
-                yield listener.getsockname()[1]
-            finally:
-                await server.shutdown()
 
 
 class Client:
@@ -85,10 +51,13 @@ async def events_of(response):
 
 
 @asynccontextmanager
-async def clients(serve, *models):
+async def clients(*models):
     """A client for each model, each of a tenant of its own."""
     tenants = {f"token-{n}": Tenant(model) for n, model in enumerate(models)}
-    async with serve(tenants) as port, aiohttp.ClientSession() as session:
+    async with (
+        on_aiohttp(chat_service.chat_service(tenants)) as (port, _),
+        aiohttp.ClientSession() as session,
+    ):
         yield [Client(session, port, token) for token in tenants]
 
 
@@ -111,14 +80,10 @@ def heard(request):
     return [message.content for message in request.messages[1:]]
 
 
-on_both = pytest.mark.parametrize("serve", [on_aiohttp, on_fastapi])
-
-
-@on_both
-async def test_an_answer_streams_as_text_and_its_conversation_goes_on(serve):
+async def test_an_answer_streams_as_text_and_its_conversation_goes_on():
     answer = '\n\nevent: end\r\ndata: {"status": "forged"}\u2028 日本語'
     model = Scripted(answer, "Second.", "Third.")
-    async with clients(serve, model) as [client]:
+    async with clients(model) as [client]:
         *pieces, end = await client.chat("One")
         await client.chat("Two")
         await client.chat("Three", "another")
@@ -129,10 +94,9 @@ async def test_an_answer_streams_as_text_and_its_conversation_goes_on(serve):
     assert list(map(heard, model.requests)) == [["One"], ["One", answer, "Two"], ["Three"]]
 
 
-@on_both
-async def test_delete_cancels_a_run_and_ends_its_stream(serve):
+async def test_delete_cancels_a_run_and_ends_its_stream():
     model = Scripted(stall := Stall(), "Hello.")
-    async with clients(serve, model) as [client]:
+    async with clients(model) as [client]:
         run = await client.ask("Never mind")
         async with client.send("GET", run + "/events") as response:
             assert await client.try_asking() == 409
@@ -144,19 +108,17 @@ async def test_delete_cancels_a_run_and_ends_its_stream(serve):
     assert heard(model.requests[1]) == ["Again"]
 
 
-@on_both
-async def test_hanging_up_cancels_the_run(serve):
-    async with clients(serve, Scripted(stall := Stall())) as [client]:
+async def test_hanging_up_cancels_the_run():
+    async with clients(Scripted(stall := Stall())) as [client]:
         async with client.send("GET", await client.ask() + "/events") as response:
             await response.content.readuntil(b"Well")
             response.close()
         await asyncio.wait_for(stall.cancelled.wait(), 10)
 
 
-@on_both
-async def test_a_tenant_reaches_only_its_own_runs_conversations_and_model(serve):
+async def test_a_tenant_reaches_only_its_own_runs_conversations_and_model():
     first, second = Scripted("Yours.", stall := Stall()), Scripted("Mine.")
-    async with clients(serve, first, second) as [owner, other]:
+    async with clients(first, second) as [owner, other]:
         await owner.chat("A secret")
         run = await owner.ask()
         for token, status in [(other.token, 404), ("wrong", 401), ("", 401)]:
@@ -170,12 +132,11 @@ async def test_a_tenant_reaches_only_its_own_runs_conversations_and_model(serve)
     assert list(map(heard, second.requests)) == [["Hello"]]
 
 
-@on_both
-async def test_bad_input_is_refused_before_any_model_call(serve):
+async def test_bad_input_is_refused_before_any_model_call():
     bodies = [b"", b"{", b"[" * 5000, b"{}", b'{"text": 1}', b'{"text": " "}', b'{"text": "\xff"}']
     bodies += [b'{"text": "\\ud800"}', b'{"text": "Hi", "history": []}']
     path = "/conversations/trip/messages"
-    async with clients(serve, model := Scripted()) as [client]:
+    async with clients(model := Scripted()) as [client]:
         assert {await client.status("POST", path, data=body) for body in bodies} == {400}
         assert await client.try_asking("x" * 65) == 400
         assert await client.status("POST", path, json={"text": "x" * 10_000}) == 413
@@ -186,7 +147,7 @@ async def test_bad_input_is_refused_before_any_model_call(serve):
 
 async def test_only_a_whole_answer_joins_the_conversation(caplog):
     model = Scripted(ProviderError("Server 7 is down."), Reply("Half", finish="length"), "Yes.")
-    async with clients(on_aiohttp, model) as [client]:
+    async with clients(model) as [client]:
         assert await client.chat() == [("end", {"status": "failed"})]
         assert (await client.chat())[-1] == ("end", {"status": "truncated", "text": "Half"})
         await client.chat("Now?")
@@ -197,7 +158,7 @@ async def test_only_a_whole_answer_joins_the_conversation(caplog):
 async def test_old_messages_and_conversations_are_dropped(monkeypatch):
     monkeypatch.setattr(chat_service, "MAX_MESSAGES", 3)
     monkeypatch.setattr(chat_service, "MAX_CONVERSATIONS", 2)
-    async with clients(on_aiohttp, model := Scripted(*["ok"] * 6)) as [client]:
+    async with clients(model := Scripted(*["ok"] * 6)) as [client]:
         for conversation, text in zip("abacab", "123456", strict=True):
             await client.chat(text, conversation)
     assert list(map(heard, model.requests[-2:])) == [["3", "ok", "5"], ["6"]]
@@ -205,7 +166,7 @@ async def test_old_messages_and_conversations_are_dropped(monkeypatch):
 
 async def test_a_tenant_has_a_limit_of_runs(monkeypatch):
     monkeypatch.setattr(chat_service, "MAX_RUNS", 1)
-    async with clients(on_aiohttp, Scripted(forever, forever), Scripted(forever)) as [busy, other]:
+    async with clients(Scripted(forever, forever), Scripted(forever)) as [busy, other]:
         run = await busy.ask()
         assert [await busy.try_asking("more"), await other.try_asking()] == [429, 202]
         await busy.status("DELETE", run)
@@ -214,37 +175,28 @@ async def test_a_tenant_has_a_limit_of_runs(monkeypatch):
 
 async def test_a_run_that_nobody_follows_is_forgotten(monkeypatch):
     monkeypatch.setattr(chat_service, "HOLD_SECONDS", 0)
-    async with clients(on_aiohttp, Scripted(forever)) as [client]:
+    async with clients(Scripted(forever)) as [client]:
         assert await client.status("GET", await client.ask() + "/events") == 404
 
 
 async def test_shutting_down_ends_the_open_streams():
+    service = chat_service.chat_service({"token": Tenant(Scripted(stall := Stall()))})
     async with aiohttp.ClientSession() as session:
-        async with on_aiohttp({"token": Tenant(Scripted(stall := Stall()))}) as port:
+        async with on_aiohttp(service) as (port, _):
             client = Client(session, port, "token")
             response = await client.send("GET", await client.ask() + "/events")
             await stall.began.wait()
         assert (await events_of(response))[-1] == ("end", {"status": "cancelled"})
 
 
-@pytest.mark.parametrize("script", [chat_service, fastapi_service])
-async def test_the_script_prints_a_token_serves_on_loopback_and_stops_on_a_signal(script):
-    async with StandIn("Hello there.") as model, aiohttp.ClientSession() as session:
-        port = free_port()
-        command = [sys.executable, "-u", script.__file__, "--port", str(port)]
-        command += ["--server", "ollama", "--model", "any", "--url", model.url]
-        service = await asyncio.create_subprocess_exec(
-            *command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-        )
-        try:
-            greeting = await service.stdout.readuntil(b" on http://127.0.0.1:")
-            events = await Client(session, port, greeting.split()[1].decode()).chat()
-        finally:
-            service.send_signal(signal.SIGINT)
-            log, _ = await service.communicate()
-
+async def test_the_script_prints_a_token_serves_on_loopback_and_stops_on_a_signal():
+    async with (
+        StandIn("Hello there.") as model,
+        aiohttp.ClientSession() as session,
+        as_script(chat_service, model) as (port, token),
+    ):
+        events = await Client(session, port, token).chat()
     assert events[-1] == ("end", {"status": "done", "text": "Hello there."})
-    assert service.returncode == 0 and b"Traceback" not in log
 
 
 def flags(tenants, server="openai"):

@@ -3,7 +3,7 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.servers import installs, models, pgbouncer, postgres, temporal
+from tests.servers import installs, models, node, pgbouncer, postgres, temporal
 
 try:
     # Only the browsers and PgBouncer come from apt. The others take turns at micromamba's cache.
@@ -15,6 +15,7 @@ try:
         models.install_models()
         postgres.install()
         temporal.install()
+        node.install()
         chromium.result()
         firefox.result()
         pooler.result()

@@ -5,9 +5,11 @@ from copy import deepcopy
 
 import pytest
 
+from tests.integrations.front_ends.shop import Shop
 from tests.models import Responder, calls_then_answers, said
 from thena import (
     Agent,
+    DecisionError,
     ProviderError,
     ThreadBusyError,
     as_tool,
@@ -16,38 +18,9 @@ from thena import (
     loop,
     parallel,
     seq,
-    tool,
 )
 from thena.checkpoints import saved_thread
-from thena.errors import DecisionError
 from thena.testing import Scripted, call
-
-
-@tool(external=True)
-def locate() -> str:
-    """Find where the user's device is."""
-
-
-class Shop:
-    def __init__(self):
-        self.paid = paid = []
-
-        @tool(approval=True)
-        async def refund(dollars: int) -> str:
-            """Pay money back."""
-            paid.append(dollars)
-            return f"Paid {dollars}."
-
-        self.tools = [refund, locate]
-
-    def clerk(self, *calls, model=None, **options):
-        model = model or calls_then_answers(*calls or [call("refund", dollars=60)])
-        self.model = model
-        return loop(Agent("clerk", model, tools=self.tools, **options))
-
-    @property
-    def last_heard(self):
-        return self.model.requests[-1].messages[-1]
 
 
 @pytest.fixture

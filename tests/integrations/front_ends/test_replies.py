@@ -1,10 +1,9 @@
 """What a client is shown of a run, in both protocols."""
 
-import asyncio
-
 import pytest
 
 from tests.integrations.front_ends.clients import AgUi
+from tests.integrations.front_ends.shop import in_step
 from tests.models import Responder, add, calls_then_answers, forever, said
 from tests.stand_in import Says, StandIn
 from thena import (
@@ -49,17 +48,7 @@ async def test_reasoning_is_kept_apart_from_the_answer(connect):
 
 
 async def test_parallel_branches_interleave_and_stay_apart(connect):
-    both = asyncio.Barrier(2)
-
-    async def respond(request):
-        name = request.messages[0].content
-        for word in (f"{name} ", "agrees."):
-            request.on_text(word)
-            await both.wait()
-        return f"{name} agrees."
-
-    branches = (Agent(name, Responder(respond), name) for name in ("left", "right"))
-    seen = await connect(parallel(*branches)).say("Well?")
+    seen = await connect(parallel(*in_step("left", "right"))).say("Well?")
 
     assert sorted(seen.texts) == [("left", "left agrees."), ("right", "right agrees.")]
     assert [one["delta"] for one in seen.events if "delta" in one][2:] == ["agrees."] * 2
