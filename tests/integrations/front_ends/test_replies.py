@@ -1,5 +1,7 @@
 """What a client is shown of a run, in both protocols."""
 
+import json
+
 import pytest
 
 from tests.integrations.front_ends.clients import AgUi
@@ -124,6 +126,11 @@ async def test_only_what_a_hook_let_through_is_shown(connect):
 async def test_a_last_functions_output_is_the_answer(connect):
     graph = seq(Agent("counter", Scripted("3"), stream=False), lambda ctx: f"{ctx.output} items")
     assert (await connect(graph).say("Count")).text == "3 items"
+
+
+async def test_the_outputs_of_a_function_for_each_item_are_the_answer(connect):
+    seen = await connect(each(lambda ctx: [1, 2], lambda ctx: ctx.item * 2)).say("Double")
+    assert json.loads(seen.text) == [2, 4]
 
 
 async def test_calls_outside_the_threads_history_get_ids_of_their_own(connect):

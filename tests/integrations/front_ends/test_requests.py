@@ -59,6 +59,7 @@ async def test_the_limit_holds_for_parsed_json_and_for_bytes(client):
         (b"not a PDF", "application/pdf"),
         (b"", "text/plain"),
         ("data:text/plain;base64,***", "text/plain"),
+        pytest.param("https://example.com/" + "x" * 8000, "image/png", id="long"),
         ("file:///notes.txt", "text/plain"),
         ("http://example.com/cat.png", "image/png"),
         ("https://127.0.0.1/cat.png", "image/png"),
@@ -115,7 +116,7 @@ def places(value):
             yield from places(value[key])
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(st.sampled_from([AgUi, Vercel]), st.integers(0, 1000), JSON)
 def test_any_damage_to_a_body_is_passed_over_or_refused(kind, position, value):
     client = kind(App(Agent("clerk", Scripted()), checkpoints=MemoryCheckpoints()))

@@ -56,6 +56,7 @@ class Reading:
         self._calls: dict[str, Called] = {}
         self._quiet: set[str] = set()  # The paths of calls whose result is not to be shown.
         self._unspoken: object = None  # The latest output, if a function made it.
+        self._made: set[str] = set()  # Every function's output, of which `each` makes a list.
         self._spoken: object = None  # The latest that an agent has shown.
         self.ends_unspoken = False
 
@@ -109,8 +110,11 @@ class Reading:
             self._spoken = output
         elif node.kind == "function" and output is not None and "question" not in node.data:
             self._unspoken = output
+            self._made.add(repr(output))
         if "/" not in node.path:
-            self.ends_unspoken = output is not None and output == self._unspoken != self._spoken
+            items = output if isinstance(output, list) else []
+            is_made = output == self._unspoken or (items and self._made >= {*map(repr, items)})
+            self.ends_unspoken = bool(is_made) and output not in (None, self._spoken)
         elif node.kind != "chat":
             yield Step(node.path, has_ended=True)
 

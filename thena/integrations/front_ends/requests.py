@@ -18,6 +18,7 @@ from thena.values.questions import Approve, Decision
 
 MAX_BYTES = 20_000_000
 MAX_CHARACTERS = 1_000_000
+MAX_URL_LENGTH = 8000
 
 Body = TypeVar("Body")
 
@@ -109,8 +110,11 @@ def attachment(url: str, media_type: str, name: str | None, *, is_image: bool = 
     is_image = is_image or media_type.startswith("image/")
     with refusing("An attachment"):
         if not url.startswith("data:"):
-            if not _is_public(url):
-                raise RequestError("An attachment's URL is a data URL, or a public https address.")
+            if len(url) > MAX_URL_LENGTH or not _is_public(url):
+                raise RequestError(
+                    "An attachment's URL is a data URL, or a public https address "
+                    f"of at most {MAX_URL_LENGTH:,} characters."
+                )
             if is_image:
                 return Image.from_url(url)
             return File.from_url(url, name=name, media_type=media_type)
