@@ -196,10 +196,10 @@ async def test_a_file_is_sent_and_a_refused_one_gives_the_draft_back(chromium, t
         await send(page, "When?")
         await shows(page.get_by_role("alert"), "can't be read")
         await press(page, "Remove plan.pdf")
-        await attach("plan.json")
+        await attach("PLAN")
         await press(page, "Send")
         await ends(page, "done")
-        await shows(page.locator(".prompt"), "plan.json")
+        await shows(page.locator(".prompt"), "PLAN")
 
     prompt = model.requests[0].messages[-1]
     assert (prompt.content, [file.text for file in prompt.files]) == (

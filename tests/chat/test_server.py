@@ -86,9 +86,10 @@ async def test_a_client_that_leaves_frees_its_thread_and_no_tool_runs_twice(tmp_
         while (await turns(url))[0]["status"] == "running":
             await asyncio.sleep(0.01)
         await say(url, "Well?")
-        statuses = [turn["status"] for turn in await turns(url)]
+        left, later = await turns(url)
 
-    assert (statuses, len(payments)) == (["cancelled", "done"], 1)
+    assert (left["status"], left["messages"][-1]["outcome"]) == ("cancelled", "interrupted")
+    assert (later["status"], len(payments)) == ("done", 1)
 
 
 async def test_a_damaged_thread_says_so_and_hides_no_other(tmp_path):

@@ -82,7 +82,7 @@ async def test_a_new_user_chats_with_a_local_model_across_a_restart(
     target = re.search(r"thena chat (\S+)\n```\n$", Path("README.md").read_text())[1]
 
     async with browser_page(
-        chromium, "about:blank", viewport={"width": width, "height": height}
+        chromium, "about:blank", viewport={"width": width, "height": height}, has_touch=width < 720
     ) as page:
         page.set_default_timeout(120_000)
         async with command(target) as url:

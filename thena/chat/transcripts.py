@@ -1,13 +1,11 @@
 """The page's threads, read from the store as JSON values. It keeps nothing of its own."""
 
-from collections.abc import AsyncIterator, Container
+from collections.abc import Container
 from contextlib import suppress
 from typing import Any
 
-import msgspec
-
-from thena.chat.turns import status_of, title_of, turn_of
-from thena.durable.format import Changes, Progress, decode_entry
+from thena.chat.turns import changes_in, status_of, title_of, turn_of
+from thena.durable.format import Progress
 from thena.durable.reading import entries_of, read_progress, read_run, thread_of
 from thena.durable.store import Checkpoints, is_thread_record, record_of
 from thena.errors import CheckpointError
@@ -53,26 +51,23 @@ class Transcripts:
         log, run_ids = await self._log(thread)
         # Before the entries are read, or a run that ends in between would seem to have crashed.
         live = {run.run_id for run in await self._store.runs(status="running") if run.claimed}
-        wanted = run_ids[run_ids.index(after) + 1 if after in run_ids else 0 :]
-        return [
-            turn_of(run_id, entries, progress, is_claimed=run_id in live, silent=self._silent)
-            async for run_id, entries, progress in self._runs(thread, log, set(wanted))
-        ]
+        wanted = set(run_ids[run_ids.index(after) + 1 if after in run_ids else 0 :])
+        # Each run builds on the thread as it then was, which `read_run` would fold anew.
+        base, turns = Progress(), []
+        for changes in changes_in(record_of(thread), log):
+            base.add(changes)
+            run_id = changes.run or ""
+            if run_id in wanted and (entries := await self._entries(run_id, thread)):
+                turn = turn_of(
+                    run_id, entries, base, is_claimed=run_id in live, silent=self._silent
+                )
+                turns.append(await turn)
+        return turns
 
     async def _log(self, thread: str) -> tuple[list[bytes], list[str]]:
         """A thread's own entries, and the runs that they name."""
         log = await entries_of(self._store, record := record_of(thread)) or []
         return log, list((await read_progress(record, log)).starts) if log else []
-
-    async def _runs(
-        self, thread: str, log: list[bytes], wanted: set[str]
-    ) -> AsyncIterator[tuple[str, list[bytes], Progress]]:
-        """Each run builds on the thread as it then was, which `read_run` would fold anew."""
-        base, record = Progress(), record_of(thread)
-        for number, entry in enumerate(log):
-            base.add(changes := msgspec.convert(decode_entry(record, number, entry)[1], Changes))
-            if changes.run in wanted and (entries := await self._entries(changes.run, thread)):
-                yield changes.run, entries, await read_progress(changes.run, entries, base)
 
     async def _entries(self, run_id: str, thread: str) -> list[bytes] | None:
         entries = await entries_of(self._store, run_id)

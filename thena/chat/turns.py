@@ -8,30 +8,39 @@ from typing import Any
 import msgspec
 
 from thena import wording
-from thena.durable.format import Ending, Progress, decode_entry
-from thena.durable.salvage import saved_scope, work_so_far
+from thena.durable.format import Changes, Ending, Progress, decode_entry
+from thena.durable.reading import read_progress
+from thena.durable.salvage import heritage, saved_scope, work_so_far
 from thena.graph.conversation import Scope
 from thena.integrations.front_ends.scenes import ticket_of
 from thena.usage import Usage
 from thena.values.messages import Message
 
-_DENIED = wording.DENIED.format(reason="").strip()
+# By how its result starts, what became of a call that did not fail by itself.
+_OUTCOMES = {
+    wording.DENIED.format(reason="").strip(): "denied",
+    wording.NOT_RUN: "not run",
+    wording.OUTCOME_UNKNOWN: "interrupted",
+}
 
 
-def turn_of(
+async def turn_of(
     run_id: str,
     entries: list[bytes],
-    progress: Progress,
+    base: Progress,
     *,
     is_claimed: bool,
     silent: Container[str | None],
 ) -> dict[str, Any]:
-    """`progress` is the fold of `entries`. `silent` names the agents whose text is left out."""
+    """`base` is the thread as the run began. `silent` names the agents whose text is left out."""
+    progress = await read_progress(run_id, entries, base)
     ending, messages = progress.ending or Ending("running"), _own_messages(progress)
-    status = status_of(ending.status, is_claimed=is_claimed)
+    # The thread's next run marks one that crashed as failed, with no error.
+    has_crashed = ending.status == "failed" and not ending.error
+    status = "crashed" if has_crashed else status_of(ending.status, is_claimed=is_claimed)
     shown = [_shown(message, is_silent=message.agent in silent) for message in messages]
     said = [message["content"] for message in shown if message["role"] == "assistant"]
-    for position, question in reversed([*_answered_questions(run_id, entries, progress)]):
+    for position, question in reversed([*_answered_questions(run_id, entries, base, progress)]):
         shown.insert(position, question)
         said.insert(0, question["answer"])
     pending = progress.pending.values() if status == "paused" else ()
@@ -44,6 +53,11 @@ def turn_of(
         "pending": [call | {"ticket": ticket_of(run_id, call["id"])} for call in pending],
         "usage": msgspec.convert(progress.values[progress.root], Usage),
     }
+
+
+def changes_in(run_id: str, entries: list[bytes]) -> Iterator[Changes]:
+    for number, entry in enumerate(entries):
+        yield msgspec.convert(decode_entry(run_id, number, entry)[1], Changes)
 
 
 def status_of(saved: str, *, is_claimed: bool) -> str:
@@ -68,21 +82,20 @@ def _own_messages(progress: Progress) -> list[Message]:
 
 
 def _answered_questions(
-    run_id: str, entries: list[bytes], progress: Progress
+    run_id: str, entries: list[bytes], base: Progress, progress: Progress
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """A history has no `ask`. Each comes with how many of the run's messages preceded it."""
-    inherited, position, placed = 0, 1, set()
-    for number, entry in enumerate(entries):
-        changes = decode_entry(run_id, number, entry)[1]
-        if edit := changes.get("lists", {}).get(progress.root, {}).get("history"):
-            length = edit[0] + len(edit[1])
-            inherited = inherited if number else length - 1
-            position = max(length - inherited, position)
-        for path, call in (changes.get("pending") or {}).items():
+    if not any(path.endswith("/question") for path in progress.results):
+        return
+    earlier, placed = heritage(base, progress.root), set()
+    for changes in changes_in(run_id, entries):
+        earlier.add(changes)
+        for path, call in earlier.pending.items():
             if call.get("kind") == "ask" and path not in placed and progress.results.get(path):
                 placed.add(path)
                 question, answer = call["arguments"]["question"], progress.results[path]["answer"]
-                yield position, {"role": "question", "content": question, "answer": answer["value"]}
+                shown = {"role": "question", "content": question, "answer": answer["value"]}
+                yield len(_own_messages(earlier)), shown
 
 
 def _is_news(output: object, said: list[Any]) -> bool:
@@ -99,7 +112,8 @@ def _shown(message: Message, *, is_silent: bool) -> dict[str, Any]:
     if message.role == "assistant" and is_silent:
         shown |= {"content": "", "reasoning": ""}
     if message.is_error:
-        shown["outcome"] = "denied" if message.content.startswith(_DENIED) else "failed"
+        fitting = (name for start, name in _OUTCOMES.items() if message.content.startswith(start))
+        shown["outcome"] = next(fitting, "failed")
     return shown
 
 

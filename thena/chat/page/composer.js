@@ -2,6 +2,13 @@
 
 const MAX_FILE_BYTES = 20_000_000; // Together. As base64 they still fit the server's limit.
 
+/** A browser's guess at a rarer type varies by system. Without one, the server goes by the name. */
+async function mediaTypeOf(file) {
+  if (isPicture(file.type) || /^(text\/|application\/pdf$)/.test(file.type)) return file.type;
+  const start = await file.slice(0, 4096).text();
+  return /[\0\ufffd]/.test(start.slice(0, -1)) ? "" : "text/plain"; // The last character may be cut.
+}
+
 function makeComposer({ onSend, onStop, onProblem }) {
   let [media, state] = [[], "ready"];
   const field = element("textarea", { "aria-label": "Message", rows: 1 });
@@ -46,9 +53,13 @@ function makeComposer({ onSend, onStop, onProblem }) {
         reader.onloadend = () => resolve(reader.result);
         reader.readAsDataURL(file);
       });
-      const { name, size, type: media_type } = file;
-      if (url && size) hold([...media, { name, size, media_type, data: url.slice(url.indexOf(",") + 1) }]);
-      else onProblem(`${name} was not attached: it is empty or can't be read.`);
+      const { name, size } = file;
+      if (!url || !size) {
+        onProblem(`${name} was not attached: it is empty or can't be read.`);
+        continue;
+      }
+      const media_type = await mediaTypeOf(file);
+      hold([...media, { name, size, media_type, data: url.slice(url.indexOf(",") + 1) }]);
     }
     focus();
   }

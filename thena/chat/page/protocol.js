@@ -38,8 +38,7 @@ async function stream(threadId, { prompt, decided }, signal, onEvent) {
 function asMessage({ content, media }) {
   const parts = media.map(({ name, media_type, data }) => ({
     type: isPicture(media_type) ? "image" : "document",
-    // A browser's other guesses vary by system, and the server goes by the name and the bytes.
-    source: { type: "data", value: data, mimeType: media_type.startsWith("text/") ? media_type : "" },
+    source: { type: "data", value: data, mimeType: media_type },
     metadata: { filename: name },
   }));
   if (content) parts.unshift({ type: "text", text: content });

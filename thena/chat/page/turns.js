@@ -9,7 +9,7 @@ const SHORTFALLS = {
   cancelled: "The run was stopped before it ended.",
   crashed: "The run's process ended before the run did.",
 };
-const OUTCOME_TONES = { done: "green", failed: "red", running: "blue" };
+const OUTCOME_TONES = { done: "green", failed: "red", running: "blue", interrupted: "amber" };
 
 const answer = (text) => showMarkdown(element("div", { class: "answer" }), text);
 const isPicture = (mediaType) => /^image\/(png|jpeg|gif|webp)$/.test(mediaType);
@@ -67,7 +67,7 @@ function ending({ status, error }) {
   if (status === "done" || status === "paused") return null;
   if (status === "running") return working();
   if (status !== "failed") return notice("amber", SHORTFALLS[status] ?? `The run is ${status}.`);
-  return notice("red", `The run failed${error ? ` with ${error}` : ""}. Its report has the details.`);
+  return notice("red", `The run failed with ${error}. Its report has the details.`);
 }
 
 const working = () => element("p", { class: "working muted", role: "status" }, "Working…");
@@ -79,7 +79,13 @@ function savedTurn(turn, unfinished, onDecided) {
   const results = new Map(messages.map((message) => [message.tool_call_id, message]));
   const waiting = new Set(turn.pending.map((call) => call.id));
   const agents = new Set(replies.filter((reply) => reply.content).map((reply) => reply.agent));
-  const call = (made) => toolCall({ ...made, result: results.get(made.id) }, "no result");
+  function call(made) {
+    // Until a run has ended, the store's word on an unfinished call is only what a crash would leave.
+    const result = results.get(made.id);
+    const state = { running: "running", paused: "waiting" }[turn.status];
+    const isOpen = state && ["interrupted", "not run"].includes(result?.outcome);
+    return toolCall({ ...made, result: isOpen ? null : result }, state ?? "no result");
+  }
   const shown = {
     user: ({ content }) => aside("A step added a message", content),
     question: (asked) => [answer(asked.content), userMessage({ content: answerLabel(asked.answer) })],
