@@ -2,7 +2,8 @@ import asyncio
 
 import pytest
 
-from thena import Agent, App, Report, ReportError, ToolCall, loop, parallel, run, tool
+from tests.browser import MARKUP, browser_page
+from thena import Agent, App, Report, ReportError, ToolCall, loop, parallel, run, seq, tool
 from thena.cli import main
 from thena.evals import diff
 from thena.testing import Replay, Scripted
@@ -90,6 +91,21 @@ async def test_text_stays_text_in_the_page_and_in_a_notebook(record, tmp_path):
         assert "<mark>&lt;img src=x&gt;</mark>" in html
         assert "<img" not in html
     assert '<details open><summary id="first" autofocus><b>tool0</b>' in page
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("width", [375, 1280])
+async def test_the_page_opens_where_the_runs_first_part(record, tmp_path, chromium, width):
+    a, b = [await record(seq(*[lambda ctx: "Same."] * 60, clerk(price))) for price in (3, MARKUP)]
+    address = diff(a, b).write_html(tmp_path / "diff.html").as_uri()
+    async with browser_page(chromium, address, viewport={"width": width, "height": 700}) as page:
+        from playwright.async_api import expect
+
+        await expect(page.locator("#first ~ .fields .green mark").first).to_be_in_viewport(
+            timeout=20_000
+        )
+        assert "tool0" in await page.locator("#first").inner_text()
+        assert await page.evaluate("document.documentElement.scrollWidth") <= width
 
 
 async def test_the_command_fails_on_a_difference(record, tmp_path, capsys):

@@ -17,10 +17,13 @@ main > * { min-width: 0; overflow-wrap: anywhere; }
 .sides { display: grid; grid-template-columns: 1fr 1fr; gap: 8px; }
 .sides > * { min-width: 0; }
 .runs { position: sticky; top: 0; z-index: 1; padding: 8px 12px; }
+.runs * { overflow: hidden; text-overflow: ellipsis; }
+.runs > * { white-space: nowrap; }
+.runs p { white-space: normal; }
 .steps { padding: 6px 12px 12px 0; }
 details { margin-left: 12px; }
 details details { margin-left: min(12px, 1vw); }
-summary { padding: 4px 0; cursor: pointer; scroll-margin: 90px 0 50vh; }
+summary { padding: 4px; cursor: pointer; scroll-margin: 110px 0 60vh; }
 summary .tag { margin-left: 6px; }
 #first { border-radius: 8px; background: color-mix(in srgb, var(--amber) 16%, transparent); }
 .fields { margin: 0 0 8px 12px; }
@@ -65,9 +68,10 @@ def marked(old: str, new: str) -> tuple[str, str]:
 
 def _heading(letter: str, run: Run) -> str:
     report, usage = run.report, run.report["usage"]
+    new = "new " if "forked_from" in report["root"]["data"] else ""
     facts = (
-        f"{report['status']} · {usage.get('chat_calls', 0)} model calls · "
-        f"{usage.get('tool_calls', 0)} tool calls"
+        f"{report['status']} · {usage.get('chat_calls', 0)} {new}model calls · "
+        f"{usage.get('tool_calls', 0)} {new}tool calls"
     )
     return (
         f"<div><b>{letter}: {escape(report['name'])}</b> {escape(report['run_id'])}"
@@ -95,7 +99,8 @@ def _fields(row: Row, texts: Texts) -> Iterator[str]:
     for key, old, new in texts.of(row):
         is_changed = key in row.changed
         a, b = marked(old, new) if is_changed else (escape(old), escape(new))
-        yield f'<h3>{escape(key)}</h3><div class="sides{" changed" if is_changed else ""}">'
+        owner = f" of {row.node['name']}" if row.children else ""  # It follows their fields.
+        yield f'<h3>{escape(key + owner)}</h3><div class="sides{" changed" if is_changed else ""}">'
         yield f'<pre class="red">\n{a}</pre><pre class="green">\n{b}</pre></div>'
 
 
