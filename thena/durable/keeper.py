@@ -137,7 +137,8 @@ class Keeper:
             # While others are in flight, their tasks or threads may have edited it since.
             for one in watched:
                 if not one.is_written or any(o.drafts is not editor.drafts for o in one.editors):
-                    self._look(one, None, _suspects([o for o in one.editors if o is not editor]))
+                    active = [o for o in one.editors if o is not editor or o.on_thread]
+                    self._look(one, None, _suspects(active))
 
         def after() -> None:
             self.look(effect.at, editor.drafts, editor)
