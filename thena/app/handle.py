@@ -178,6 +178,16 @@ class Run(Generic[State_co]):
         self._task.result()
         return False
 
+    async def _next_change(self, seconds: float) -> None:
+        """Wait for an event or the end, but no longer than this."""
+        loop = self._task.get_loop()
+        self._following.append(changed := loop.create_future())
+        timer = loop.call_later(seconds, _wake, [changed])
+        try:
+            await changed
+        finally:
+            timer.cancel()
+
     def _receive(self, event: Event | Entry) -> None:
         self._events.append(event)
         if self._following:

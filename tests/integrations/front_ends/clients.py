@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from thena.integrations.ag_ui import ag_ui
 from thena.integrations.vercel import vercel
 
+HEARTBEAT = b": waiting\n\n"
+
 
 @dataclass
 class Seen:
@@ -31,7 +33,7 @@ class Seen:
 
 
 def events_in(stream):
-    *lines, rest = stream.decode().split("\n\n")
+    *lines, rest = stream.replace(HEARTBEAT, b"").decode().split("\n\n")
     assert not rest and all(line.startswith("data: ") and "\n" not in line for line in lines)
     return ["[DONE]" if line == "data: [DONE]" else json.loads(line[6:]) for line in lines]
 

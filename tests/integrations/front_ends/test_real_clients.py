@@ -26,7 +26,8 @@ CALLS = {
 }
 
 
-def respond(request):
+async def respond(request):
+    await asyncio.sleep(0.01)  # So that each reply has heartbeats.
     last = request.messages[-1]
     if last.role == "tool":
         request.on_reasoning("Let me see.")
@@ -37,7 +38,8 @@ def respond(request):
 
 
 @pytest.fixture
-def converse(tmp_path):
+def converse(tmp_path, monkeypatch):
+    monkeypatch.setattr("thena.integrations.front_ends.exchange.HEARTBEAT_SECONDS", 0.001)
     program, packages = node.install()
     (tmp_path / "node_modules").symlink_to(packages / "node_modules")
 

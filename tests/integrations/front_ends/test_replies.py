@@ -1,10 +1,11 @@
 """What a client is shown of a run, in both protocols."""
 
+import asyncio
 import json
 
 import pytest
 
-from tests.integrations.front_ends.clients import AgUi
+from tests.integrations.front_ends.clients import HEARTBEAT, AgUi, Vercel
 from tests.integrations.front_ends.shop import in_step
 from tests.models import Responder, add, calls_then_answers, forever, said
 from tests.stand_in import Says, StandIn
@@ -179,3 +180,34 @@ async def test_a_run_that_the_server_ends_says_so(connect, end, status):
     async with client.start() as stream:
         getattr(stream.run, end)()
         assert client.read(b"".join([chunk async for chunk in stream])).shortfall == status
+
+
+# An AG-UI client is shown each step, so only a `useChat` client can be busy out of sight.
+@pytest.mark.parametrize(("kind", "is_busy"), [(AgUi, False), (Vercel, False), (Vercel, True)])
+async def test_a_silent_stream_has_a_heartbeat(connect, monkeypatch, is_busy):
+    monkeypatch.setattr("thena.integrations.front_ends.exchange.HEARTBEAT_SECONDS", 0.02)
+    heard, runs = asyncio.Event(), []
+
+    @tool
+    async def dig() -> str:
+        """Dig for long."""
+        runs.append(await asyncio.sleep(0.001) if is_busy else await heard.wait())
+        return "Gold."
+
+    def respond(request):
+        return "Found." if heard.is_set() else [call("dig")]
+
+    agent = Agent("digger", Responder(respond), tools=[dig], stream=False)
+    client = connect(seq(loop(agent, max_iterations=None), lambda ctx: ctx.output.upper()))
+    client.write("Go")
+    chunks = []
+    async with client.start() as stream:
+        others = asyncio.create_task(anext(stream.run.text(), "No text."))
+        async for chunk in stream:
+            chunks.append(chunk)
+            if chunks.count(HEARTBEAT) == 2 and not heard.is_set():
+                assert not others.done()
+                heard.set()
+
+    assert client.read(b"".join(chunks)).text == "FOUND."
+    assert await others == "No text." and (is_busy or len(runs) == 1)

@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from itertools import count
+from time import monotonic
 from typing import Any, cast
 
 import msgspec
@@ -16,15 +18,19 @@ from thena.errors import CheckpointError, DecisionError, RunClaimedError, Thread
 from thena.events import Event
 from thena.integrations.front_ends.reading import Reading
 from thena.integrations.front_ends.requests import CANCELLED, Consent, Request, RequestError
-from thena.integrations.front_ends.scenes import Ended, Scene, ticket_of
+from thena.integrations.front_ends.scenes import Ended, Scene, Silence, ticket_of
 from thena.recording.masking.warnings import warn
 from thena.values.messages import Message, ToolCall, ToolResult, user_message
 from thena.values.questions import Answer, Decision, Question
+
+HEARTBEAT_SECONDS = 15.0
 
 _UNASKED = "The request answers no call that this thread waits for."
 
 
 class Exchange:
+    """Whoever sends its scenes keeps `last_sent`, since a protocol may have no words for one."""
+
     def __init__(
         self, app: App[Any], request: Request, thread: str, options: ResumeOptions
     ) -> None:
@@ -33,6 +39,7 @@ class Exchange:
         self._last_id = ""
         self._paused: Progress | None = None
         self.run: Run[Any] | None = None
+        self.last_sent = monotonic()
 
     async def scenes(self) -> AsyncGenerator[Scene | None, None]:
         """`None` once the request has been accepted, and then what the client is shown."""
@@ -54,9 +61,24 @@ class Exchange:
                 raise await self._refusal(error, waited) from None
             yield None
             reading = Reading(run.id, run._agents, waited, request)
-            async with aclosing(_followed(run, events, reading)) as scenes:
+            paced = self._with_silences(run, events)
+            async with aclosing(paced), aclosing(_followed(run, paced, reading)) as scenes:
                 async for scene in scenes:
                     yield scene
+
+    async def _with_silences(
+        self, run: Run[Any], events: AsyncGenerator[Event, None]
+    ) -> AsyncGenerator[Event | Silence, None]:
+        """The events after the first. A timeout around `anext` would end them, so it waits here."""
+        for seen in count(1):
+            while seen == len(run._events) and not run._task.done():
+                if (patience := self.last_sent + HEARTBEAT_SECONDS - monotonic()) > 0:
+                    await run._next_change(patience)
+                else:
+                    yield Silence()
+            if (event := await anext(events, None)) is None:
+                return
+            yield event
 
     async def _look(self) -> dict[str, Question]:
         """Read the thread's last run. Returns the calls that it waits for, by path."""
@@ -139,13 +161,13 @@ def _decision(request: Request, run_id: str, question: Question) -> Decision | A
 
 
 async def _followed(
-    run: Run[Any], events: AsyncGenerator[Event, None], reading: Reading
+    run: Run[Any], events: AsyncGenerator[Event | Silence, None], reading: Reading
 ) -> AsyncGenerator[Scene, None]:
     assert run._root
     shared = run._root.run.shared
     try:
         async for event in events:
-            for scene in reading.scenes(event):
+            for scene in [event] if isinstance(event, Silence) else reading.scenes(event):
                 yield scene
     except asyncio.CancelledError:
         if (reader := asyncio.current_task()) and reader.cancelling():

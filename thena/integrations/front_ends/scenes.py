@@ -29,6 +29,10 @@ class ModelCall(Struct):
     """A model is about to reply."""
 
 
+class Silence(Struct):
+    """The client has been sent nothing for so long that a proxy may soon hang up."""
+
+
 class Opened(Struct):
     id: str
     voice: Voice
@@ -81,7 +85,7 @@ class Ended(Struct):
         return _SHORTFALLS.get(self.status)
 
 
-Scene: TypeAlias = Step | ModelCall | Opened | Said | Closed | Called | Returned | Ended
+Scene: TypeAlias = Step | ModelCall | Silence | Opened | Said | Closed | Called | Returned | Ended
 
 
 def ticket_of(run_id: str, call_id: str) -> str:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping
 from contextlib import aclosing
+from time import monotonic
 from types import MappingProxyType
 from typing import Any, Self, TypeAlias
 
@@ -11,7 +12,7 @@ from thena.app.handle import Run
 from thena.app.options import ResumeOptions, check_thread
 from thena.integrations.front_ends.exchange import Exchange
 from thena.integrations.front_ends.requests import Request
-from thena.integrations.front_ends.scenes import Scene
+from thena.integrations.front_ends.scenes import Scene, Silence
 
 # A protocol's events for a scene, or for `None` those that open the stream. A string goes as it is.
 Spelling: TypeAlias = Callable[[Scene | None], Iterable[dict[str, Any] | str]]
@@ -26,7 +27,8 @@ class EventStream:
 
     Awaiting it starts the run and returns the stream, so that a refusal is raised while you can
     still choose the HTTP status. Closing it, or cancelling its reader, cancels the run.
-    `async with` awaits it, and closes it.
+    `async with` awaits it, and closes it. After 15 silent seconds it gives a comment, so that a
+    proxy keeps the connection.
 
     Attributes:
         headers: The response's headers.
@@ -83,6 +85,10 @@ async def _chunks(exchange: Exchange, spell: Spelling) -> AsyncGenerator[bytes, 
         async for scene in scenes:
             if scene is None:
                 yield b""
+            elif isinstance(scene, Silence):
+                yield b": waiting\n\n"  # A comment, which a client passes over.
+                exchange.last_sent = monotonic()
             for event in spell(scene):
                 text = event if isinstance(event, str) else json.dumps(event, separators=(",", ":"))
                 yield f"data: {text}\n\n".encode()
+                exchange.last_sent = monotonic()
