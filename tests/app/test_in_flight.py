@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import suppress
 from itertools import count
 
 import pytest
@@ -339,3 +340,48 @@ async def test_a_steered_run_replays(first, tmp_path):
         for _ in range(2):
             assert said((await app.run("Go.")).history) == said(result.history)
     assert result.output == "UN."
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("how", ["stop", "cancel"])
+async def test_no_tool_and_no_step_starts_once_a_run_is_interrupted(how, nested):
+    held, ran = [], []
+
+    @tool
+    async def pay() -> str:
+        ran.append("pay")
+        return "Paid."
+
+    model = Scripted(lambda request: getattr(held[0], how)() or [call("pay"), call("pay")])
+    payer = loop(Agent("a", model, tools=[pay]), on_exhausted=lambda ctx, n: ran.append(n))
+    outer = Agent("b", Scripted(call("sub", prompt="x")), tools=[as_tool(payer, "sub", "Nest.")])
+    with suppress(asyncio.CancelledError):
+        await steered(outer if nested else payer, held)
+    assert (ran, held[0].so_far.status) == ([], "stopped" if how == "stop" else "cancelled")
+    assert_paired(held[0].so_far.history)
+
+
+async def test_a_loop_that_is_stopped_between_its_turns_is_not_exhausted():
+    held, gave_up = [], []
+    body = loop(lambda ctx: held[0].stop(), on_exhausted=lambda ctx, n: gave_up.append(n))
+    assert ((await steered(body, held)).status, gave_up) == ("stopped", [])
+
+
+async def test_a_nested_run_that_is_stopped_halfway_gives_no_answer():
+    held = []
+    draft = Agent("draft", Scripted(lambda request: held[0].stop() or "Unchecked."))
+    sub = as_tool(seq(draft, lambda ctx: "Checked."), "sub", "Nest.")
+    result = await steered(Agent("a", Scripted(call("sub", prompt="x")), tools=[sub]), held)
+    assert (result.status, result.history[-1].is_error) == ("stopped", True)
+
+
+async def test_a_run_that_is_stopped_as_it_pauses_waits_for_nobody():
+    held = []
+
+    @tool(approval=lambda call, ctx: held[0].stop() or True)
+    def refund() -> str:
+        return "Paid."
+
+    graph = Agent("a", Scripted(call("refund")), tools=[refund])
+    result = await steered(graph, held, checkpoints=ListStore())
+    assert (result.status, result.pending) == ("stopped", [])

@@ -52,6 +52,8 @@ def execute(
 async def _execute(invocation: Invocation, at: Place) -> ToolResult:
     tool, keywords, deadline = invocation.tool, invocation.keywords, None
     caller = AS_TOOL if isinstance(tool.fn, Delegation) else "tool"
+    if (controls := at.run.shared.controls).is_stopped or controls.is_cancelled:
+        raise asyncio.CancelledError  # It takes a moment to reach this task.
     at.run.shared.begun.add(at.path)
     if tool.timeout is not None:  # This try may be abandoned without abandoning the next.
         deadline, at = asyncio.timeout(tool.timeout), replace(at, parent=at, kind=None)

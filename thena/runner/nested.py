@@ -15,6 +15,7 @@ from thena.runner.halts import (
     Halt,
     OverBudget,
     Pause,
+    is_being_cancelled,
     raise_if_fatal,
     resolve,
     status_after,
@@ -121,17 +122,22 @@ async def _run_until_halted(workflow: Workflow[Any], at: Place) -> Halt | None:
     except TimeoutError:
         if not (deadline and deadline.expired()):
             raise
+    except asyncio.CancelledError:
+        if not controls.is_stopped or is_being_cancelled():
+            raise
     except FellShort as short:
         halt = short
     except OverBudget as overrun:
         if overrun.run is not run:
             raise
-        return overrun
+        if not controls.is_stopped:
+            return overrun
     except Pause as pause:
         if at.parent:
             raise
-        run.shared.pending = pause.calls
-        return pause
+        if not controls.is_stopped:
+            run.shared.pending = pause.calls
+            return pause
     if controls.is_stopped:
         run.standing.stopped = True
         return None

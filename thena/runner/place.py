@@ -220,7 +220,8 @@ class Place(Struct, eq=False):
         at: Place | None = self
         while at and not at.abandoned:
             at = at.parent
-        return at is not None or self.run.shared.controls.is_cancelled
+        controls = self.run.shared.controls
+        return at is not None or controls.is_cancelled or controls.is_stopped
 
     def annotate(self, fields: dict[str, Any]) -> None:
         self.record.update(fields)

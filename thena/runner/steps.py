@@ -44,11 +44,9 @@ def place_of(step: Step[Any], outer: Place, position: object) -> Place:
 
 async def run_step(step: Step[Any], at: Place) -> None:
     """Run a step, unless the run was stopped before it began. What it makes is in the scope."""
-    if at.cancelled:  # A tool or a hook swallowed the cancellation.
+    if at.cancelled:  # The cancellation is on its way, or a tool or a hook swallowed it.
         raise asyncio.CancelledError
     shared = at.run.shared
-    if shared.controls.is_stopped:  # The same, or it was stopped before its first step.
-        return
     if at.run.standing.stopped and at.path not in shared.begun and at.path not in shared.finished:
         return
     try:
