@@ -506,3 +506,20 @@ async def test_a_damaged_or_newer_thread_is_refused_and_never_taken_for_a_new_on
         ):
             with pytest.raises(CheckpointError, match=words):
                 await attempt
+
+
+@pytest.mark.parametrize("ticks", range(8))
+async def test_a_resume_that_is_stopped_at_any_moment_keeps_the_earlier_work(store, ticks):
+    graph = parallel(Agent("notes", Scripted("Noted."), output_to="memory"), clerk())
+    async with App(graph, checkpoints=store) as app:
+        paused = await app.run("pay refund", thread="t", data=Desk())
+        running = app.start_resume(paused.run_id)
+        running.send("Never mind.")
+        for _ in range(ticks):
+            await asyncio.sleep(0)
+        running.stop()
+        assert told((await running).history) == ["paid", NOT_RUN]
+    history = (await saved_thread(store, "t")).history
+    assert told(history) == ["paid", NOT_RUN] and history[-1].content == "Never mind."
+    [entry] = (await run(lambda ctx: ctx.memory, "?", thread="t", checkpoints=store)).output
+    assert "Noted." in entry

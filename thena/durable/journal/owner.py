@@ -4,7 +4,7 @@ import json
 from contextlib import ExitStack, suppress
 from typing import Any, TypeAlias
 
-from msgspec import Raw
+from msgspec import Raw, convert
 
 from thena.durable.codec import Packer, as_json, encoded
 from thena.durable.decisions import fitted, stored
@@ -13,11 +13,12 @@ from thena.durable.forks.origin import Origin
 from thena.durable.format import Ending, Progress, encode_entry
 from thena.durable.keeper import Keeper
 from thena.durable.lease import Lease
-from thena.durable.reading import read_progress, thread_of
-from thena.durable.salvage import heritage
+from thena.durable.reading import read_progress, read_run, thread_of
+from thena.durable.salvage import heritage, work_so_far
 from thena.durable.store import Checkpoints, is_thread_record
 from thena.durable.threads import Thread
 from thena.errors import CheckpointError, RunClaimedError
+from thena.graph.conversation import Scope
 from thena.graph.outline import has_digest, outline_digest
 from thena.graph.steps import Workflow
 from thena.runner.halts import status_after, uninterrupted
@@ -25,6 +26,7 @@ from thena.runner.invocation import AS_TOOL
 from thena.runner.place import Effect, Handler
 from thena.runner.steps import make_state
 from thena.schema.shape import Mismatch
+from thena.values.messages import Message
 from thena.values.questions import Decisions
 
 Start: TypeAlias = Decisions | Origin | None  # For a resume, a fork or a new run.
@@ -60,6 +62,8 @@ class Owner:
                     has_past = await start.copy_report(lease.run_id, self.progress)
                 await lease.take_record(resumed=has_past)
                 result = await proceed(effect)
+                if start is not None and at.run.shared.controls.is_stopped:
+                    await self._catch_up(at.scope)
                 if Ending(result.status).is_final:  # No resume will store the work so far again.
                     self.keeper.commit(at)
         except BaseException as error:
@@ -162,6 +166,16 @@ class Owner:
             del pending[path]
         if decisions:
             changes.pending = Raw(encoded(pending))
+
+    async def _catch_up(self, scope: Scope) -> None:
+        """A resume may be stopped before it has come back to all of its finished work."""
+        lease = self.lease
+        lease.fall_due()
+        await lease.save()
+        entries = await self._store.read(lease.run_id)
+        saved = work_so_far(await read_run(self._store, lease.run_id, entries))
+        scope.history[:] = convert(saved.history, list[Message])
+        scope.memory, scope.filed = saved.memory, saved.filed
 
     async def _end(self, ending: Ending) -> None:
         self.lease.changes.ending = ending  # At once, since a queued write takes the last work.
