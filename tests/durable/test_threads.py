@@ -523,3 +523,16 @@ async def test_a_resume_that_is_stopped_at_any_moment_keeps_the_earlier_work(sto
     assert told(history) == ["paid", NOT_RUN] and history[-1].content == "Never mind."
     [entry] = (await run(lambda ctx: ctx.memory, "?", thread="t", checkpoints=store)).output
     assert "Noted." in entry
+
+
+async def test_on_error_does_not_answer_in_place_of_calls_from_before_a_resume(store):
+    def tools(ctx):
+        return [pay, refund] if ctx.data.ran is not None else []
+
+    graph = loop(Agent("a", Responder(obey), tools=tools, on_error=lambda error, ctx: "Sorry."))
+    async with App(graph, checkpoints=store) as app:
+        paused = await app.run("pay refund", thread="t", data=Desk())
+        with pytest.raises(AttributeError):
+            await app.resume(paused.run_id, {paused.pending[0].id: True})
+        result = await app.resume(paused.run_id, data=Desk())
+    assert told(result.history) == ["paid", "refunded 1"]

@@ -27,6 +27,7 @@ async def take_turn(agent: Agent[Any], at: Place) -> None:
         if (given := await at.hook("run", agent.run, last)) is not None:
             answer_with(agent, at, given)
         return
+    n = 0
     try:
         if callable(agent.tools):  # Tools can't be stored, so a resume asks for them again.
             agent = equipped(agent, await at.hook("tools", agent.tools))
@@ -45,6 +46,8 @@ async def take_turn(agent: Agent[Any], at: Place) -> None:
         raise_if_fatal(error)
         if agent.on_error is None or isinstance(error, BudgetError):
             raise
+        if not n and f"{at.path}/reply1" in at.run.shared.finished:
+            raise  # An answer would take the place of the calls from before the resume.
         if (given := await at.hook("on_error", agent.on_error, error)) is None:
             raise
         at.record["recovered_from"] = described(error)
