@@ -536,3 +536,11 @@ async def test_on_error_does_not_answer_in_place_of_calls_from_before_a_resume(s
             await app.resume(paused.run_id, {paused.pending[0].id: True})
         result = await app.resume(paused.run_id, data=Desk())
     assert told(result.history) == ["paid", "refunded 1"]
+
+
+@pytest.mark.parametrize("name", ["history", "memory"])
+@pytest.mark.parametrize("stray", [{"note": 1}, 5, None])
+async def test_a_stray_value_fails_its_own_run_and_no_later_one(app, store, name, stray):
+    with pytest.raises(CheckpointError, match=f"ctx.{name} holds only"):
+        await run(lambda ctx: getattr(ctx, name).append(stray), "a", thread="t", checkpoints=store)
+    assert [one.content for one in (await app.run("b", thread="t")).history] == ["a", "b", "ok"]

@@ -73,6 +73,16 @@ def _fields(kind: type[Struct]) -> tuple[_Field, ...]:
     )
 
 
+def _check_items(field: _Field, items: list[Any]) -> None:
+    """A user may put anything in a history or a memory, and its thread could then not be read."""
+    [kind] = get_args(field.type)
+    for item in items:
+        if not isinstance(item, kind):
+            raise TypeError(
+                f"ctx.{field.name} holds only {kind.__name__} values, not {type(item).__name__}"
+            )
+
+
 class Tracked:
     """A conversation or a run's standing, field by field.
 
@@ -101,6 +111,7 @@ class Tracked:
             elif field.is_list:
                 kept = shared_prefix(old, value)
                 old[kept:] = added = value[kept:]
+                _check_items(field, added)
                 self._write(changes, field, [Raw(encoded(one)) for one in added], kept)
             else:
                 self._saved[index] = self._copy(value, field)
