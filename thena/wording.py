@@ -48,6 +48,7 @@ UNSENDABLE_RESULT = "{name} ran, but its result can't be shown: {problem}."
 BINARY_RESULT = "it is binary data, not text"  # A `problem` of UNSENDABLE_RESULT.
 OUTCOME_UNKNOWN = "The call was started and then interrupted. Its outcome is unknown."
 NOT_OFFERED = "That tool is not available now, so nothing was run."
+MEDIA_REMOVED = "[This result's pictures and files were removed after a request with them failed.]"
 NOT_RUN = "This call was not run."
 DENIED = "The call was denied, and was not run. {reason}"
 CHANGED_AFTER_APPROVAL = (

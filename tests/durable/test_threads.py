@@ -39,7 +39,7 @@ from thena import (
 from thena.checkpoints import MemoryCheckpoints, delete_thread, saved_run, saved_thread
 from thena.errors import RunExistsError
 from thena.testing import Replay, Scripted, call
-from thena.wording import DEFAULT_CUE, NOT_RUN, OUTCOME_UNKNOWN
+from thena.wording import DEFAULT_CUE, MEDIA_REMOVED, NOT_RUN, OUTCOME_UNKNOWN
 
 VERSION_2 = Path(__file__).with_name("thread_v2.jsonl")
 
@@ -544,3 +544,36 @@ async def test_a_stray_value_fails_its_own_run_and_no_later_one(app, store, name
     with pytest.raises(CheckpointError, match=f"ctx.{name} holds only"):
         await run(lambda ctx: getattr(ctx, name).append(stray), "a", thread="t", checkpoints=store)
     assert [one.content for one in (await app.run("b", thread="t")).history] == ["a", "b", "ok"]
+
+
+SCAN = Image.from_url("https://example.com/scan.png")
+
+
+def picky(request):
+    if any(message.images for message in request.messages):
+        raise ProviderError("no images")
+    if any(len(message.content) > 999 for message in request.messages):
+        raise ContextOverflowError("long")
+    return [call("look")] if request.messages[-1].content == "look" else "ok"
+
+
+@pytest.mark.parametrize(
+    ("prompt", "sent", "left"),
+    [
+        ("hi", ["see", SCAN], ["hi"]),
+        (["see", SCAN], "hi", ["hi"]),
+        ("hi", "novel" * 200, []),
+        ("look", None, ["look", "", f"A page.\n\n{MEDIA_REMOVED}"]),
+    ],
+)
+async def test_nothing_that_a_model_refused_fails_the_next_message(store, prompt, sent, left):
+    look = tool(lambda: ["A page.", SCAN], name="look", description="Look.")
+    async with App(loop(Agent("a", Responder(picky), tools=[look])), checkpoints=store) as app:
+        await app.run("first", thread="t")
+        running = app.start(prompt, thread="t")
+        if sent:
+            running.send(sent)
+        with pytest.raises(ProviderError):
+            await running
+        history = (await app.run("next", thread="t")).history
+    assert [one.content for one in history] == ["first", "ok", *left, "next", "ok"]

@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from thena import wording
 from thena.durable.codec import encoded
 from thena.durable.format import THREAD, Progress
 from thena.errors import DefinitionError
@@ -67,17 +68,33 @@ def work_so_far(progress: Progress) -> Scope:
                     scope.merge(branch, start, step)
 
     complete(scope, progress.root)
-    if progress.thread and _is_refused(progress, scope.history[-1:]):
-        scope.history.pop()
+    error = progress.ending and progress.ending.error
+    if progress.thread and error and error != "CancelledError":
+        scope.history = _without_refused(progress, scope.history, error)
     scope.history += progress.edited(progress.root, "unheard")[1]
     return scope
 
 
-def _is_refused(progress: Progress, last: list[Any]) -> bool:
-    """Whether the run failed on a prompt that may well fail every later run of its thread."""
-    task, error = progress.values[progress.root]["task"], progress.ending and progress.ending.error
-    has_media = error != "CancelledError" and ("images" in task or "files" in task)
-    return bool(error) and last == [task] and (has_media or error == "ContextOverflowError")
+def _without_refused(progress: Progress, history: list[Any], error: str) -> list[Any]:
+    """Leave out what the run sent just as it failed, if that may fail every later run as well."""
+    task, start = progress.values[progress.root]["task"], len(history)
+    while start and history[start - 1]["role"] != "assistant":
+        if history[start := start - 1] == task:
+            break
+    else:
+        start = start or len(history)  # With its prompt gone, nothing tells what is the run's.
+    kept = history[:start]
+    for message in history[start:]:
+        has_media = "images" in message or "files" in message
+        if message["role"] == "user" and (has_media or error == "ContextOverflowError"):
+            continue
+        if has_media and error in ("ProviderError", "ContextOverflowError"):
+            text = f"{message['content']}\n\n{wording.MEDIA_REMOVED}".lstrip()
+            rest = {key: value for key, value in message.items() if key not in ("images", "files")}
+            kept.append(rest | {"content": text})
+        else:
+            kept.append(message)
+    return kept
 
 
 def reached(progress: Progress) -> defaultdict[str, list[str]]:
