@@ -114,7 +114,7 @@ class StandIn:
 
     def __init__(self, *replies, default=None, rules=None):
         self.replies, self.default, self.rules = list(replies), default, rules
-        self.requests = []
+        self.requests, self.capabilities = [], None  # Those of Ollama's model, if it tells them.
         self.stalled = asyncio.Event()
         self.client_left = asyncio.Event()
 
@@ -139,6 +139,9 @@ class StandIn:
         return kind(model, self.url + path, **options)
 
     async def _handle(self, request):
+        if request.path.endswith(("/api/version", "/api/show")):
+            shown = {"capabilities": self.capabilities}
+            return web.json_response(shown, status=200 if self.capabilities else 404)
         protocol = next((name for end, name in _PATHS.items() if request.path.endswith(end)), "")
         port = request.transport.get_extra_info("peername")[1]
         body = json.loads(await request.content.read())

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.providers.asking import ask, reply_to, sent_by, user
-from tests.stand_in import Raw
-from thena import Image, Message, Ollama, ProviderError, Sampling, ToolCall, ToolSpec
+from tests.stand_in import Raw, StandIn
+from thena import Agent, Image, Message, Ollama, ProviderError, Sampling, ToolCall, ToolSpec, run
 
 
 async def parameters_sent(schema):
@@ -59,3 +59,18 @@ async def test_an_image_url_is_refused_before_any_request():
     message = user("Describe it", images=[Image.from_url("https://example.com/a.png")])
     with pytest.raises(ProviderError, match=r"Image\.from_bytes"):
         await ask(Ollama("m"), message)
+
+
+async def test_a_picture_is_refused_if_the_model_has_no_vision():
+    prompt = ["Look.", Image.from_bytes(b"\x89PNG\r\n\x1a\n picture")]
+    async with StandIn(default="Seen.") as server:
+        agent = Agent("viewer", server.provider("ollama"))
+        server.capabilities = ["completion", "tools"]
+        with pytest.raises(ProviderError, match=r"can't take an image.*no vision"):
+            await run(agent, prompt)
+        assert not server.requests
+        assert (await run(agent, "Only text.")).text == "Seen."
+
+        for server.capabilities in (None, ["completion", "vision"]):
+            await run(agent, prompt)
+            assert server.requests[-1].body["messages"][-1]["images"]

@@ -14,6 +14,7 @@ from thena import (
     Anthropic,
     App,
     ContextOverflowError,
+    Image,
     Local,
     Message,
     Ollama,
@@ -173,3 +174,9 @@ async def test_a_paraphrase_embeds_closest(ollama, protocol):
 async def test_ollama_refuses_to_embed_part_of_a_text(ollama):
     with pytest.raises(ContextOverflowError):
         await Ollama("minilm", ollama).embed(["word " * 3000])
+
+
+@on(MAIN_PAIRS)
+async def test_a_picture_for_a_model_with_no_vision_is_an_error(model):
+    with pytest.raises(ProviderError, match="image"):
+        await run(Agent("viewer", model), ["Look.", Image.from_bytes(b"\x89PNG\r\n\x1a\n picture")])

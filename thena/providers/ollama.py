@@ -1,12 +1,14 @@
 """Ollama's own API."""
 
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from msgspec import Struct, json
+from aiohttp import ClientError, ClientSession, ClientTimeout
+from msgspec import MsgspecError, Struct, json
 
 from thena.errors import DefinitionError
-from thena.providers.base import ChatRequest
+from thena.providers.base import ChatRequest, Reply
 from thena.providers.wire.attachments import following, text_alone, unsendable
 from thena.providers.wire.calls import WireCall, once_each
 from thena.providers.wire.embeddings import EmbeddingProvider
@@ -29,6 +31,10 @@ class _Line(Event, gc=False):
     done_reason: str | None = None
     prompt_eval_count: int | None = None
     eval_count: int | None = None
+
+
+class _Shown(Struct):
+    capabilities: list[str]
 
 
 class _OllamaReader(Reader):
@@ -94,8 +100,9 @@ class Ollama(EmbeddingProvider):
     the model. `extra_body={"truncate": True, "shift": True}` lets it cut after all.
 
     It takes the bytes of pictures and text documents, and can't force a tool call. Ollama 0.24
-    ignores a picture if the model can't read one. It swallows a call to an unknown tool, so a blank
-    reply of over three tokens counts as a failed call.
+    ignores a picture if the model can't read one, so thena asks it first whether the model can.
+    Ollama swallows a call to an unknown tool, so a blank reply of over three tokens counts as a
+    failed call.
 
     Attributes:
         host: The server's URL.
@@ -105,6 +112,32 @@ class Ollama(EmbeddingProvider):
     host: str = "http://127.0.0.1:11434"
 
     _speaks = _OllamaWire
+
+    async def chat(self, request: ChatRequest) -> Reply:
+        """Make one model call, unless it has a picture that the model would not be shown."""
+        image = next((one.images[0] for one in request.messages if one.images), None)
+        if image and "_has_vision" not in vars(self):
+            abilities = await self._capabilities(request.session)
+            if "vision" in abilities:
+                vars(self)["_has_vision"] = True
+            elif abilities:
+                why = "the model has no vision. Use one that has, or give it text."
+                raise unsendable(repr(self), image, why)
+        return await super().chat(request)
+
+    async def _capabilities(self, lent: ClientSession | None) -> list[str]:
+        """There are none if the server does not tell, as a gateway that has only chat won't."""
+        version, show = self._endpoint("/api/version"), self._endpoint("/api/show")
+        options: Any = {"headers": show.headers, "allow_redirects": False}
+        options |= {"timeout": ClientTimeout(total=10), "raise_for_status": True}
+        with suppress(ClientError, TimeoutError, ValueError, MsgspecError):
+            async with (
+                nullcontext(lent) if lent else ClientSession() as session,
+                session.get(version.url, **options),
+                session.post(show.url, json={"model": self.model}, **options) as shown,
+            ):
+                return json.decode(await shown.read(), type=_Shown).capabilities
+        return []
 
     def _embedding(self) -> tuple[str, Body]:
         size = self.sampling and self.sampling.num_ctx
