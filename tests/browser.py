@@ -4,6 +4,7 @@
 `pytestmark = IN_BROWSERS` and uses `visit`, which shares one Chromium and then one Firefox.
 """
 
+import re
 from contextlib import asynccontextmanager
 
 import pytest
@@ -34,6 +35,8 @@ _QUIET_FIREFOX = {
     # A spare process for each new page costs more than it saves on a small machine.
     "dom.ipc.processPrelaunch.enabled": False,
     "fission.autostart": False,
+    # Playwright never sees the end of a way back to a page that was kept in memory.
+    "browser.sessionhistory.max_total_viewers": 0,
 }
 
 
@@ -54,6 +57,10 @@ async def tab(name, path=None, **options):
         problems.append(f"Asked for {route.request.url}")
         await route.abort()
 
+    def note(error):
+        if "byte stream" not in error.message:  # Firefox's remark on a file that a test damaged.
+            problems.append(f"{error.message} {error.stack}")
+
     @asynccontextmanager
     async def visit(address, viewport=None):
         problems.clear()
@@ -66,7 +73,7 @@ async def tab(name, path=None, **options):
         finally:
             await page.evaluate("try { localStorage.clear() } catch {}")
             await page.goto("about:blank")
-        assert not problems
+        assert not problems, problems
 
     async with (
         async_playwright() as playwright,
@@ -74,7 +81,7 @@ async def tab(name, path=None, **options):
     ):
         page = await browser.new_page(**options)
         page.set_default_timeout(20_000)
-        page.on("pageerror", lambda error: problems.append(f"{error.message} {error.stack}"))
+        page.on("pageerror", note)
         page.on("console", lambda line: "Policy" in line.text and problems.append(line.text))
         await page.route(lambda url: not url.startswith(("file:", "http://127.0.0.1:")), refuse)
         usual = page.viewport_size
@@ -100,3 +107,10 @@ def rows(page, kind):
 async def shows(locator, text):
     """Waits until `text` is visible in `locator`."""
     await locator.get_by_text(text).first.wait_for()
+
+
+async def selected(page, ending):
+    """Waits until the page shows the step whose path has this `ending`."""
+    await page.locator(
+        ".path", has_text=re.compile(re.escape(ending).replace("/", r"\/") + "$")
+    ).wait_for()

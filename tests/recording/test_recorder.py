@@ -143,3 +143,18 @@ async def test_every_request_is_recorded_as_sent_however_a_plugin_edits_it(seed,
     heard = {event.path: event.data["request"]["messages"] for event in finished(events, "chat")}
     assert in_report == heard
     assert {path: [one["content"] for one in said] for path, said in heard.items()} == asked
+
+
+async def test_a_resumed_runs_clock_never_goes_back(tmp_path):
+    def slowly(text):
+        time.sleep(0.05 if text == "Go." else 0)
+        return text
+
+    pay = tool(lambda: "Paid.", name="pay", description="Pay.", approval=True)
+    step = loop(Agent("clerk", Scripted(call("pay"), "Done."), tools=[pay]))
+    async with App(step, report=tmp_path, checkpoints=ListStore(), redact=slowly) as app:
+        paused = await app.run("Go.", run_id="one")
+        result = await app.resume("one", decisions={paused.pending[0].id: True})
+
+    first, second = of_kind(saved(result)["root"], "chat")
+    assert first["start_ms"] < second["start_ms"]

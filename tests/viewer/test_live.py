@@ -299,3 +299,24 @@ async def test_the_viewer_starts_again_with_the_runs_that_it_had():
 def test_a_wrong_option_is_refused_at_once(options):
     with pytest.raises(DefinitionError, match="viewer: "):
         viewer(**options)
+
+
+async def test_a_paused_run_outlasts_others_until_the_paused_fill_half_the_bytes(tmp_path):
+    pay = tool(lambda: "Paid.", name="pay", description="Pay.", approval=True)
+    step = Agent("clerk", Scripted(*[call("pay")] * 9), tools=[pay])
+    store = SqliteCheckpoints(tmp_path / "runs.db")
+    huge = loop(lambda ctx: "x" * 1000, until=lambda ctx: False, max_iterations=99)
+
+    async with (
+        watching(max_runs=1, max_bytes=20_000) as (plugin, client),
+        App(step, plugins=[plugin], checkpoints=store) as app,
+    ):
+        await app.run("Go.", run_id="first")
+        for run_id in "ab":
+            await run(huge, "Go.", plugins=[plugin], run_id=run_id)
+        assert await listed(client) == {"first": "paused", "b": "exhausted"}
+
+        for number in range(8):
+            await app.run("Go. " * 400, run_id=f"later{number}")
+        assert list(kept := await listed(client))[-1] == "later7"
+        assert "first" not in kept

@@ -5,13 +5,28 @@ from contextlib import suppress
 
 import pytest
 
-from tests.browser import IN_BROWSERS, MARKUP, PHONE, is_firefox, rows, shows
-from thena import Agent, File, Image, Report, each, loop, parallel, run, seq, tool
+from tests.browser import IN_BROWSERS, MARKUP, PHONE, is_firefox, rows, selected, shows
+from thena import (
+    Agent,
+    File,
+    Image,
+    Pricing,
+    Reply,
+    Report,
+    Usage,
+    each,
+    loop,
+    parallel,
+    run,
+    seq,
+    tool,
+)
 from thena.recording.writing.index import add_to_index
 from thena.testing import Scripted, call
 
 pytestmark = IN_BROWSERS
 
+FITS = "document.documentElement.scrollWidth <= innerWidth"
 PIXEL = Image.from_bytes(b"GIF89a\1\0\1\0\0\0\0,\0\0\0\0\1\0\1\0\0\2\2D\1\0;")
 
 
@@ -163,24 +178,32 @@ async def test_a_phone_shows_the_details_over_the_tree(visit, tmp_path):
     async with visit(address, **PHONE) as page:
         detail = page.get_by_role("complementary")
         assert not await detail.is_visible()
+        await shows(rows(page, "chat"), "xxx")
+        assert (await rows(page, "chat").bounding_box())["height"] >= 44
         await rows(page, "chat").click()
         await shows(detail, "Be brief.")
-        assert await page.evaluate("document.documentElement.scrollWidth") == 375
+        assert await page.evaluate(FITS)
+        await page.reload()
+        await shows(detail, "Be brief.")
         await page.get_by_role("button", name="Close").click()
         await detail.wait_for(state="hidden")
 
 
-async def test_the_theme_follows_the_system_until_it_is_switched(visit, tmp_path):
+async def test_the_theme_follows_the_system_until_it_is_switched_and_then_stays(visit, tmp_path):
     colour = "getComputedStyle(document.body).backgroundColor"
 
     async with visit(await recorded(tmp_path, speaker("Hi."))) as page:
         light = await page.evaluate(colour)
-        if is_firefox(page):
-            return
-        await page.emulate_media(color_scheme="dark")
-        assert await page.evaluate(colour) != light
+        if not is_firefox(page):
+            await page.emulate_media(color_scheme="dark")
+            assert await page.evaluate(colour) != light
+            await page.emulate_media(color_scheme="light")
         await page.get_by_role("button", name="Switch theme").click()
-        assert await page.evaluate(colour) == light
+        await page.reload()
+        assert await page.evaluate(colour) != light
+        await page.get_by_role("link", name="runs").click()
+        await shows(page, "1 run")
+        assert await page.evaluate(colour) != light
 
 
 async def test_a_report_without_content_says_so(visit, tmp_path):
@@ -217,3 +240,130 @@ async def test_the_index_lists_each_run_once_newest_first_past_any_damage(visit,
         await page.get_by_role("searchbox").fill("second")
         await runs.click()
         await shows(page.get_by_role("complementary"), "Second.")
+
+
+def listing(folder, count):
+    """An index in which every third run failed, and a higher number is older and costlier."""
+    for number in range(count):
+        error = None if number % 3 else f"OSError: Disk {number} is full."
+        entry = {
+            "run_id": f"run{number}",
+            "status": "failed" if error else "done",
+            "started_at": f"{2020 - number}-01-01T00:00:00Z",
+            "usage": {"cost_usd": number + 0.5},
+            "root": {"name": "old", "error": error, "data": {}},
+        }
+        add_to_index(folder, entry)
+    return (folder / "index.html").as_uri()
+
+
+async def test_the_index_sorts_filters_and_shows_errors_and_costs_on_a_phone_too(visit, tmp_path):
+    index = listing(tmp_path, 6)
+    await recorded(tmp_path, lambda ctx: 1 / 0)
+
+    async with visit(index) as page:
+        ids = page.get_by_role("link").locator("code")
+        await shows(page.get_by_role("link").first, "ZeroDivisionError: division by zero")
+        await page.get_by_role("button", name="Cost").click()
+        assert (await ids.all_inner_texts())[:2] == ["run5", "run4"]
+        await page.get_by_label("Status").select_option("failed")
+        assert await ids.all_inner_texts() == ["run3", "run0", "one"]
+
+        await page.set_viewport_size(PHONE["viewport"])
+        await page.get_by_label("Sort by").select_option("Newest")
+        assert await ids.all_inner_texts() == ["one", "run0", "run3"]
+        await page.get_by_role("searchbox").fill("disk 3")
+        await shows(page.get_by_role("link"), "$3.50")
+        assert await page.evaluate(FITS)
+
+
+async def test_the_index_is_as_it_was_left_on_the_way_back(visit, tmp_path):
+    await run(speaker("Hi."), "Go.", report=tmp_path, run_id="run302")
+    index = listing(tmp_path, 400)
+
+    async with visit(index) as page:
+        await page.get_by_role("searchbox").fill("old")
+        await page.get_by_label("Status").select_option("done")
+        await page.get_by_label("Sort by").select_option("cost")
+        await page.get_by_label("Sort by").select_option("newest")
+        await page.get_by_role("button", name="Show more").click()
+        link = page.locator("a[href^=run302]")
+        await link.scroll_into_view_if_needed()
+        scrolled, left = await page.evaluate("scrollY"), await page.locator("main").inner_text()
+        for back in ("history.back()", "document.querySelector('a').click()"):
+            await link.click()
+            await shows(page.locator(".summary"), "speaker")
+            await page.evaluate(f"setTimeout(() => {back})")
+            await shows(page, "266 runs")
+            assert await page.locator("main").inner_text() == left
+            assert await page.get_by_role("searchbox").input_value() == "old"
+            assert await page.evaluate("scrollY") == pytest.approx(scrolled, abs=2)
+
+
+async def test_a_search_reaches_every_match_and_marks_it_in_the_tree(visit, tmp_path):
+    def write(ctx):
+        return "plum " + "hay " * 2000 + "plum and plum"
+
+    @tool
+    def pick(plum_count: int) -> str:
+        """Pick some."""
+        return "Picked."
+
+    picker = Agent("picker", Scripted(call("pick", plum_count=2)), tools=[pick])
+    step = seq(write, loop(picker, until=lambda ctx: True), lambda ctx: "End.")
+
+    async with visit(await recorded(tmp_path, step)) as page:
+        detail = page.get_by_role("complementary")
+        await page.keyboard.type("/PLUM")
+        await shows(rows(page, "tool").locator("mark"), "plum")
+        for number in (1, 2, 3):
+            await shows(detail, f"{number} of 3")
+            await selected(page, "0:write")
+            box = await detail.locator("mark.current").bounding_box()
+            assert 0 < box["y"] < page.viewport_size["height"]
+            await page.keyboard.press("Enter")
+        await selected(page, "picker/chat1")
+
+
+async def test_the_address_follows_the_step_however_it_is_selected(visit, tmp_path):
+    address = await recorded(tmp_path, loop(speaker(call("echo", text="a&b #1"), "Hi.")))
+
+    async with visit(address) as page:
+        await page.keyboard.press("End")
+        by_key = await page.evaluate("location.href")
+        await page.get_by_role("searchbox").fill("echo: a&b")
+        by_search = await page.evaluate("location.href")
+        await page.goto("about:blank")
+        await page.goto(by_search)
+        await selected(page, "1.0:speaker")
+        await page.evaluate("address => { location.href = address }", by_key)
+        await selected(page, "2.0:speaker/chat1")
+        await page.evaluate("location.hash = 'path=nowhere'")
+        await shows(page.get_by_role("note"), "no step at nowhere")
+
+
+async def test_a_cost_is_a_lower_bound_if_a_reply_had_no_price(visit, tmp_path):
+    reply = Reply("ok", usage=Usage(input_tokens=1_000_000))
+    await run(speaker(reply), "Go.", report=tmp_path, run_id="unpriced")
+    address = await recorded(tmp_path, seq(speaker(reply, pricing=Pricing(2, 2)), speaker(reply)))
+
+    async with visit((tmp_path / "index.html").as_uri()) as page:
+        await shows(page, "≥ $2.00")
+        await shows(page.get_by_role("link", name="unpriced"), "no price")
+        await page.goto(address)
+        await shows(page.locator(".summary"), "≥ $2.00")
+        await rows(page, "chat").first.click()
+        await page.get_by_text("$2.00", exact=True).wait_for()
+
+
+async def test_model_calls_are_numbered_and_an_image_is_enlarged(visit, tmp_path):
+    step = loop(speaker(call("echo", text="a"), "Hi."))
+
+    async with visit(await recorded(tmp_path, step, ["Look.", PIXEL])) as page:
+        names = await rows(page, "chat").locator(".name").all_inner_texts()
+        assert names == ["#1 scripted", "#2 scripted"]
+        await rows(page, "chat").last.click()
+        await page.get_by_title("Enlarge").click()
+        assert (await page.get_by_role("dialog").locator("img").bounding_box())["width"] > 1000
+        await page.keyboard.press("Escape")
+        await page.get_by_role("dialog").wait_for(state="hidden")

@@ -21,7 +21,8 @@ from thena.recording.report.content import WithoutContent
 from thena.recording.writing.files import Report
 from thena.runner.place import Effect, Handler
 
-_OF_AN_ENDING = ("status", "usage", "output", "result", "is_error", "recovered_from", "inherited")
+_OF_AN_ENDING = {"status", "usage", "output", "result", "is_error", "recovered_from", "inherited"}
+_OF_AN_ENDING |= {"traceback", "failed_at"}
 
 
 class Origin:

@@ -14,8 +14,11 @@ from typing import Literal
 
 _SLICE = 2**18
 _SOURCES = {
-    "run": ("base.css", "run.css", "elements.js", "run.js", "tree.js", "detail.js", "report.js"),
-    "index": ("base.css", "index.css", "elements.js", "index.js"),
+    "run": (
+        *("base.css", "run.css", "elements.js", "memory.js", "numbers.js", "run.js", "search.js"),
+        *("ending.js", "summary.js", "tree.js", "detail.js", "pane.js", "report.js"),
+    ),
+    "index": ("base.css", "index.css", "elements.js", "memory.js", "index.js"),
 }
 
 

@@ -79,7 +79,9 @@ class Tree:
         if earlier:
             self._root = convert(earlier["root"], Node)
             self._nodes = {node.path: node for node in self._walk()}
-        self._delay = self._now = earlier["duration_ms"] if earlier else 0.0
+        # A root's own timer starts once its prompt is masked, so a child can end after it.
+        ends = (node.start_ms + node.duration_ms for node in self._nodes.values())
+        self._delay = self._now = max(earlier["duration_ms"], *ends) if earlier else 0.0
         self._added, self._media = Added(), SharedMedia()
         self._begun: set[str] = set()
 

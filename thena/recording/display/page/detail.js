@@ -2,11 +2,13 @@
 
 const SHOWN_CHARACTERS = 3000;
 const SHOWN_MESSAGES = 12;
+/** Past this many in one text or conversation, the matches wait behind a button that counts them. */
+const MOST_MATCHES = 300;
 const PICTURE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const ROLE_TONES = { system: "grey", user: "violet", assistant: "blue", tool: "green" };
 
 /** The keys of a node's data that always get a block of their own, in order. */
-const BLOCKS = ["prompt", "arguments", "result", "output"];
+const BLOCKS = ["prompt", "arguments", "result", "output", "traceback"];
 
 /** Values that go without saying. */
 const USUAL = {
@@ -15,29 +17,17 @@ const USUAL = {
   cache_write_tokens: 0,
   unmetered_calls: 0,
   unpriced_calls: 0,
-  is_error: false,
 };
 
-// Characters that would be invisible, or would reorder the text around them.
-const UNSEEN = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
-
-const asText = (value, indent = 2) =>
-  typeof value === "string" ? value : JSON.stringify(value, null, indent);
-const escapeOf = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
-
-/** `text` as nodes, with what matches `pattern` highlighted. */
-function marked(text, pattern) {
-  const visible = (part) => part.replace(UNSEEN, escapeOf);
-  const parts = pattern ? text.split(pattern) : [text];
-  return parts.map((part, index) =>
-    index % 2 ? element("mark", {}, visible(part)) : visible(part),
-  );
-}
-
-function facts(pairs, classes = "facts") {
+function facts(pairs, pattern, classes = "facts") {
   const known = pairs.filter(([, value]) => value != null && value !== "");
   const fact = ([name, value]) =>
-    element("div", {}, element("dt", {}, name), element("dd", {}, marked(String(value))));
+    element(
+      "div",
+      {},
+      element("dt", {}, marked(name, pattern)),
+      element("dd", {}, marked(String(value), pattern)),
+    );
   return element("dl", { class: classes }, known.map(fact));
 }
 
@@ -45,22 +35,26 @@ function facts(pairs, classes = "facts") {
 function otherFields(node, own) {
   const spent = { tokens: node.tokens || null, cost_usd: node.cost || null };
   const fields = {
-    workflow: { ...(own.usage ?? spent), ...own, usage: null },
+    workflow: { ...(own.usage ?? spent), ...own, usage: null, failed_at: null },
+    tool: { ...spent, ...own, is_error: null, approved: null },
     chat: { ...own, raw: null, model: own.model === node.name ? null : own.model },
   }[node.kind] ?? { ...spent, ...own };
-  if (fields.cost_usd)
-    fields.cost_usd = formatCost(fields.cost_usd, fields.unpriced_calls ?? node.unpriced);
+  const unpriced = fields.unpriced_calls ?? node.unpriced;
+  fields.cost_usd = formatCost(fields.cost_usd, unpriced) || null;
   return Object.entries(fields).filter(
     ([key, value]) => value != null && value !== USUAL[key] && !BLOCKS.includes(key),
   );
 }
 
 function asFact([key, value]) {
-  if (key === "cost_usd") return ["cost", value || ""];
+  if (key === "cost_usd") return ["cost", value];
   const isCount = key.endsWith("tokens") && typeof value === "number";
-  return [key.replaceAll("_", " "), isCount ? formatCount(value) : value];
+  const label = OWN_FIELDS.has(key) || key.endsWith("_calls") ? key.replaceAll("_", " ") : key;
+  return [label, isCount ? formatCount(value) : value];
 }
 
+const isShort = ([, value]) => typeof value !== "object" && String(value).length <= 60;
+const withMatches = (count) => (count > 0 ? `, with ${formatCount(count)} more found` : "");
 const section = (title, ...children) => element("section", {}, element("h3", {}, title), children);
 const folded = (title, open, ...children) =>
   element("details", { open: open ? "" : null }, element("summary", {}, title), children);
@@ -74,6 +68,23 @@ function save(name, data) {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
+/** Shows a picture over the page. A click on it switches between fitting and its own size. */
+function enlarge(src) {
+  const onclick = ({ target }) => target.classList.toggle("whole");
+  const picture = element("img", { src, alt: "The image, enlarged", onclick });
+  const dialog = element(
+    "dialog",
+    {
+      onclick: ({ target }) => target === picture || dialog.close(),
+      onclose: () => dialog.remove(),
+    },
+    element("button", {}, "Close"),
+    picture,
+  );
+  document.body.append(dialog);
+  dialog.showModal();
+}
+
 class Detail {
   constructor(run, pattern) {
     this.run = run;
@@ -82,39 +93,76 @@ class Detail {
 
   of(node) {
     const own = ownData(node);
-    const others = otherFields(node, own);
-    const isShort = ([, value]) => typeof value !== "object" && String(value).length <= 60;
-    const timing = [
-      ["started at", formatDuration(node.start_ms)],
-      ["duration", node.status === "running" ? "" : formatDuration(node.duration_ms)],
-    ];
-    const block = (key, value) =>
-      value != null && section(key, this.text(value, key === "result" ? "code" : undefined));
-    const repeatsResult = node.kind === "tool" && node.error === own.result;
+    const others = otherFields(node, own).filter((field) => !isShort(field));
+    [this.facts, this.draft] = [this.factsOf(node), this.draftOf(node)];
     return [
-      node.error &&
-        !repeatsResult &&
-        element("div", { class: "notice red" }, this.text(node.error)),
-      facts([...timing, ...others.filter(isShort).map(asFact)]),
-      BLOCKS.map((key) => block(key, own[key])),
-      others.map((field) => !isShort(field) && block(...field)),
+      node.status === "denied" && notice("amber", "Denied. The tool was not run."),
+      node.status === "unrecorded" && notice("grey", "This page does not have this step's end."),
+      node.error !== own.result && this.error(node.error),
+      this.facts,
+      this.blocks([...BLOCKS.map((key) => [key, own[key]]), ...others]),
       node.kind === "chat" && this.chat(node),
       node.earlier_tries.map(({ status, error, data }) =>
         folded(
           `Before a resume: ${status}`,
           Boolean(error),
-          element("section", {}, this.oneTry({ ...(node.kind === "chat" && data), error })),
+          element(
+            "section",
+            {},
+            this.oneTry({ ...(node.kind === "chat" && data), error }),
+            this.blocks(["result", "output", "traceback"].map((key) => [key, data[key]])),
+          ),
         ),
       ),
     ];
   }
 
+  /** Brings up to date what changes while `node` runs. */
+  refresh(node) {
+    this.facts = renew(this.facts, this.factsOf(node));
+    this.draft = renew(this.draft, this.draftOf(node));
+  }
+
+  factsOf(node) {
+    const timing = [
+      ["started at", formatDuration(node.start_ms)],
+      ["duration", node.status === "running" ? "" : formatDuration(node.duration_ms)],
+    ];
+    const short = otherFields(node, ownData(node)).filter(isShort);
+    return facts([...timing, ...short.map(asFact)], this.pattern);
+  }
+
+  /** The reply so far. The viewer holds back whatever may yet turn out to be a secret. */
+  draftOf({ flight }) {
+    const { content, reasoning, characters } = flight?.draft ?? {};
+    if (!characters) return element("p", { class: "muted" }, "Waiting for the model.");
+    return section(
+      `Receiving · ${plural(characters, "character")}`,
+      reasoning && element("div", { class: "text muted" }, marked(reasoning, this.pattern)),
+      content && element("div", { class: "text" }, marked(content, this.pattern)),
+    );
+  }
+
+  blocks(fields) {
+    const look = (key) => (key === "result" || key === "traceback" ? "code" : undefined);
+    return fields.map(
+      ([key, value]) =>
+        value != null && section(marked(key, this.pattern), this.text(value, look(key))),
+    );
+  }
+
+  error(text) {
+    return text && element("div", { class: "notice red" }, this.text(text));
+  }
+
   chat(node) {
-    const { request, sent, raw, received, plugin_tries: tries = [] } = node.data;
-    const [reply, unchanged] = [this.run.replyOf(node), this.run.report.messages[received]];
-    const earlier = (title, parts) => folded(title, false, element("section", {}, parts));
+    const { request = node.flight?.request, sent, raw, plugin_tries: tries = [] } = node.data;
+    const reply = this.run.replyOf(node);
+    const unchanged = this.run.report.messages[node.data.received];
+    const earlier = (title, parts) =>
+      Object.assign(folded(title, false, element("section", {}, parts)), { className: "copy" });
     return [
-      node.status === "running" && element("p", { class: "muted" }, "Waiting for the model."),
+      node.status === "running" && this.draft,
       reply && section("Received", this.message(reply)),
       raw != null && section("As the model wrote it", this.text(raw, "code")),
       unchanged && earlier("The reply before the plugins", this.message(unchanged)),
@@ -130,14 +178,14 @@ class Detail {
   oneTry({ request, reply, error }) {
     const message = this.run.report.messages[reply];
     return [
-      error && element("div", { class: "notice red" }, this.text(error)),
+      this.error(error),
       message && section("Received", this.message(message)),
       request && section("Sent", this.request(request)),
     ];
   }
 
   request(request) {
-    const tools = this.run.report.tools[request.tools] ?? [];
+    const tools = this.run.toolsOf(request);
     const names = `${plural(tools.length, "tool")}: ${tools.map((tool) => tool.name).join(", ")}`;
     const sampling = Object.entries(request.sampling ?? {}).map(([key, value]) => [
       key,
@@ -147,17 +195,15 @@ class Detail {
       this.messages(this.run.messagesOf(request)),
       tools.length > 0 && this.aside(names, tools),
       request.output_schema && this.aside("Output schema", request.output_schema),
-      sampling.length > 0 && facts(sampling),
+      sampling.length > 0 && facts(sampling, this.pattern),
     ];
   }
 
   /** A long conversation shows its opening, its end and its matches, and the rest on request. */
   messages(messages) {
-    const found = messages
-      .filter((message) => this.matches(this.run.wordsOf(message)))
-      .slice(-SHOWN_MESSAGES);
+    const found = new Set(messages.filter((message) => this.matches(message)).slice(-MOST_MATCHES));
     const isShown = (message, index) =>
-      index < 2 || index >= messages.length - SHOWN_MESSAGES || found.includes(message);
+      index < 2 || index >= messages.length - SHOWN_MESSAGES || found.has(message);
     const parts = [];
     messages.forEach((message, index) => {
       if (isShown(message, index)) parts.push(this.message(message));
@@ -175,25 +221,27 @@ class Detail {
           messages.map((message) => this.message(message)),
         ),
       );
-    return element("button", { onclick }, `Show ${plural(messages.length, "more message")}`);
+    const found = withMatches(messages.filter((message) => this.matches(message)).length);
+    return element("button", { onclick }, `Show ${plural(messages.length, "more message")}${found}`);
   }
 
   message(message) {
     const { role, content, reasoning, is_error } = message;
+    const isDenied = this.run.denied.has(message.tool_call_id);
     const speaker = element(
       "span",
       { class: "muted clipped" },
-      marked(message.name ?? message.agent ?? ""),
+      marked(message.name ?? message.agent ?? "", this.pattern),
     );
     return element(
       "article",
-      { class: `message ${is_error ? "red" : ROLE_TONES[role]}` },
+      { class: `message ${isDenied ? "amber" : is_error ? "red" : ROLE_TONES[role]}` },
       element(
         "header",
         { title: message.tool_call_id },
         element("b", {}, role),
         speaker,
-        is_error && tag("red", "error"),
+        isDenied ? tag("amber", "denied") : is_error && tag("red", "error"),
       ),
       reasoning && this.aside("Reasoning", reasoning),
       content && this.text(content, role === "tool" ? "code" : ""),
@@ -202,15 +250,15 @@ class Detail {
         !message.images &&
         !message.files &&
         element("i", { class: "muted" }, "No text."),
-      message.images?.map((index) => this.image(this.run.report.images[index])),
-      this.run.filesOf(message).map((file) => this.file(file)),
+      this.run.mediaOf(message, "images").map((image) => this.image(image)),
+      this.run.mediaOf(message, "files").map((file) => this.file(file)),
       message.tool_calls?.map((call) => this.call(call)),
     );
   }
 
   call(call) {
     const name = element("b", { class: "clipped" }, marked(call.name, this.pattern));
-    const id = element("span", { class: "muted clipped" }, marked(call.id));
+    const id = element("span", { class: "muted clipped" }, marked(call.id, this.pattern));
     return element(
       "div",
       { class: `call ${call.error ? "red" : "green"}` },
@@ -231,40 +279,42 @@ class Detail {
   image({ url, media_type, data }) {
     if (!data || !PICTURE_TYPES.includes(media_type))
       return this.text(`Image: ${url ?? media_type}`, "code");
-    return element("img", {
-      src: `data:${media_type};base64,${data}`,
-      alt: "An image in the message",
-    });
+    const src = `data:${media_type};base64,${data}`;
+    return element(
+      "button",
+      { class: "picture", title: "Enlarge", onclick: () => enlarge(src) },
+      element("img", { src, alt: "An image in the message" }),
+    );
   }
 
   /** A text document is shown as text, and any other can be saved. None is opened or fetched. */
   file({ name, media_type, url, text, data }) {
     const title = marked(`File: ${url ?? name} (${media_type})`, this.pattern);
-    if (text != null) return folded(title, this.matches(text), this.text(text, "code"));
+    if (text != null) return folded(title, false, this.text(text, "code"));
     const onclick = () => save(name, data);
     const button = data != null && element("button", { onclick }, "Download");
     return element("div", { class: "text code" }, title, button);
   }
 
   aside(title, value) {
-    return folded(title, this.matches(value), this.text(value));
+    return folded(title, false, this.text(value));
   }
 
+  /** A long text shows its start, unless the rest holds a match. */
   text(value, classes = typeof value === "string" ? "" : "code") {
     const whole = asText(value);
     const block = element("div", { class: `text ${classes}` });
     const showAll = () => fill(block, marked(whole, this.pattern));
     const start = whole.slice(0, SHOWN_CHARACTERS);
-    if (start === whole || (this.matches(whole) && !this.matches(start))) return showAll();
-    const more = element(
-      "button",
-      { onclick: showAll },
-      `Show all ${plural(whole.length, "character")}`,
-    );
-    return fill(block, marked(start, this.pattern), more);
+    if (start === whole) return showAll();
+    const count = (text) => (this.pattern ? (text.split(this.pattern).length - 1) / 2 : 0);
+    const later = count(whole) - count(start);
+    if (later > 0 && later <= MOST_MATCHES) return showAll();
+    const label = `Show all ${plural(whole.length, "character")}${withMatches(later)}`;
+    return fill(block, marked(start, this.pattern), element("button", { onclick: showAll }, label));
   }
 
-  matches(value) {
-    return Boolean(this.pattern) && occursIn(value, this.pattern);
+  matches(message) {
+    return Boolean(this.pattern && matchIn(wordsOf(this.run, message), this.pattern));
   }
 }

@@ -30,6 +30,13 @@ function arrange(parent, rows) {
   }
 }
 
+/** Puts `fresh` in the place of `shown`, unless they read the same. Returns the one that stays. */
+function renew(shown, fresh) {
+  if (shown.isEqualNode(fresh)) return shown;
+  shown.replaceWith(fresh);
+  return fresh;
+}
+
 const ICONS = {
   brand: "M2.5 3.5h6M5.5 8h8M7.5 12.5h4",
   workflow: "M2.5 2.5h4v4h-4zM9.5 9.5h4v4h-4zM4.5 6.5v3a2 2 0 0 0 2 2h3",
@@ -64,6 +71,7 @@ const STATUS_TONES = {
   unreadable: "red",
   cancelled: "grey",
   stopped: "grey",
+  unrecorded: "grey",
 };
 
 const tag = (tone, text) => element("span", { class: `tag ${tone}` }, text);
@@ -81,10 +89,10 @@ function masthead(...children) {
   return element("header", { class: "masthead" }, brand, children, theme);
 }
 
-function switchTheme() {
-  const { dataset } = document.documentElement;
-  const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-  dataset.theme = (dataset.theme ?? preferred) === "dark" ? "light" : "dark";
+/** What finds `text` in any case, or null if there is nothing to find. */
+function patternOf(text) {
+  const literal = text.trim().replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  return literal ? new RegExp(`(${literal})`, "iu") : null;
 }
 
 /** A search field that "/" moves to. `onSearch` gets a pattern, or null when the field is empty. */
@@ -94,10 +102,7 @@ function searchField(label, onSearch) {
     placeholder: `${label}  /`,
     "aria-label": label,
   });
-  field.oninput = () => {
-    const literal = field.value.trim().replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
-    onSearch(literal ? new RegExp(`(${literal})`, "iu") : null);
-  };
+  field.oninput = () => onSearch(patternOf(field.value));
   addEventListener("keydown", (event) => {
     if (event.key !== "/" || event.target === field) return;
     event.preventDefault();
@@ -143,7 +148,7 @@ const plural = (count, noun) => `${formatCount(count)} ${noun}${count === 1 ? ""
 
 /** A cost is a lower bound if any reply had no price. */
 function formatCost(usd, unpricedCalls) {
-  if (!usd) return "";
+  if (!usd) return unpricedCalls ? "no price" : "";
   const digits = usd < 0.1 ? { maximumSignificantDigits: 2 } : {};
   const amount = usd.toLocaleString("en", { style: "currency", currency: "USD", ...digits });
   return unpricedCalls ? `≥\u00a0${amount}` : amount;

@@ -3,62 +3,16 @@
 /** Among more siblings than this, a node starts folded unless something in it failed. */
 const MANY_SIBLINGS = 12;
 
-const MEDIA = ["images", "files"];
+/** A node's name, which for a model call starts with its number. */
+const titleOf = ({ name, number }) => (number ? `#${number} ${name}` : name);
 
-/** Whether `pattern` occurs in a string or a number anywhere in `value`. */
-function occursIn(value, pattern) {
-  if (value == null) return false;
-  if (typeof value !== "object") return pattern.test(value);
-  return Object.values(value).some((inner) => occursIn(inner, pattern));
-}
+const endOf = (node) => node.start_ms + (node.duration_ms ?? 0);
+const latest = (nodes) => nodes.reduce((a, b) => (endOf(b) >= endOf(a) ? b : a), nodes[0]);
 
 /** A node's data, without a chat's references to the run's messages. */
 function ownData({ kind, data }) {
   const { request, sent, reply, received, plugin_tries, ...rest } = data;
   return kind === "chat" ? rest : data;
-}
-
-/** Turns the numbers in a record, which start again when a run is resumed, into indexes. */
-class Numbers {
-  threads = new Map();
-  histories = [];
-  /** A record holds a picture or a document once. After that, a message has its number here. */
-  media = [];
-
-  constructor(report) {
-    this.report = report;
-    [this.firstMessage, this.firstTools] = [report.messages.length, report.tools.length];
-  }
-
-  add({ messages = [], tools = [], histories = [] }, chat) {
-    const index = (number) => this.firstMessage + number;
-    for (const message of messages) {
-      for (const table of MEDIA) message[table] &&= message[table].map(this.placeIn(table));
-      this.report.messages.push(message);
-    }
-    for (const list of tools) this.report.tools.push(list);
-    for (const { system, thread, base, keeps, adds } of histories) {
-      const edit = { system: system.map(index), keeps, adds: adds.map(index) };
-      edit.base = this.threads.get(base);
-      this.threads.set(thread, edit);
-      this.histories.push(edit);
-    }
-    for (const call of [chat, ...(chat.plugin_tries ?? [])]) {
-      for (const form of ["reply", "received"]) if (form in call) call[form] = index(call[form]);
-      for (const request of [call.request, call.sent].filter(Boolean)) {
-        request.messages = this.histories[request.messages];
-        request.tools += this.firstTools;
-      }
-    }
-  }
-
-  placeIn(table) {
-    return (part) => {
-      if (typeof part === "number") return this.media[part];
-      this.media.push((this.report[table] ??= []).push(part) - 1);
-      return this.media.at(-1);
-    };
-  }
 }
 
 class Run {
@@ -73,6 +27,12 @@ class Run {
     this.nodes = new Map();
     /** What the nodes have spent so far, until the run gives its own account. */
     this.spent = { chat_calls: 0, tool_calls: 0, input_tokens: 0, output_tokens: 0, cost_usd: 0 };
+    /** How many model calls the tree can account for, with those that a kill interrupted. */
+    this.mostCalls = 0;
+    this.hasGap = false;
+    this.chats = [];
+    /** The ids of the calls that a person denied. */
+    this.denied = new Set();
     /** The run's clock, in milliseconds, for nodes that are still running. */
     this.now = 0;
     /** Where that clock stood when a record's own began. */
@@ -86,7 +46,10 @@ class Run {
       node.open = siblings <= MANY_SIBLINGS;
       for (const child of saved.children) add(child, node, saved.children.length);
       this.finish(node, saved);
-      node.earlier_tries = saved.earlier_tries ?? [];
+      // A fork starts the steps around its first one again, but they had not been tried in it.
+      const isTry = ({ status, end_ms }) => status !== "unfinished" || end_ms > saved.start_ms;
+      node.earlier_tries = saved.earlier_tries?.filter(isTry) ?? [];
+      if (node.kind === "chat") for (const one of node.earlier_tries) this.charge(node, one);
     };
     add(root, null, 1);
     this.openFailures();
@@ -119,8 +82,10 @@ class Run {
   /** Applies a line of a record, or the viewer's news of the whole run, which is `report`. */
   apply({ report, at_ms, added, started, finished, earlier, ...opening }) {
     if (opening.run_id) this.clear();
-    if (earlier) this.load(earlier);
-    if (earlier) this.delay = earlier.duration_ms;
+    if (earlier) {
+      this.load(earlier);
+      this.delay = Math.max(earlier.duration_ms, endOf(latest([...this.nodes.values()])));
+    }
     Object.assign(this.report, opening, report);
     if (at_ms != null) this.now = this.delay + at_ms;
     if (started && started.parent == null) this.numbers = new Numbers(this.report);
@@ -129,6 +94,19 @@ class Run {
     }
     if (added) this.numbers.add(added, finished.data);
     if (this.nodes.has(finished?.path)) this.finish(this.nodes.get(finished.path), finished);
+  }
+
+  /** Takes in what the viewer sends at one look. */
+  catchUp({ now_ms, usage, records, flights }) {
+    for (const record of records) this.apply(record);
+    this.now = now_ms ?? this.now;
+    if (usage) this.report.usage = usage;
+    for (const { path, request, draft } of flights) {
+      const node = this.nodes.get(path);
+      if (!node) continue;
+      if (request) node.flight = { request: { ...request, inFlight: true } };
+      node.flight.draft = draft;
+    }
   }
 
   start({ kind, name, path, start_ms, data }, parent) {
@@ -151,6 +129,7 @@ class Run {
         open: true,
       };
       this.nodes.set(path, node);
+      if (kind === "chat") this.chats.push(node);
       if (parent) parent.children.push(node);
       else this.root = node;
     } else {
@@ -165,27 +144,63 @@ class Run {
   }
 
   finish(node, { status, duration_ms, error, data }) {
-    Object.assign(node, {
-      status,
-      error,
-      duration_ms: node.restarted_ms - node.start_ms + duration_ms,
-    });
     Object.assign(node.data, data);
+    const isDenied = node.kind === "tool" && node.data.approved === false && !error;
+    if (isDenied) this.denied.add(node.data.call_id);
+    Object.assign(node, {
+      status: isDenied ? "denied" : status,
+      error,
+      duration_ms: Math.max(node.restarted_ms - node.start_ms + duration_ms, 0),
+      flight: null,
+    });
+    this.charge(node, node);
+  }
+
+  /** Counts what one try of `node` spent. */
+  charge(node, { status, data }) {
+    if (node.kind === "tool" && !["unfinished", "paused", "denied"].includes(status))
+      this.spent.tool_calls += 1;
+    if (node.kind !== "chat" || data.from_plugin) return;
+    const replies = data.plugin_tries ?? [data];
+    this.mostCalls += replies.length + (data.fallbacks?.length ?? 0);
     if (status === "unfinished") return;
-    if (node.kind === "tool" && status !== "paused") this.spent.tool_calls += 1;
-    if (node.kind !== "chat") return;
-    const tries = data.plugin_tries?.length ?? 1;
-    this.spent.chat_calls += data.from_plugin ? 0 : tries + (data.fallbacks?.length ?? 0);
+    this.spent.chat_calls += replies.length + (data.fallbacks?.length ?? 0);
     for (const key of ["input_tokens", "output_tokens", "cost_usd"])
       this.spent[key] += data[key] ?? 0;
     const tokens = (data.input_tokens ?? 0) + (data.output_tokens ?? 0);
-    const replies = data.from_plugin ? [] : (data.plugin_tries ?? [data]);
     const unpriced = replies.filter((one) => one.finish && one.cost_usd == null).length;
     for (let above = node; above; above = above.parent) {
       above.unpriced += unpriced;
       above.tokens += tokens;
       above.cost += data.cost_usd ?? 0;
     }
+  }
+
+  /** Works out what takes the whole tree: the calls' numbers, and whether a part is missing. */
+  settle() {
+    const { status, usage, content, partial, cut } = this.report;
+    this.chats.sort((a, b) => a.start_ms - b.start_ms);
+    let count = 0;
+    const wasSent = ({ status, data }) =>
+      !data.from_plugin && (status !== "cancelled" || data.request || content === false);
+    for (const chat of this.chats) chat.number = wasSent(chat) ? ++count : null;
+
+    // A run is not done while a step waits, so that step went on where this page could not see.
+    const isLeft = (node) =>
+      node.status === "running" ? cut : node.status === "paused" && status === "done";
+    for (const node of [...this.nodes.values()].filter(isLeft)) {
+      if (node === this.root) continue;
+      Object.assign(node, { status: "unrecorded", duration_ms: node.duration_ms ?? null });
+      this.hasGap = true;
+    }
+    if (cut && this.root && status !== "running")
+      Object.assign(this.root, { status: "unrecorded", duration_ms: this.report.duration_ms });
+    const spentMore =
+      usage &&
+      status !== "running" &&
+      (usage.input_tokens > this.spent.input_tokens ||
+        (content !== false && usage.chat_calls > this.mostCalls));
+    this.isPartial = Boolean(partial || cut || this.hasGap || spentMore);
   }
 
   durationOf(node) {
@@ -210,18 +225,19 @@ class Run {
     return messages.system.concat(indexes.reverse().flat());
   }
 
+  /** A request in flight holds its messages, tools and media itself. Others refer to them. */
   messagesOf(request) {
+    if (request.inFlight) return request.messages;
     return this.indexesOf(request).map((index) => this.report.messages[index]);
   }
 
-  filesOf(message) {
-    return message.files?.map((index) => this.report.files[index]) ?? [];
+  toolsOf({ inFlight, tools }) {
+    return inFlight ? tools : (this.report.tools[tools] ?? []);
   }
 
-  /** What a search reads of a message: its own words, and those of its documents. */
-  wordsOf(message) {
-    const { images, files, ...own } = message;
-    return [own, this.filesOf(message).map(({ name, url, text }) => [name, url, text])];
+  mediaOf(message, table) {
+    const whole = (part) => (typeof part === "number" ? this.report[table][part] : part);
+    return message[table]?.map(whole) ?? [];
   }
 
   /** Every node, in the order of the tree. */
@@ -234,33 +250,8 @@ class Run {
   /** Where errors began, as opposed to the nodes that they passed through. */
   failures() {
     const passedOn = (node) =>
+      !node.data.traceback &&
       node.children.some((child) => child.status === "error" && child.error === node.error);
     return [...this.walk()].filter((node) => node.status === "error" && !passedOn(node));
-  }
-
-  /** The nodes that hold `pattern`. A message counts only for the first chat that has it. */
-  find(pattern) {
-    const matching = (table) =>
-      new Set([...table.keys()].filter((index) => occursIn(table[index], pattern)));
-    const messages = matching(this.report.messages.map((message) => this.wordsOf(message)));
-    const tools = matching(this.report.tools);
-    const claims = ({ request, sent, reply, received }) => {
-      const unclaimed = messages.size + tools.size;
-      for (const each of [request, sent].filter(Boolean)) {
-        if (messages.size) for (const index of this.indexesOf(each)) messages.delete(index);
-        tools.delete(each.tools);
-      }
-      for (const index of [reply, received]) messages.delete(index);
-      return messages.size + tools.size < unclaimed;
-    };
-    return [...this.walk()].filter((node) => {
-      const { kind, name, status, error, data, earlier_tries } = node;
-      const calls = kind === "chat" ? [data, ...(data.plugin_tries ?? [])] : [];
-      const errors = [...calls, ...earlier_tries].map((one) => one.error);
-      return (
-        calls.filter(claims).length > 0 ||
-        occursIn([kind, name, status, error, ownData(node), errors], pattern)
-      );
-    });
   }
 }

@@ -1,6 +1,5 @@
 // The tree and its timeline. Only the rows in view exist, so its cost does not grow with the run.
 
-const ROW_HEIGHT = 28;
 const SPARE_ROWS = 40;
 
 const KIND_TONES = {
@@ -13,12 +12,13 @@ const KIND_TONES = {
   branch: "pink",
 };
 
-const toneOf = (node) => (node.status === "error" ? "red" : (KIND_TONES[node.kind] ?? "grey"));
+const toneOf = ({ status, kind }) =>
+  ({ error: "red", denied: "amber" })[status] ?? KIND_TONES[kind] ?? "grey";
 const oneLine = (value) =>
   value == null ? "" : asText(value, 0).slice(0, 200).replace(/\s+/g, " ");
 
 /** What is worth knowing of a node before opening it. */
-function nodeTags({ kind, status, data, earlier_tries }) {
+function nodeTags({ kind, status, data, earlier_tries, parent }) {
   return [
     status !== "ok" && status !== "running" && statusTag(status),
     kind === "loop" &&
@@ -30,6 +30,8 @@ function nodeTags({ kind, status, data, earlier_tries }) {
     data.attempts > 1 && tag("amber", plural(data.attempts, "attempt")),
     data.fallbacks?.length > 0 && tag("amber", "fallback"),
     earlier_tries.some((one) => one.status !== "paused") && tag("amber", "tried again"),
+    kind === "tool" && data.approved === true && tag("green", "approved"),
+    parent && data.forked_from && tag("grey", "inherited"),
     data.from_plugin && tag("teal", "from a plugin"),
   ];
 }
@@ -41,6 +43,7 @@ function nodeHint(run, node, open) {
   if (kind === "each") return data.items == null ? "" : plural(data.items, "item");
   if (kind === "branch") return data.route == null ? "" : `→ ${data.route}`;
   if (kind === "tool") return oneLine(data.arguments);
+  if (node.flight) return oneLine(node.flight.draft.content);
   if (kind === "chat") {
     const reply = run.replyOf(node);
     const calls = reply?.tool_calls?.map((call) => call.name).join(", ");
@@ -62,7 +65,7 @@ class Tree {
   listed = [];
   /** The rows in view, by node. */
   rows = new Map();
-  /** During a search: its pattern, the nodes that match, and those with their ancestors. */
+  /** During a search: its pattern, a matching text by node, and those nodes and their ancestors. */
   search = null;
   selected = null;
   /** The node whose span fills the timeline, if not the whole run. */
@@ -80,7 +83,7 @@ class Tree {
     );
     this.view.onscroll = () => this.draw();
     this.view.onkeydown = (event) => this.press(event);
-    new ResizeObserver(() => this.draw()).observe(this.view);
+    new ResizeObserver(() => this.refresh()).observe(this.view);
     const names = [
       element("span", {}, "Step"),
       number("Duration"),
@@ -103,15 +106,17 @@ class Tree {
       if (this.isOpen(node)) node.children.forEach(list);
     };
     if (this.run.root) list(this.run.root);
-    this.canvas.style.height = `${this.listed.length * ROW_HEIGHT}px`;
+    this.rowHeight = parseFloat(getComputedStyle(this.view).getPropertyValue("--row"));
+    this.canvas.style.height = `${this.listed.length * this.rowHeight}px`;
     this.draw();
   }
 
   filter(pattern) {
     this.search = null;
     if (pattern) {
-      const [found, kept] = [new Set(this.run.find(pattern)), new Set()];
-      for (let node of found) for (; node && !kept.has(node); node = node.parent) kept.add(node);
+      const [found, kept] = [search(this.run, pattern), new Set()];
+      for (let node of found.keys())
+        for (; node && !kept.has(node); node = node.parent) kept.add(node);
       this.search = { pattern, found, kept };
     }
     this.refresh();
@@ -123,16 +128,17 @@ class Tree {
     const span = Math.max(this.run.durationOf(scope), 0.01);
     this.drawAxis(span);
 
-    const first = Math.max(0, Math.floor(this.view.scrollTop / ROW_HEIGHT) - SPARE_ROWS);
-    const count = Math.ceil(this.view.clientHeight / ROW_HEIGHT) + 2 * SPARE_ROWS;
+    const first = Math.max(0, Math.floor(this.view.scrollTop / this.rowHeight) - SPARE_ROWS);
+    const count = Math.ceil(this.view.clientHeight / this.rowHeight) + 2 * SPARE_ROWS;
     const inView = this.listed.slice(first, first + count);
     this.rows = new Map(inView.map((node) => [node, this.rowOf(node)]));
     inView.forEach((node, offset) => {
-      const { row, duration, bar } = this.rows.get(node);
+      const { row, hint, duration, bar } = this.rows.get(node);
+      if (node.flight) fill(hint, this.hintOf(node));
       const from = (node.start_ms - scope.start_ms) / span;
       const to = from + this.run.durationOf(node) / span;
       row.id = `row-${first + offset}`;
-      row.style.top = `${(first + offset) * ROW_HEIGHT}px`;
+      row.style.top = `${(first + offset) * this.rowHeight}px`;
       row.ariaSelected = node === this.selected;
       duration.textContent = formatDuration(this.run.durationOf(node));
       bar.hidden = to < 0 || from > 1.01;
@@ -162,14 +168,16 @@ class Tree {
   rowOf(node) {
     const open = this.isOpen(node);
     const folds = node.children.length > 0;
-    const key = [node.status, node.tokens, open, folds, this.search?.pattern].join();
+    const [pattern, match] = [this.search?.pattern, this.search?.found.get(node)];
+    const key = [node.status, node.tokens, node.number, open, folds, pattern, !match].join();
     if (this.rows.get(node)?.key === key) return this.rows.get(node);
 
-    const pattern = this.search?.pattern;
     const onclick = (event) => {
       event.stopPropagation();
       this.fold(node, !open);
     };
+    const name = element("span", { class: "name clipped" }, marked(titleOf(node), pattern));
+    const hint = element("span", { class: "muted clipped" }, this.hintOf(node));
     const label = element(
       "div",
       { class: "label" },
@@ -180,9 +188,7 @@ class Tree {
         folds && icon("chevron"),
       ),
       icon(node.kind),
-      element("span", { class: "name clipped" }, marked(node.name, pattern)),
-      nodeTags(node),
-      element("span", { class: "muted clipped" }, marked(nodeHint(this.run, node, open), pattern)),
+      element("div", { class: "words" }, element("div", {}, name, nodeTags(node)), hint),
     );
     const [duration, bar] = [number(""), element("span", { class: "bar" })];
     const attributes = {
@@ -204,7 +210,15 @@ class Tree {
     );
     row.classList.toggle("running", node.status === "running");
     row.classList.toggle("context", Boolean(this.search && !this.search.found.has(node)));
-    return { key, row, duration, bar };
+    return { key, row, hint, duration, bar };
+  }
+
+  /** A few words on `node`. During a search they are those around its match. */
+  hintOf(node) {
+    const [pattern, match] = [this.search?.pattern, this.search?.found.get(node)];
+    const isInName = match === titleOf(node) || match === node.kind || match === node.status;
+    if (match && !isInName) return marked(excerpt(match, pattern), pattern);
+    return marked(nodeHint(this.run, node, this.isOpen(node)), pattern);
   }
 
   fold(node, open) {
@@ -212,15 +226,15 @@ class Tree {
     this.refresh();
   }
 
-  /** Shows `node` in the tree and beside it. On a phone, `raise` brings up its details. */
-  select(node, { raise = false } = {}) {
+  /** Shows `node` in the tree and beside it. `how` goes to `onSelect`. */
+  select(node, how = {}) {
     this.selected = node;
     for (let above = node.parent; above; above = above.parent) above.open = true;
     this.refresh();
-    const top = this.listed.indexOf(node) * ROW_HEIGHT;
-    const lowest = top + ROW_HEIGHT - this.view.clientHeight;
+    const top = this.listed.indexOf(node) * this.rowHeight;
+    const lowest = top + this.rowHeight - this.view.clientHeight;
     if (top >= 0) this.view.scrollTop = Math.min(top, Math.max(this.view.scrollTop, lowest));
-    this.onSelect(node, raise);
+    this.onSelect(node, how);
   }
 
   /** Selects the one of `nodes` that follows the selection, or the first. */
