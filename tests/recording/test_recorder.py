@@ -1,12 +1,14 @@
 """What each watcher of a run gets is its own, and keeping it all takes linear room."""
 
 import random
+import time
 import tracemalloc
 
 import pytest
 from msgspec import to_builtins
 from msgspec.structs import replace
 
+from tests.durable.stores import ListStore
 from tests.recording.runs import (
     echo,
     finished,
@@ -17,7 +19,7 @@ from tests.recording.runs import (
     sent,
     without_times,
 )
-from thena import Agent, App, Image, Message, Plugin, Provider, Reply, loop, parallel, seq
+from thena import Agent, App, Image, Message, Plugin, Provider, Reply, loop, parallel, seq, tool
 from thena.testing import Scripted, call
 
 

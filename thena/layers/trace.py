@@ -48,6 +48,8 @@ class Trace(Struct):
                 if result.images or result.files:
                     at.record["attached"] = [*result.images, *result.files]
                 status = "error" if result.is_error else "ok"
+                if not result.is_error:  # A plugin or a hook may have made good what it raised.
+                    at.record.pop("traceback", None)
             elif at.kind == "workflow" and getattr(result, "status", None) == "paused":
                 status = "paused"
             return result

@@ -117,3 +117,14 @@ def test_a_page_that_did_not_fit_on_the_disk_is_written_anew(tmp_path):
     add_to_index(tmp_path, document("kept"))
 
     assert [entry["run_id"] for entry in entries(tmp_path)] == ["kept"]
+
+
+async def test_the_index_of_another_release_is_made_anew_with_its_runs(tmp_path):
+    index = tmp_path / "index.html"
+    await run(lambda ctx: None, "Go.", report=tmp_path, run_id="old")
+    index.write_bytes(index.read_bytes().replace(b"script-src 'sha256-", b"script-src 'sha256-old"))
+
+    await run(lambda ctx: None, "Go.", report=tmp_path, run_id="new")
+
+    assert b"sha256-old" not in index.read_bytes()
+    assert {entry["run_id"] for entry in entries(tmp_path)} == {"old", "new"}

@@ -20,6 +20,8 @@ from thena.recording.reading import nodes, read_report
 from thena.text import encodable
 
 _SIGNATURE = b'<!doctype html>\n<meta name="generator" content="thena">'
+_RUNS = b'<noscript id="runs">'
+_HEAD_LENGTH = 400  # It holds the digests of the page's style and script.
 _PROMPT_LENGTH = 160
 _ERROR_LENGTH = 300
 
@@ -27,17 +29,22 @@ _ERROR_LENGTH = 300
 def add_to_index(folder: Path, document: dict[str, Any]) -> None:
     """List a run in the folder's `index.html`. Raises `ReportError` if that file is not ours.
 
-    A missing index is made anew, with the runs that the folder already has.
+    An index that is missing, or has another release's page, is made anew from the folder's runs.
     """
     path = folder / "index.html"
     with path.open("a+b", buffering=0) as index:
         index.seek(0)
-        start = index.read(len(_SIGNATURE))
-        if start not in (b"", _SIGNATURE):
+        start = index.read(_HEAD_LENGTH)
+        is_current = shell("index").startswith(start)
+        if not (is_current or (start.startswith(_SIGNATURE) and _RUNS in index.read())):
             raise ReportError(
                 f"{path} is not thena's list of runs, so it was left alone. "
                 "Move it, or write reports to another folder."
             )
+        if not is_current:
+            index.close()
+            path.unlink(missing_ok=True)
+            return add_to_index(folder, document)
         # Two first writers may both add the page, and the second copy is passed over.
         entry = summarize(document)
         addition = _line(entry) if start else render_index([entry])
@@ -49,11 +56,12 @@ def add_to_index(folder: Path, document: dict[str, Any]) -> None:
         if not start:
             for earlier in _earlier_entries(folder, entry["run_id"]):
                 index.write(_line(earlier))
+    return None
 
 
 def render_index(entries: Iterable[dict[str, Any]]) -> bytes:
     """The page that lists `entries`, as `summarize` makes them."""
-    return b"".join((shell("index"), b'<noscript id="runs">', *map(_line, entries)))
+    return b"".join((shell("index"), _RUNS, *map(_line, entries)))
 
 
 def summarize(document: dict[str, Any]) -> dict[str, Any]:
