@@ -140,7 +140,7 @@ class DecisionError(ThenaError):
 
 
 class RunEndedError(ThenaError):
-    """A run that has ended can't take a message."""
+    """A run has ended, and can't take a message, or it was cancelled under its batch."""
 
 
 class RunFailedError(ThenaError):

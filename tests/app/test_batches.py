@@ -28,7 +28,7 @@ from thena import (
     seq,
 )
 from thena.checkpoints import SqliteCheckpoints
-from thena.errors import RunExistsError
+from thena.errors import RunEndedError, RunExistsError
 
 
 def echo(fails=lambda text: None):
@@ -230,3 +230,37 @@ def test_a_batch_that_was_killed_repeats_no_finished_model_call(tmp_path):
     assert (killed.returncode, len(killed.stdout.split())) == (-9, 41)
     assert Counter((killed.stdout + again.stdout).split()).total() == 80
     assert len(set((killed.stdout + again.stdout).split())) == 80
+
+
+async def test_a_run_that_is_cancelled_from_inside_is_one_failure_of_its_batch():
+    async def step(ctx):
+        if ctx.history[0].content == "3":
+            raise asyncio.CancelledError
+
+    async with App(step) as app:
+        found = await outcomes(app, {str(n): str(n) for n in range(9)}, concurrency=2)
+    assert isinstance(found.pop("3"), RunEndedError)
+    assert [one.status for one in found.values()] == ["done"] * 8
+
+
+@pytest.mark.parametrize("waits_in", ["run", "jobs"])
+async def test_closing_the_app_ends_its_batch_with_an_error_and_starts_no_run(waits_in):
+    waiting, closed, started = asyncio.Event(), asyncio.Event(), []
+
+    async def wait(where):
+        if where == waits_in:
+            waiting.set()
+            await closed.wait()
+
+    async def jobs():
+        for key in "abc":
+            await wait("jobs")
+            yield key, "p"
+
+    async with App(lambda ctx: started.append(ctx.run_id) or wait("run")) as app:
+        batch = asyncio.create_task(outcomes(app, jobs(), concurrency=1))
+        await waiting.wait()
+    closed.set()
+    with pytest.raises(RunEndedError, match="closed"):
+        await batch
+    assert started == (["a"] if waits_in == "run" else [])

@@ -27,7 +27,7 @@ from thena.app.options import (
 from thena.app.progress import progress_bar
 from thena.app.resources import Resources
 from thena.durable.store import Checkpoints
-from thena.errors import DefinitionError
+from thena.errors import DefinitionError, RunEndedError
 from thena.graph.checks import check_callback, check_count, check_list
 from thena.graph.context import Own, Runnable
 from thena.graph.plugins import Plugin
@@ -36,7 +36,7 @@ from thena.providers.base import Provider
 from thena.providers.vendors import as_provider
 from thena.recording.display.log import Log, check_log
 from thena.recording.masking.secrets import Redact, redact_secrets
-from thena.runner.halts import outlast, together, uninterrupted
+from thena.runner.halts import is_being_cancelled, outlast, together, uninterrupted
 from thena.usage import Usage
 from thena.values.budget import Budget
 from thena.values.messages import Message, Prompt, user_message
@@ -272,14 +272,22 @@ class App(Generic[Own]):
 
         launch = self._seeded(**options)
         check_count("App.as_completed: concurrency", concurrency)
+        resources = self._current_resources()
 
         async def run_one(key: str, prompt: Prompt) -> RunResult[Own] | Exception:
             try:
-                return await self._job(launch, batches.run_id_for(key), prompt)
+                if self._resources is resources:
+                    return await self._job(launch, batches.run_id_for(key), prompt)
+            except asyncio.CancelledError:
+                if is_being_cancelled():
+                    raise
+                if self._resources is resources:  # As by a future that one of its steps awaited.
+                    return RunEndedError(f"The run of {key!r:.80} was cancelled from inside.")
             except Exception as error:
                 if batches.awaits_every_run(error):
                     raise
                 return error
+            raise RunEndedError("The App was closed before its batch had ended.")
 
         with progress_bar(progress, jobs, lambda: self.usage) as note:
             async with aclosing(batches.as_completed(jobs, run_one, concurrency)) as outcomes:
