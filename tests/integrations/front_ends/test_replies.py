@@ -134,6 +134,29 @@ async def test_the_outputs_of_a_function_for_each_item_are_the_answer(connect):
     assert json.loads(seen.text) == [2, 4]
 
 
+async def test_what_on_error_gave_an_item_is_part_of_the_answer(connect):
+    def halves(step):
+        return each(lambda ctx: [2, 0], step, on_error=lambda error, ctx: "skipped")
+
+    seen = await connect(halves(lambda ctx: 8 // ctx.item)).say("Divide")
+    assert json.loads(seen.text) == [4, "skipped"]
+    quiet = Agent("quiet", Scripted("A private note.", ProviderError("down")), stream=False)
+    assert not (await connect(halves(quiet)).say("Divide")).texts
+
+
+async def test_a_function_that_stops_the_run_has_the_last_word(connect):
+    def guard(ctx):
+        ctx.stop()
+        return "I can't help with that."
+
+    seen = await connect(seq(guard, Agent("clerk", Scripted()))).say("Go")
+    assert (seen.text, seen.shortfall) == ("I can't help with that.", "stopped")
+
+    quitter = Agent("clerk", Scripted(""), before_prompt=lambda _, ctx: ctx.stop())
+    seen = await connect(seq(lambda ctx: "Private notes.", quitter)).say("Go")
+    assert (seen.text, seen.shortfall) == ("", "stopped")
+
+
 async def test_calls_outside_the_threads_history_get_ids_of_their_own(connect):
     agent = Agent("adder", calls_then_answers(call("add", a=1, b=2)), tools=[add])
     client = connect(each(lambda ctx: ["one"], loop(agent)))
@@ -149,6 +172,7 @@ async def test_calls_outside_the_threads_history_get_ids_of_their_own(connect):
         (Reply("No.", finish="refusal"), None, "unanswered"),
         (call("add", a=1, b=2), None, "exhausted"),
         (call("add", a=1, b=2), Budget(max_chat_calls=1), "over_budget"),
+        (call("add", a=1, b=2), Budget(max_chat_calls=1, mode="raise"), "over_budget"),
     ],
 )
 async def test_a_run_that_fell_short_is_no_plain_finish(connect, reply, budget, status):

@@ -14,7 +14,13 @@ from thena.app.handle import Run
 from thena.app.options import ResumeOptions
 from thena.durable.format import Progress
 from thena.durable.threads import Thread, saved_thread
-from thena.errors import CheckpointError, DecisionError, RunClaimedError, ThreadBusyError
+from thena.errors import (
+    BudgetExceededError,
+    CheckpointError,
+    DecisionError,
+    RunClaimedError,
+    ThreadBusyError,
+)
 from thena.events import Event
 from thena.integrations.front_ends.reading import Reading
 from thena.integrations.front_ends.requests import CANCELLED, Consent, Request, RequestError
@@ -173,6 +179,8 @@ async def _followed(
         if (reader := asyncio.current_task()) and reader.cancelling():
             raise
         yield Ended("cancelled")
+    except BudgetExceededError:
+        yield Ended("over_budget")
     except Exception as error:
         warn(f"Run {run.id!r} failed. Its client was not told why.", error, redact=shared.redact)
         yield Ended("failed")
@@ -182,7 +190,10 @@ async def _followed(
             paths = (path.removesuffix("/decision") for path in shared.pending)
             yield reading.paused(dict(zip(paths, shared.pending.values(), strict=True)))
             return
-        if result.status == "done" and reading.ends_unspoken and result.text:
+        # A function that stops the run has the last word. `Run.stop` may find it at any step.
+        has_quit = result.status == "stopped" and not run._controls.is_stopped
+        is_whole = result.status == "done" or (has_quit and reading.ends_on_function)
+        if is_whole and reading.ends_unspoken and result.text:
             for scene in reading.whole(run._root.name, result.text):
                 yield scene
         yield Ended(result.status)

@@ -58,7 +58,8 @@ class Reading:
         self._unspoken: object = None  # The latest output, if a function made it.
         self._made: set[str] = set()  # Every function's output, of which `each` makes a list.
         self._spoken: object = None  # The latest that an agent has shown.
-        self.ends_unspoken = False
+        self._last_each = ""  # Its path, if no other step has given an output since.
+        self.ends_unspoken = self.ends_on_function = False
 
     def scenes(self, event: Event) -> Iterator[Scene]:
         match event:
@@ -111,12 +112,24 @@ class Reading:
         elif node.kind == "function" and output is not None and "question" not in node.data:
             self._unspoken = output
             self._made.add(repr(output))
+        if node.kind in ("agent", "function", "parallel", "each"):
+            self._last_each = node.path if node.kind == "each" else ""
+        if node.kind in ("agent", "function"):
+            self.ends_on_function = node.kind == "function" and output is not None
         if "/" not in node.path:
-            items = output if isinstance(output, list) else []
-            is_made = output == self._unspoken or (items and self._made >= {*map(repr, items)})
-            self.ends_unspoken = bool(is_made) and output not in (None, self._spoken)
+            self.ends_unspoken = output not in (None, self._spoken) and self._is_made(output)
         elif node.kind != "chat":
             yield Step(node.path, has_ended=True)
+
+    def _is_made(self, output: object) -> bool:
+        """Whether code made the run's output, and so no agent, which may be a quiet one."""
+        items = output if isinstance(output, list) else []
+        if output == self._unspoken or (items and self._made >= {*map(repr, items)}):
+            return True
+        # No event has what `on_error` gave an item, or the agents from before a pause.
+        path = self._last_each
+        has_agent = self._waited or any(turn.startswith(f"{path}/") for turn in self._agents)
+        return bool(items and path) and not has_agent
 
     def _id_of(self, path: str, call_id: str) -> str:
         """The call's own id, unless another has it: only those in a thread's history differ."""

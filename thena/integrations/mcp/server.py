@@ -39,7 +39,7 @@ def mcp_server(
     report: ReportOption = None,
     redact: Redact | None = redact_secrets,
     plugins: Sequence[Plugin] = (),
-    provider: Provider | None = None,
+    provider: Provider | str | None = None,
     session: ClientSession | None = None,
 ) -> Server[Any]:
     """The MCP SDK's `Server` for these tools. Each call is a run of its own.
