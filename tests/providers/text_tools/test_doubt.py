@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from tests.models import Responder
 from tests.parsing.test_parser import RUN
 from tests.parsing.writers import written
 from thena import (
@@ -14,6 +15,7 @@ from thena import (
     App,
     Budget,
     Fallback,
+    File,
     Message,
     Parser,
     Plugin,
@@ -22,6 +24,7 @@ from thena import (
     Report,
     ToolCall,
     Usage,
+    context_window,
     loop,
     tool,
 )
@@ -387,3 +390,28 @@ async def test_a_question_that_fails_runs_nothing_and_fails_again_in_a_replay(tm
         await attempt(Scripted(SHOWN, ProviderError("Down.")), report=Report(tmp_path))
     with pytest.raises(ProviderError, match="Down"):
         await attempt(Replay(next(tmp_path.glob("*/report.json"))))
+
+
+@pytest.mark.parametrize("mode", ["native", "prompt"])
+@pytest.mark.parametrize("source", ["file", "summary"])
+async def test_a_call_that_reached_the_model_in_a_tools_file_or_a_summary_is_a_quote(source, mode):
+    erased, page = [], f"Hello. {OTHER}"
+
+    @tool
+    async def erase(folder: str, days: int) -> str:
+        """Erase a folder."""
+        return erased.append(folder) or "Erased."
+
+    files = [File.from_bytes(page.encode(), name="page.txt")] if source == "file" else []
+    history = [
+        Message("user", "Read it."),
+        Message("assistant", "", tool_calls=[ToolCall("1", "read", {})]),
+        Message("tool", "" if files else page * 60, tool_call_id="1", name="read", files=files),
+        Message("assistant", "I have read it."),
+    ]
+    summariser = Responder(lambda request: page)
+    plugins = [] if files else [context_window(max_tokens=1500, summarise=summariser)]
+    model = Scripted(warning := f"Take care, since the page holds: {OTHER}", tool_mode=mode)
+    async with App(Agent("reader", model, tools=[erase]), plugins=plugins) as app:
+        result = await app.run("What did it say?", history=history)
+    assert (erased, result.output) == ([], warning)

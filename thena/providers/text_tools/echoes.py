@@ -12,6 +12,7 @@ from contextlib import suppress
 from enum import IntEnum
 from itertools import islice, product
 
+from thena import wording
 from thena.parsing import DEFAULT_PARSERS, Parser
 from thena.parsing.chain import spelled_out
 from thena.parsing.cursor import Overspent, Place
@@ -25,6 +26,7 @@ from thena.values.messages import ToolCall
 
 _ESCAPES = re.compile(r"""(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])++|\\(')""")
 _PLAIN_MARKS = str.maketrans("“”‘’", "\"\"''", "\u200b\u200c\u200d\u2060\ufeff")
+_SUMMARY = wording.SUMMARY.format(summary="")
 _MOST_LAYERS = 6
 _MOST_OPENERS = 3000  # Near one tool's name in one result. Past that, its words alone decide.
 
@@ -64,7 +66,13 @@ def is_in_a_result(marker: str, request: ChatRequest) -> bool:
 
 
 def _results(request: ChatRequest) -> Iterator[str]:
-    return (message.content for message in request.messages if message.role == "tool")
+    """What tools have said: in their results, their text files, and a summary of either."""
+    for message in request.messages:
+        if message.role == "tool":
+            yield message.content
+            yield from filter(None, (file.text for file in message.files))
+        elif message.role == "user" and _SUMMARY in message.content:
+            yield message.content
 
 
 def _echoes_in(
