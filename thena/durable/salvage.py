@@ -140,8 +140,9 @@ def _interrupted_turn(progress: Progress, path: str) -> list[Message]:
             case {"result": saved}:
                 result = msgspec.convert(saved, ToolResult)
             case _:
+                result = OUTCOME_UNKNOWN if progress.begun.get(tool) else NOT_RUN
                 if progress.begun.get(tool) and (edit := progress.results.get(f"{tool}/edit")):
                     calls[index] = replace(call, arguments=edit["call"]["arguments"])
-                result = OUTCOME_UNKNOWN if progress.begun.get(tool) else NOT_RUN
+                    result = EditedResult.of(result, calls[index].arguments).told()
         results.append(result_message(call, result, reply.agent))
     return [replace(reply, tool_calls=tuple(calls)), *results]
