@@ -110,6 +110,17 @@ async def test_an_edit_holds_from_every_later_save():
     assert set(paid) == {(7, 50)}
 
 
+async def test_a_hook_that_answers_an_edited_call_is_not_taken_to_answer_the_first():
+    def cached(call, ctx):
+        return ToolResult("Paid before.") if call.arguments["amount"] == 7 else None
+
+    graph, paid, _ = clerk(before_tool=cached)
+    store, [pending] = await paused(graph)
+    result = await resume(graph, store.entries, {pending.id: Approve({"amount": 7})})
+    assert (paid, result.history[1].tool_calls[0].arguments["amount"]) == ([], 7)
+    assert result.history[2].content.startswith("Paid before.\n\nA person changed")
+
+
 async def test_a_hook_may_refuse_an_edit():
     def cap(call, ctx):
         return ToolResult("Too much.", is_error=True) if call.arguments["amount"] > 500 else None

@@ -91,8 +91,9 @@ async def _guarded(
     if isinstance(decision, Approve):
         vetted = vetted.revised({**call.arguments, **decision.arguments})
         chosen = await at.recall("edit", _before_tool, agent, _as_seen(asked, vetted))
-        if isinstance(chosen, ToolResult):
-            return call, chosen
+        if isinstance(chosen, ToolResult):  # Unless it refuses, it answers the edited call.
+            is_plain = chosen.is_error or vetted.seen == asked_for
+            return call, chosen if is_plain else EditedResult.of(chosen, vetted.seen)
         vetted = vetted.revised(chosen.arguments)
         call, at.record["arguments"] = _as_seen(asked, vetted), vetted.seen
     elif decision is not True:
