@@ -10,6 +10,14 @@ def shared_prefix(earlier: Sequence[object], later: Sequence[object]) -> int:
     return _longest(min(len(earlier), len(later)), lambda i, j: earlier[i:j] == later[i:j])
 
 
+def extends(later: tuple[object, ...], earlier: tuple[object, ...]) -> bool:
+    """Whether one tuple of messages starts with another. Unlike a slice, this copies nothing."""
+    try:
+        return earlier <= later
+    except TypeError:  # They differ in a message, and messages have no order.
+        return False
+
+
 def shared_suffix(one: Sequence[object], other: Sequence[object], most: int) -> int:
     """How many trailing items they have in common, up to `most`."""
     return _longest(most, lambda i, j: one[-j : -i or None] == other[-j : -i or None])

@@ -5,10 +5,11 @@ from collections.abc import AsyncGenerator, Sequence
 from concurrent import futures
 from contextlib import AsyncExitStack
 
-from aiohttp import ClientSession, DummyCookieJar, TCPConnector
+from aiohttp import ClientSession, TCPConnector
 
 from thena.app.handle import Run
 from thena.graph.plugins import Plugin
+from thena.providers.http.session import own_session
 from thena.runner.halts import outlast
 
 MAX_THREADS = 256
@@ -33,8 +34,7 @@ class Resources:
     async def open(self) -> ClientSession:
         """The pool, once every lifespan has been entered. One that fails is tried again later."""
         if self._session is None:
-            pool = TCPConnector(limit=0)
-            self._session = ClientSession(connector=pool, cookie_jar=DummyCookieJar())
+            self._session = own_session(TCPConnector(limit=0))
         if self._closer is None:
             self._closer = self._until_closed()
             await anext(self._closer)

@@ -59,7 +59,8 @@ class Recording(Provider):
 
 def send(proceed: Handler, effect: Effect) -> Awaitable[Reply]:
     provider = effect.input.provider
-    return _replayed(provider, effect) if isinstance(provider, Recording) else proceed(effect)
+    is_recording = Recording in type(provider).__mro__  # An ABC's `isinstance` is slow.
+    return _replayed(provider, effect) if is_recording else proceed(effect)
 
 
 async def _replayed(recording: Recording, effect: Effect) -> Reply:
@@ -97,16 +98,22 @@ async def _unedited(proceed: Handler, effect: Effect) -> Any:
     return effect.at.run.shared.notes.get(("recorded", effect.at.path), given)
 
 
-async def run(proceed: Handler, effect: Effect) -> RunResult[Any]:
+def run(proceed: Handler, effect: Effect) -> Awaitable[RunResult[Any]]:
+    provider = effect.at.run.shared.provider
+    if provider and not effect.at.parent and isinstance(provider, Recording):
+        return _replayed_run(provider, proceed, effect)
+    return proceed(effect)
+
+
+async def _replayed_run(recording: Recording, proceed: Handler, effect: Effect) -> RunResult[Any]:
     """Send the user's messages again. A run that is replayed whole must use every reply."""
     shared = effect.at.run.shared
-    if shared.provider and not effect.at.parent and isinstance(shared.provider, Recording):
-        shared.controls.replayed = shared.provider.playback(shared.notes).sent()
+    playback = recording.playback(shared.notes)
+    shared.controls.replayed = playback.sent()
     result: RunResult[Any] = await proceed(effect)
-    is_whole = not (effect.at.parent or shared.finished or result.status == "paused")
-    if is_whole and isinstance(shared.provider, Recording):
+    if not (shared.finished or result.status == "paused"):
         try:
-            shared.provider.playback(shared.notes).check_all_used()
+            playback.check_all_used()
         except ReplayError:
             effect.at.record["status"] = "failed"
             raise

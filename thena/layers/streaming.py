@@ -53,16 +53,16 @@ class Streaming(Struct):
         at, outer = effect.at, effect.at.parent
         if outer is None or not (turn := self.turns.get(outer.path)) or not turn.is_live:
             return proceed(effect)
-        speaker = at.run_id, at.path, outer.name
+        run_id, path, agent, emit = at.run_id, at.path, outer.name, self.emit
 
         def on_text(text: str) -> None:
             if text:
                 turn.has_spoken = True
-                self.emit(TextDelta(*speaker, text))
+                emit(TextDelta(run_id, path, agent, text))
 
         def on_reasoning(text: str) -> None:
             if text:
-                self.emit(ReasoningDelta(*speaker, text))
+                emit(ReasoningDelta(run_id, path, agent, text))
 
         turn.has_spoken = False
         request = replace(effect.input, on_text=on_text, on_reasoning=on_reasoning)

@@ -22,7 +22,9 @@ async def act(
     agent: Agent[Any], at: Place, reply: Message, finish: Finish, offered: list[str] | None
 ) -> None:
     calls, work = reply.tool_calls, partial(call_tool, agent, offered)
-    places = [at.child(f"tool{index}", "tool", call.name) for index, call in enumerate(calls)]
+    places: list[Place] = []
+    for index, call in enumerate(calls):
+        places.append(at.child(f"tool{index}", "tool", call.name))
     finished: dict[int, ToolResult] = {}
 
     async def run_call(index: int) -> None:
@@ -30,7 +32,7 @@ async def act(
 
     try:
         if len(calls) == 1:
-            await run_call(0)
+            finished[0] = await places[0].do("tool", work, calls[0])
         else:
             for group in _groups(agent, calls):
                 await together(run_call, group, abandons=places)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from thena import wording
 from thena.errors import DefinitionError
-from thena.prefixes import shared_prefix
+from thena.prefixes import extends, shared_prefix
 from thena.values.messages import Message, ToolCall, ToolResult
 
 NOT_RUN = ToolResult(wording.NOT_RUN, is_error=True)
@@ -70,7 +70,7 @@ class Transcript:
     two in a row. So each gets the cue after it, where it stays, which keeps prompt caches valid.
     """
 
-    __slots__ = ("_cue", "_marks", "_notes", "_origin", "_prepared", "_seen")
+    __slots__ = ("_cue", "_marks", "_notes", "_origin", "_prepared", "_seen", "_untouched")
 
     def __init__(self, origin: str, cue: str) -> None:
         self._origin, self._cue = origin, _as_message(cue)
@@ -78,30 +78,35 @@ class Transcript:
         self._prepared: list[Message] = []
         self._notes: list[Message] = []  # System messages inside the history.
         self._marks = [(0, 0, 0)]  # The lengths of those three after each turn, to go back to.
+        self._untouched = 0  # How many of the first messages needed no change.
 
     def prepare(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
         has_head = getattr(messages and messages[0], "role", None) == "system"
         head, body, prepared = messages[:has_head], messages[has_head:], self._prepared
-        if body[: len(self._seen)] != self._seen:
+        if not extends(body, self._seen):
             self._go_back(shared_prefix(self._seen, body))
-        for message in paired(body[self._marks[-1][0] :]):
+        start = self._marks[-1][0]
+        for message in paired(new := body[start:]):
             if message.role == "assistant":
                 self._add_reply(message)
             else:
                 (self._notes if message.role == "system" else prepared).append(message)
         self._seen = body
         self._marks.append((len(body), len(prepared), len(self._notes)))
+        if self._untouched == start and (*prepared[start:],) == new:
+            self._untouched = len(body)
         if self._notes:
             head = (Message("system", "\n\n".join(one.content for one in (*head, *self._notes))),)
         if not prepared or prepared[-1].role == "assistant":
             return (*head, *prepared, self._cue)
-        return (*head, *prepared)
+        return messages if self._untouched == len(body) else (*head, *prepared)
 
     def _go_back(self, kept: int) -> None:
         """Forget the turns from the one in which the history was edited, or merged with another."""
         while self._marks[-1][0] > kept:
             self._marks.pop()
-        _, prepared, noted = self._marks[-1]
+        seen, prepared, noted = self._marks[-1]
+        self._untouched = min(self._untouched, seen)
         del self._prepared[prepared:], self._notes[noted:]
 
     def _add_reply(self, message: Message) -> None:

@@ -19,15 +19,17 @@ _TRACES = ('"media_type":', '"url":', "Image(", "File(")
 
 
 def _may_hold_media(text: str) -> bool:
-    return any(map(text.__contains__, _TRACES))
+    return (":" in text or "(" in text) and any(map(text.__contains__, _TRACES))
 
 
 def as_result(value: Any) -> ToolResult:
     """What a model reads of a value. Raises if the value has no such form."""
     if isinstance(value, ToolResult):
         return value
-    if isinstance(value, str | bytes):
-        return ToolResult(value if isinstance(value, str) else value.decode())
+    if isinstance(value, str):
+        return ToolResult(value)
+    if isinstance(value, bytes):
+        return ToolResult(value.decode())
     try:
         if not _may_hold_media(text := as_text(value)):
             return ToolResult(text)

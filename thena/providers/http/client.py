@@ -4,12 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from inspect import isawaitable
-from io import BytesIO
 from math import inf
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import msgspec
-from aiohttp import ClientResponse, ClientSession, ClientTimeout, DummyCookieJar, StreamReader
+from aiohttp import ClientResponse, ClientSession, ClientTimeout, StreamReader
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -21,6 +20,7 @@ from thena.providers.http.keys import Fetched, checked_headers, secrets_in, with
 from thena.providers.http.line import now
 from thena.providers.http.pace import pace_of
 from thena.providers.http.retry import DEFAULT_RETRY, Retry, backoff
+from thena.providers.http.session import FRAMING, as_data, own_session
 from thena.providers.http.watch import Watch
 
 if TYPE_CHECKING:
@@ -32,7 +32,6 @@ MAX_REPLY_BYTES = 64 * 2**20
 DEFAULT_TIMEOUT = 600.0
 
 _MAX_ERROR_BYTES = 2**20
-_LARGE_BODY_BYTES = 2**20  # aiohttp warns of a larger one, unless it can read it in pieces.
 _NO_RETRY = Retry(retries=0)
 _NO_TIMERS = ClientTimeout(total=None)
 
@@ -71,6 +70,7 @@ class Endpoint:
         self.retry = retry if isinstance(retry, Retry) else DEFAULT_RETRY if retry else _NO_RETRY
         self.timeout, self._limit = timeout, limit
         self._url_with_keys = url
+        self._is_plain = not any(name in self.headers for name in FRAMING)
         account = [self.headers.get(name) for name in ("Authorization", "api-key", "x-api-key")]
         account += [str(id(getattr(key, "__self__", key))) for key in self._keys.values()]
         self._pace = pace_of(hash((owner, url, *account, self.retry.retries)))
@@ -158,7 +158,7 @@ class Endpoint:
         try:
             return await session.post(
                 self.url,
-                data=body if len(body) < _LARGE_BODY_BYTES else BytesIO(body),
+                data=as_data(body, self._is_plain),
                 headers=headers,
                 timeout=_NO_TIMERS,
                 allow_redirects=False,
@@ -178,11 +178,6 @@ class Endpoint:
 def tokens_in(size: int) -> int:
     """About how many tokens a request of `size` bytes has."""
     return size // 4
-
-
-def own_session() -> ClientSession:
-    """A session for a call that was lent none."""
-    return ClientSession(cookie_jar=DummyCookieJar())
 
 
 def check_timeout(owner: str, timeout: float | None) -> None:

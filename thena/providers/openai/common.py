@@ -33,15 +33,6 @@ class OpenAIProvider(EmbeddingProvider):
     base_url: str = "https://api.openai.com/v1"
     api_key: ApiKey = None
 
-    async def chat(self, request: ChatRequest) -> Reply:
-        """Make one model call. A prompt that a content filter blocks gives a refusal."""
-        try:
-            return await EmbeddingProvider.chat(self, request)
-        except ProviderError as error:
-            if not mentions(str(error), FILTERED):
-                raise
-            return Reply(finish="refusal", usage=Usage() if error.status == 400 else None)
-
 
 class OpenAIWire(Wire):
     """What both protocols know of their server."""
@@ -52,6 +43,13 @@ class OpenAIWire(Wire):
         is_azure = str(self.url.host).endswith(".azure.com") or "api-version" in self.url.query
         if is_azure and provider.api_key and isinstance(provider.api_key, str):
             self.headers["api-key"] = provider.api_key
+
+    def reply_despite(self, chat: ChatRequest, error: ProviderError) -> Reply | None:
+        """A prompt that a content filter blocks gives a refusal."""
+        reply = super().reply_despite(chat, error)
+        if reply is None and mentions(str(error), FILTERED):
+            return Reply(finish="refusal", usage=Usage() if error.status == 400 else None)
+        return reply
 
     def output_format(self, schema: Schema | None) -> Body | None:
         """The format that asks for `schema`, as strictly as OpenAI's rules allow."""

@@ -48,7 +48,7 @@ def tool_call(call: WireCall, finish: Finish, has_halves: bool) -> ToolCall:
     """A call whose arguments came as an object or as JSON text. Others make a broken call."""
     function = call.function or NO_FUNCTION
     id, name = str(call.id or ""), function.name or wording.UNNAMED_TOOL
-    arguments = function.arguments
+    arguments = given = function.arguments
     try:
         if has_halves:
             id, name = rejoined([id, name])
@@ -57,19 +57,25 @@ def tool_call(call: WireCall, finish: Finish, has_halves: bool) -> ToolCall:
             arguments = _decode_arguments(arguments.strip() or "{}")
         elif not isinstance(arguments, dict):
             arguments = msgspec.convert(arguments, dict | None)
-        values: Collection[Any] = arguments.values() if arguments else ()
-        depth = 0
-        while not _NESTING.isdisjoint(map(type, values)):
-            if (depth := depth + 1) == _MAX_DEPTH:  # A server might refuse it in the history.
-                raise RecursionError
-            nested = (value for value in values if type(value) in _NESTING)
-            values = [inner for v in nested for inner in (v.values() if type(v) is dict else v)]
+        if not (isinstance(given, str) and len(given) < 2 * _MAX_DEPTH):
+            _check_depth(arguments or {})
     except RecursionError:
         return ToolCall(id, name, {}, error=wording.TOO_LARGE)
     except UNREADABLE as problem:
         error = wording.CUT_OFF if finish == "length" else wording.NOT_JSON
         return ToolCall(id, name, {}, error=error.format(problem=problem))
     return ToolCall(id, name, arguments or {})
+
+
+def _check_depth(arguments: dict[str, Any]) -> None:
+    """Refuse what a server might, once it is in the history."""
+    values: Collection[Any] = arguments.values()
+    depth = 0
+    while not _NESTING.isdisjoint(map(type, values)):
+        if (depth := depth + 1) == _MAX_DEPTH:
+            raise RecursionError
+        nested = (value for value in values if type(value) in _NESTING)
+        values = [inner for v in nested for inner in (v.values() if type(v) is dict else v)]
 
 
 def once_each(calls: list[T], id_of: Callable[[T], object] = attrgetter("id")) -> list[T]:

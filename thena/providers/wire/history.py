@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from thena import wording
-from thena.prefixes import shared_prefix
+from thena.prefixes import extends, shared_prefix
 from thena.providers.http.encoding import encode
 from thena.providers.wire.attachments import with_documents_as_text
 from thena.text import encodable
@@ -45,10 +45,11 @@ class SentHistory:
 
     def items(self, messages: tuple[Message, ...]) -> list[Any]:
         """The items for `messages`, which hold no system message, to put in a JSON array."""
-        shared, ends, encoded = shared_prefix(self._messages, messages), self._ends, self._encoded
+        earlier, ends, encoded = self._messages, self._ends, self._encoded
+        shared = len(earlier) if extends(messages, earlier) else shared_prefix(earlier, messages)
         while (start := ends[-1][0]) > shared or (start and not _is_break(messages, start)):
             ends.pop()
-        del encoded[ends[-1][1] :]
+            del encoded[ends[-1][1] :]
         self._messages = ()  # In case writing fails halfway.
         for end in range(start + 1, len(messages) + 1):
             if end == len(messages) or messages[end].role == "assistant":

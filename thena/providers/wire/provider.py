@@ -85,6 +85,12 @@ class Wire(ABC):
         """Whether the server takes `id`, from a call in the message `made`, as it is."""
         return self.call_ids.fullmatch(id)
 
+    def reply_despite(self, chat: ChatRequest, error: ProviderError) -> Reply | None:
+        """The reply that an error stands for, if it does: a call that the server can't parse."""
+        if not (chat.tools and mentions(str(error), UNPARSED_CALL)):
+            return None
+        return Reply(tool_calls=(ToolCall("", wording.UNNAMED_TOOL, {}, error=wording.MALFORMED),))
+
     def simpler(self, chat: ChatRequest, refusal: str) -> ChatRequest | None:
         """A request that asks the same without what the server has just refused, if any does."""
         if chat.output_schema is None or not mentions(refusal, _SCHEMA_REFUSED):
@@ -192,9 +198,8 @@ class HttpProvider(Provider):
         try:
             reply, attempts = await endpoint.post(payload, read, request.session, load)
         except ProviderError as error:
-            if request.tools and mentions(str(error), UNPARSED_CALL):
-                broken = ToolCall("", wording.UNNAMED_TOOL, {}, error=wording.MALFORMED)
-                return Reply(tool_calls=(broken,))
+            if meant := wire.reply_despite(request, error):
+                return meant
             simpler = wire.simpler(request, str(error)) if error.status in _REFUSALS else None
             if simpler is None:
                 raise

@@ -186,7 +186,8 @@ async def read_stream(kind: type[Reader], request: ChatRequest, content: StreamR
     """The reply in a stream, or in the whole body of a server that would not stream."""
     reader = kind(request)
     try:
-        await _read_events(reader, content)
+        # In a task of its own, each piece wakes three coroutines and not the whole run's twenty.
+        await asyncio.create_task(_read_events(reader, content))
     except Fault as fault:
         fault.transient = fault.transient and not reader.heard
         raise

@@ -1,0 +1,82 @@
+"""thena's own session, which writes a small request to its connection at once.
+
+aiohttp gives each body a payload and a task to write it in, which together cost a sixth of a turn.
+A small body needs neither, since it never has to wait for room in the socket.
+"""
+
+from io import BytesIO
+from typing import Any, cast
+
+import aiohttp
+from aiohttp import ClientRequest, ClientResponse, ClientSession, DummyCookieJar, TCPConnector, hdrs
+from aiohttp.connector import Connection
+from aiohttp.http import SERVER_SOFTWARE, StreamWriter
+from multidict import CIMultiDict
+from yarl import URL
+
+_SMALL_BYTES = 60_000  # With its headers, it stays under the size at which asyncio pauses a writer.
+_LARGE_BYTES = 2**20  # aiohttp warns of a larger one, unless it can read it in pieces.
+# The headers that would change how a body is sent.
+FRAMING = hdrs.CONTENT_LENGTH, hdrs.TRANSFER_ENCODING, hdrs.EXPECT
+
+# A response's constructor changes between releases. With any other, requests go the usual way.
+_IS_KNOWN_RELEASE = aiohttp.__version__.startswith("3.14.")
+_USUAL_HEADERS = CIMultiDict({hdrs.HOST: "", **ClientRequest.DEFAULT_HEADERS})
+_USUAL_HEADERS[hdrs.USER_AGENT] = SERVER_SOFTWARE
+
+
+def own_session(connector: TCPConnector | None = None) -> ClientSession:
+    """A session for the calls that were lent none."""
+    kind = cast(type[ClientRequest], _request) if _IS_KNOWN_RELEASE else ClientRequest
+    return ClientSession(connector=connector, cookie_jar=DummyCookieJar(), request_class=kind)
+
+
+class _Small(bytes):
+    """Marks a request as thena's, since a provider of the user's may share the session."""
+
+    __slots__ = ()
+
+
+def as_data(body: bytes, is_plain: bool) -> bytes | BytesIO:
+    """What to post for `body`. Its request `is_plain` if it has no header of `FRAMING`."""
+    if is_plain and len(body) < _SMALL_BYTES:
+        return _Small(body)
+    return body if len(body) < _LARGE_BYTES else BytesIO(body)
+
+
+def _request(method: str, url: URL, **given: Any) -> ClientRequest:
+    # Instrumentation may have given the session traces or a proxy.
+    if type(given["data"]) is not _Small or given["traces"] or given["proxy"] or given["auth"]:
+        return ClientRequest(method, url, **given)
+    return _SmallPost(url, given)
+
+
+class _SmallPost(ClientRequest):
+    method = "POST"
+    proxy = proxy_auth = proxy_headers = server_hostname = None
+
+    def __init__(self, url: URL, given: dict[str, Any]) -> None:
+        self.url = self.original_url = url
+        self._given, self._ssl = given, given["ssl"]
+        self.headers = headers = _USUAL_HEADERS.copy()
+        headers[hdrs.HOST] = url.host_port_subcomponent or ""
+        headers.update(given["headers"])
+        headers[hdrs.CONTENT_LENGTH] = str(len(given["data"]))
+
+    async def send(self, conn: Connection) -> ClientResponse:
+        given = self._given
+        writer = StreamWriter(cast(Any, conn.protocol), given["loop"])
+        await writer.write_headers(f"POST {self.url.raw_path_qs} HTTP/1.1", self.headers)
+        await writer.write(given["data"], drain=False)
+        return ClientResponse(
+            "POST",
+            self.url,
+            writer=None,
+            continue100=None,
+            timer=given["timer"],
+            request_info=self.request_info,
+            traces=[],
+            loop=given["loop"],
+            session=given["session"],
+            stream_writer=writer,
+        )
