@@ -36,6 +36,7 @@ from thena.providers.base import Provider
 from thena.providers.vendors import as_provider
 from thena.recording.display.log import Log, check_log
 from thena.recording.masking.secrets import Redact, redact_secrets
+from thena.recording.masking.warnings import warn
 from thena.runner.halts import is_being_cancelled, outlast, together, uninterrupted
 from thena.usage import Usage
 from thena.values.budget import Budget
@@ -96,6 +97,8 @@ class App(Generic[Own]):
             log=log,
             report=as_report(report),
             redact=redact,
+            mask=partial(masked_by, redact),
+            warn=partial(warn, redact=redact),
         )
         self._with_options = partial(_with_options, defaults, log=log, report=defaults.report)
         self._checkpoints, self._session, self._plugins = checkpoints, session, tuple(plugins)
@@ -341,7 +344,7 @@ class App(Generic[Own]):
 
             resume = partial(self._launch, launch, run_id)
             if result := await taken_up(durability, launch.workflow, run_id, task, resume):
-                return dataclasses.replace(result, _mask=partial(masked_by, launch.redact))
+                return dataclasses.replace(result, _mask=launch.mask)
         return await self._launch(launch, run_id, task=task, state=deepcopy(launch.state))
 
     def _on_thread(self, thread: str | None, options: RunOptions[Own]) -> Launch:

@@ -1,6 +1,6 @@
 """The start of a run, and the table of its seam: which layers wrap which kind of effect."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,6 @@ from thena.layers import budget, plugins, replay
 from thena.providers.base import Provider, lend_session
 from thena.recording.display.log import Log
 from thena.recording.masking.secrets import Redact
-from thena.recording.masking.warnings import warn
 from thena.runner.halts import uninterrupted
 from thena.runner.nested import begin, run_nested, run_to_end
 from thena.runner.place import Seam, Shared, stack
@@ -56,6 +55,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     log: Log
     report: "Report | None"
     redact: Redact | None
+    mask: Callable[[object], object]
+    warn: Callable[[str, BaseException], None]
     streams: bool = False
     task: Message | None = None
     decisions: Decisions = {}
@@ -80,15 +81,16 @@ async def execute(launch: Launch, resources: Resources, run: Run[Any]) -> RunRes
         threads=resources.threads,
         provider=launch.provider,
         redact=launch.redact,
-        mask=partial(masked_by, launch.redact),
-        warn=partial(warn, redact=launch.redact),
+        mask=launch.mask,
+        warn=launch.warn,
         controls=run._controls,
     )
     root = run._root = begin(launch.workflow.name, Scope(), launch.budget, shared)
     if launch.task:
         root.scope.task, root.scope.memory = launch.task, list(launch.memory)
         root.scope.history = [*paired(launch.history), launch.task]
-        shared.call_ids = {call.id for message in launch.history for call in message.tool_calls}
+        for message in launch.history:
+            shared.call_ids.update(call.id for call in message.tool_calls)
         root.state.value = launch.state
         if launch.thread is None:
             make_state(launch.workflow, root)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace as with_settings
 from functools import lru_cache
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,14 +13,19 @@ from thena.providers.settings import Sampling
 from thena.values.messages import Message
 
 
-def settled(request: ChatRequest, origin: str, *, may_force: bool) -> ChatRequest:
+def note_cue(memo: dict[Any, Any], cue: str) -> None:
+    """Note in a request's memo that thena may say `cue` as a user would. That renews no choice."""
+    memo[note_cue, cue] = True
+
+
+def settled(request: ChatRequest, *, may_force: bool) -> ChatRequest:
     """The request with the choice that holds for it: none without tools, "auto" once lapsed."""
     choice, names = request.sampling.tool_choice, [tool.name for tool in request.tools]
     if not names:
         return with_choice(request, None)
     if choice in (None, "auto", "none"):
         return request
-    if not may_force or _has_called(request, origin):
+    if not may_force or _has_called(request):
         return with_choice(request, "auto")
     if choice != "required" and choice not in names:
         raise DefinitionError(
@@ -39,17 +45,16 @@ def _choosing(sampling: Sampling, choice: str | None) -> Sampling:
     return with_settings(sampling, tool_choice=choice)
 
 
-def _has_called(request: ChatRequest, origin: str) -> bool:
+def _has_called(request: ChatRequest) -> bool:
     """Whether the agent at the request's path has called a tool since the last user message."""
     turn = request.path.rpartition("/")[0]
     for message in reversed(request.messages):
         if message.tool_calls and (not message.agent or turn.endswith(f":{message.agent}")):
             return True
-        if message.role == "user" and not _is_our_own(message, request, origin):
+        if message.role == "user" and not _is_our_own(message, request):
             break
     return False
 
 
-def _is_our_own(message: Message, request: ChatRequest, origin: str) -> bool:
-    """Whether thena said it. The runner keeps a transcript in the memo under each cue in use."""
-    return message.content == wording.BLANK_REPLY or (origin, message.content) in request.memo
+def _is_our_own(message: Message, request: ChatRequest) -> bool:
+    return message.content == wording.BLANK_REPLY or (note_cue, message.content) in request.memo

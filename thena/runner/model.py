@@ -16,6 +16,7 @@ from thena import wording
 from thena.errors import DefinitionError, ProviderError
 from thena.graph.agents import Agent
 from thena.providers.base import NO_SAMPLING, ChatRequest, Provider, Reply
+from thena.providers.choice import note_cue
 from thena.providers.fallback import Fallback
 from thena.providers.text_tools.exchange import Exchange
 from thena.providers.vendors import as_provider
@@ -59,11 +60,10 @@ class Send(Struct):
     settle: Callable[[Reply, Reply], Reply] | None = None
 
 
-async def chat(agent: Agent[Any], turn: Place, messages: tuple[Message, ...], attempt: int) -> Said:
+def chat(
+    agent: Agent[Any], provider: Provider, turn: Place, messages: tuple[Message, ...], attempt: int
+) -> Awaitable[Said]:
     """The model's reply to `messages`. An attempt after the first repairs an invalid answer."""
-    provider: Any = turn.run.shared.provider or agent.provider
-    if callable(provider) and not isinstance(provider, Provider):  # The first test is cheaper.
-        provider = await _made_provider(agent, turn)
     at = _place(turn, f"chat{attempt}", provider)
     request = ChatRequest(
         messages=messages,
@@ -74,7 +74,7 @@ async def chat(agent: Agent[Any], turn: Place, messages: tuple[Message, ...], at
         session=at.run.shared.session,
         memo=at.memo,
     )
-    return await at.do("chat", _Chat(agent, provider).said, request)
+    return at.do("chat", _Chat(agent, provider).said, request)
 
 
 def _place(outer: Place, position: str, provider: Provider) -> Place:
@@ -132,8 +132,11 @@ class _Chat(Struct):
 
     async def _reply_of(self, provider: Provider, request: ChatRequest, at: Place) -> Reply:
         key = provider.origin, self.agent.cue
-        transcript = at.memo.get(key) or at.memo.setdefault(key, Transcript(*key))
-        request = replace(request, messages=transcript.prepare(tuple(request.messages)))
+        if (transcript := at.memo.get(key)) is None:
+            transcript = at.memo[key] = Transcript(*key)
+            note_cue(at.memo, self.agent.cue)
+        if (messages := transcript.prepare(tuple(request.messages))) is not request.messages:
+            request = replace(request, messages=messages)
         send = Send(provider, request, self.agent._shape)
         reply = await at.do("send", _send, send)
         if send.question:
@@ -206,7 +209,7 @@ def _identified(asked: Sequence[ToolCall], at: Place) -> tuple[ToolCall, ...]:
     return tuple(calls)
 
 
-async def _made_provider(agent: Agent[Any], at: Place) -> Provider:
+async def made_provider(agent: Agent[Any], at: Place) -> Provider:
     """What the agent's provider function returns. It is called once a run."""
     made: dict[object, tuple[object, asyncio.Lock, list[Provider]]] = at.run.shared.notes
     # A function may have no hash, and a method is a new object each time that it is looked up.

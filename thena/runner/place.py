@@ -6,7 +6,7 @@ Two rules make a run safe to watch, limit, pause and resume:
 2. Whatever the runner does between effects follows from their results, and so can be done again.
 """
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Set
 from concurrent.futures import Executor
 from functools import partial
 from time import monotonic
@@ -96,7 +96,7 @@ class Shared(Struct, kw_only=True):
     notes: dict[object, Any] = {}  # What is worked out once a run, by whatever it is about.
     pending: dict[str, Question] = {}  # As the run paused.
     spent_before: Usage | None = None  # What it had spent when it was resumed.
-    finished: set[str] = set()  # The paths of the effects that finished before a resume,
+    finished: Set[str] = frozenset()  # The paths of the effects that finished before a resume,
     begun: set[str] = set()  # and of the steps that had begun then, and the tools in flight.
 
 

@@ -7,11 +7,11 @@ from thena import wording
 from thena.errors import BudgetError, DefinitionError, OutputError
 from thena.graph.agents import Agent, equipped
 from thena.graph.conversation import Scope
-from thena.providers.base import Finish
+from thena.providers.base import Finish, Provider
 from thena.runner.answers import answer, answer_with, is_answer
 from thena.runner.calls import act, only_offered
 from thena.runner.halts import raise_if_fatal
-from thena.runner.model import chat
+from thena.runner.model import chat, made_provider
 from thena.runner.place import Place
 from thena.schema.shape import Mismatch
 from thena.text import described
@@ -61,7 +61,11 @@ async def _ask(agent: Agent[Any], repairs: tuple[Message, ...], at: Place) -> _R
         await at.recall(f"inbox{len(at.scope.history)}", hear)
     if agent.before_prompt:
         prompt = await at.recall(f"before_prompt{attempt}", _prompt, agent, attempt)
-    said = await chat(agent, at, _messages(agent, prompt, at.scope, repairs), attempt)
+    messages = _messages(agent, prompt, at.scope, repairs)
+    provider: Any = at.run.shared.provider or agent.provider
+    if callable(provider) and not isinstance(provider, Provider):  # The first test is cheaper.
+        provider = await made_provider(agent, at)
+    said = await chat(agent, provider, at, messages, attempt)
     reply, finish = said.message, said.reply.finish
     if repairs or callable(agent.tools):  # After a resume, a function may give other tools.
         reply = only_offered(reply, agent._tools if attempt == 1 else ())

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from inspect import isawaitable
+from io import BytesIO
 from math import inf
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -20,7 +21,7 @@ from thena.providers.http.keys import Fetched, checked_headers, secrets_in, with
 from thena.providers.http.line import now
 from thena.providers.http.pace import pace_of
 from thena.providers.http.retry import DEFAULT_RETRY, Retry, backoff
-from thena.providers.http.session import FRAMING, as_data, own_session
+from thena.providers.http.session import FRAMING, marked, own_session
 from thena.providers.http.watch import Watch
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ MAX_REPLY_BYTES = 64 * 2**20
 DEFAULT_TIMEOUT = 600.0
 
 _MAX_ERROR_BYTES = 2**20
+_LARGE_BODY_BYTES = 2**20  # aiohttp warns of a larger one, unless it can read it in pieces.
 _NO_RETRY = Retry(retries=0)
 _NO_TIMERS = ClientTimeout(total=None)
 
@@ -86,6 +88,7 @@ class Endpoint:
         if session is None:
             async with own_session() as session:
                 return await self.post(body, read, session, load)
+        body = marked(body) if self._is_plain else body
         pace, headers, slot = self._pace, self.headers, None
         attempt, failures, since, call = 0, 0, inf, object()
         try:
@@ -97,7 +100,10 @@ class Endpoint:
                 response, watch = None, Watch(self.timeout)
                 sent = pace.flying[call] = watch.loop.time()
                 try:
-                    response = watch.response = await self._send(body, headers, session, watch)
+                    try:
+                        response = watch.response = await self._send(body, headers, session)
+                    except (asyncio.CancelledError, ValueError, *BROKEN_CONNECTION) as problem:
+                        raise _unanswered(problem, watch) from None
                     if slot:
                         slot.is_answered(response.status >= 300)
                     if response.status >= 300:
@@ -152,27 +158,27 @@ class Endpoint:
             await outcome
         await asyncio.sleep(delay)
 
-    async def _send(
-        self, body: bytes, headers: CIMultiDict[str], session: ClientSession, watch: Watch
-    ) -> ClientResponse:
-        try:
-            return await session.post(
-                self.url,
-                data=as_data(body, self._is_plain),
-                headers=headers,
-                timeout=_NO_TIMERS,
-                allow_redirects=False,
-                raise_for_status=False,
-            )
-        except asyncio.CancelledError:
-            if not watch.take_back_cancel():
-                raise
-            raise faults.disconnected(TimeoutError()) from None
-        except BROKEN_CONNECTION as error:
-            raise faults.disconnected(error) from None
-        except ValueError as error:
-            fix = "Check the session's own auth, and any .netrc that it trusts."
-            raise Fault("could not be asked", str(error), fix=fix) from None
+    def _send(
+        self, body: bytes, headers: CIMultiDict[str], session: ClientSession
+    ) -> Awaitable[ClientResponse]:
+        return session.post(
+            self.url,
+            data=body if len(body) < _LARGE_BODY_BYTES else BytesIO(body),
+            headers=headers,
+            timeout=_NO_TIMERS,
+            allow_redirects=False,
+            raise_for_status=False,
+        )
+
+
+def _unanswered(error: BaseException, watch: Watch) -> BaseException:
+    """What to raise for a request that ended before its response began."""
+    if isinstance(error, asyncio.CancelledError):
+        return faults.disconnected(TimeoutError()) if watch.take_back_cancel() else error
+    if isinstance(error, BROKEN_CONNECTION):
+        return faults.disconnected(error)
+    fix = "Check the session's own auth, and any .netrc that it trusts."
+    return Fault("could not be asked", str(error), fix=fix)
 
 
 def tokens_in(size: int) -> int:

@@ -4,7 +4,6 @@ aiohttp gives each body a payload and a task to write it in, which together cost
 A small body needs neither, since it never has to wait for room in the socket.
 """
 
-from io import BytesIO
 from typing import Any, cast
 
 import aiohttp
@@ -15,7 +14,6 @@ from multidict import CIMultiDict
 from yarl import URL
 
 _SMALL_BYTES = 60_000  # With its headers, it stays under the size at which asyncio pauses a writer.
-_LARGE_BYTES = 2**20  # aiohttp warns of a larger one, unless it can read it in pieces.
 # The headers that would change how a body is sent.
 FRAMING = hdrs.CONTENT_LENGTH, hdrs.TRANSFER_ENCODING, hdrs.EXPECT
 
@@ -37,11 +35,9 @@ class _Small(bytes):
     __slots__ = ()
 
 
-def as_data(body: bytes, is_plain: bool) -> bytes | BytesIO:
-    """What to post for `body`. Its request `is_plain` if it has no header of `FRAMING`."""
-    if is_plain and len(body) < _SMALL_BYTES:
-        return _Small(body)
-    return body if len(body) < _LARGE_BYTES else BytesIO(body)
+def marked(body: bytes) -> bytes:
+    """The body of a request that has no header of `FRAMING`, to be written at once if it can be."""
+    return _Small(body) if len(body) < _SMALL_BYTES else body
 
 
 def _request(method: str, url: URL, **given: Any) -> ClientRequest:
@@ -57,26 +53,26 @@ class _SmallPost(ClientRequest):
 
     def __init__(self, url: URL, given: dict[str, Any]) -> None:
         self.url = self.original_url = url
-        self._given, self._ssl = given, given["ssl"]
+        self._data, self._ssl, self._timer = given["data"], given["ssl"], given["timer"]
+        self._session, self.loop = given["session"], given["loop"]
         self.headers = headers = _USUAL_HEADERS.copy()
         headers[hdrs.HOST] = url.host_port_subcomponent or ""
         headers.update(given["headers"])
-        headers[hdrs.CONTENT_LENGTH] = str(len(given["data"]))
+        headers[hdrs.CONTENT_LENGTH] = str(len(self._data))
 
     async def send(self, conn: Connection) -> ClientResponse:
-        given = self._given
-        writer = StreamWriter(cast(Any, conn.protocol), given["loop"])
+        writer = StreamWriter(cast(Any, conn.protocol), self.loop)
         await writer.write_headers(f"POST {self.url.raw_path_qs} HTTP/1.1", self.headers)
-        await writer.write(given["data"], drain=False)
+        await writer.write(self._data, drain=False)
         return ClientResponse(
             "POST",
             self.url,
             writer=None,
             continue100=None,
-            timer=given["timer"],
+            timer=self._timer,
             request_info=self.request_info,
             traces=[],
-            loop=given["loop"],
-            session=given["session"],
+            loop=self.loop,
+            session=self._session,
             stream_writer=writer,
         )

@@ -14,11 +14,11 @@ _watches: "WeakValueDictionary[tuple[int, float], set[Watch]]" = WeakValueDictio
 class Watch:
     """Ends the current task's request once it has been silent for `limit` seconds."""
 
-    response: ClientResponse | None = None
-    _heard: int | None = None
-    _silence = 0.0
+    __slots__ = ("_cancels", "_heard", "_limit", "_silence", "_task", "loop", "peers", "response")
 
     def __init__(self, limit: float | None) -> None:
+        self.response: ClientResponse | None = None
+        self._heard, self._silence = -2, 0.0
         self.loop = loop = asyncio.get_running_loop()
         task: asyncio.Task[object] = asyncio.current_task(loop)  # type: ignore[assignment]
         self._task, self._cancels, self._limit = task, task.cancelling(), limit or inf

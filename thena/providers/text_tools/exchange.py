@@ -58,7 +58,7 @@ class Exchange:
             sent = replace(sent, sampling=_overlay(provider.sampling, sent.sampling))
         if sent.sampling.tool_choice:
             # A forced answer to the question whether a call was meant would confirm any call.
-            sent = settled(sent, provider.origin, may_force=not confirming)
+            sent = settled(sent, may_force=not confirming)
             self._is_barred = sent.sampling.tool_choice == "none"
         self._names = names_in(request)
         if self._names:

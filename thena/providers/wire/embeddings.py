@@ -12,9 +12,9 @@ from msgspec import Struct
 from thena.errors import DefinitionError
 from thena.providers.base import lent_session
 from thena.providers.http.client import Load, read_json, tokens_in
-from thena.providers.http.session import own_session
 from thena.providers.http.encoding import encode
 from thena.providers.http.faults import Fault
+from thena.providers.http.session import own_session
 from thena.providers.wire.provider import Body, HttpProvider, overlaid
 
 Vectors = list[list[float]]

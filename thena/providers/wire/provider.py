@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property, partial
@@ -177,6 +177,22 @@ class HttpProvider(Provider):
 
     async def chat(self, request: ChatRequest) -> Reply:
         """Make one model call, streamed if someone listens. A failure raises `ProviderError`."""
+        posting = self._post(request)
+        try:
+            reply, attempts = await posting
+        except ProviderError as error:
+            wire = self._wire
+            if meant := wire.reply_despite(request, error):
+                return meant
+            simpler = wire.simpler(request, str(error)) if error.status in _REFUSALS else None
+            if simpler is None:
+                raise
+            reply = await self.chat(simpler)
+            attempts = reply.attempts + 1
+        return reply if attempts == 1 else replace(reply, attempts=attempts)
+
+    def _post(self, request: ChatRequest) -> Awaitable[tuple[Reply, int]]:
+        """No coroutine, so that only the request's bytes are held while the model thinks."""
         wire = self._wire
         if (history := request.memo.get(wire)) is None:
             history = request.memo[wire] = SentHistory(wire.items, wire.takes_id)
@@ -193,19 +209,8 @@ class HttpProvider(Provider):
                 f"{self!r} can't send this request, since a tool's schema or a call in the "
                 f"history is not JSON: {error}"
             ) from None
-        endpoint = self._endpoint_for(body)
         load = _load(request, payload) if self.limit else None
-        try:
-            reply, attempts = await endpoint.post(payload, read, request.session, load)
-        except ProviderError as error:
-            if meant := wire.reply_despite(request, error):
-                return meant
-            simpler = wire.simpler(request, str(error)) if error.status in _REFUSALS else None
-            if simpler is None:
-                raise
-            reply = await self.chat(simpler)
-            attempts = reply.attempts + 1
-        return reply if attempts == 1 else replace(reply, attempts=attempts)
+        return self._endpoint_for(body).post(payload, read, request.session, load)
 
     @cached_property
     def _prices(self) -> Prices | None:
