@@ -21,7 +21,7 @@ async def test_a_request_is_the_same_on_a_lent_session(size, headers):
         for lent in (None, session):
             assert (await ask(provider, user("é" * size), session=lent)).content == "ok"
     own, other = server.requests
-    assert (own.path, own.body) == (other.path, other.body)
+    assert (own.url, own.body) == (other.url, other.body)
     assert sorted((name.lower(), value) for name, value in own.headers.items()) == sorted(
         (name.lower(), value) for name, value in other.headers.items()
     )
@@ -64,7 +64,7 @@ async def test_a_provider_of_your_own_may_send_anything_through_the_session():
     async with StandIn(Raw("ok")) as server:
         assert (await run(Agent("agent", Mine()), "Hi")).output == "ok"
     [seen] = server.requests
-    assert (seen.path, seen.headers["Cookie"], seen.body) == ("/?q=1", "a=b", [1])
+    assert (seen.url, seen.headers["Cookie"], seen.body) == ("/?q=1", "a=b", [1])
 
 
 async def test_instrumentation_that_traces_every_session_sees_the_request(monkeypatch):
