@@ -51,7 +51,7 @@ class Chat:
         """For `thena.viewer.loopback.serving`, which refuses other hosts and origins."""
         own, shared = files("thena.chat") / "page", files("thena.recording.display") / "page"
         sources = {f"/{source.name}": source for source in own.iterdir()}
-        sources |= {f"/{name}": shared / name for name in ("base.css", "elements.js")}
+        sources |= {f"/{name}": shared / name for name in ("base.css", "elements.js", "memory.js")}
         sources["/"] = sources.pop("/chat.html")
         return [
             *(
