@@ -85,7 +85,8 @@ async def started(app: App, protocol: str, user: str, chunks: AsyncIterator[byte
             raise Refusal(413, f"A body has at most {MAX_BYTES:,} bytes.")
     reply = ag_ui if protocol == "ag-ui" else vercel
     try:
-        return await reply(app, body, thread=user, data=user, budget=Budget(max_seconds=120))
+        budget = Budget(max_seconds=120)
+        return await reply(app, body, thread=user, data=user, budget=budget, max_bytes=MAX_BYTES)
     except (RequestError, DecisionError) as error:
         raise Refusal(400, str(error)) from None
     except ThreadBusyError:

@@ -1,4 +1,5 @@
 import asyncio
+from base64 import b64decode
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -6,7 +7,7 @@ import pytest
 
 from tests.browser import MARKUP, browser_page, shows
 from tests.chat.serving import chatting, ends, keys, press, send
-from thena import Agent, Pricing, ProviderError, Reply, Usage, ask, loop, seq, tool
+from thena import Agent, Image, Pricing, ProviderError, Reply, Usage, ask, loop, seq, tool
 from thena.testing import Scripted, call
 
 pytestmark = pytest.mark.real
@@ -206,3 +207,29 @@ async def test_a_file_is_sent_and_a_refused_one_gives_the_draft_back(chromium, t
         "When?",
         ["We ship on Friday."],
     )
+
+
+async def test_a_live_turn_shows_a_tools_picture_and_outlasts_heartbeats(
+    chromium, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("thena.integrations.front_ends.exchange.HEARTBEAT_SECONDS", 0.005)
+    dot = Image.from_bytes(b64decode("R0lGODlhAQABAAAAACH5BAEKAAEALAAAAAABAAEAAAICTAEAOw=="))
+    far, is_seen = Image.from_url("https://example.com/far.png"), asyncio.Event()
+    draw = tool(lambda: ["Drawn.", dot, far], name="draw", description="Draw a chart.")
+
+    async def answer(request):
+        await is_seen.wait()
+        return "There it is."
+
+    graph = loop(Agent("clerk", Scripted(call("draw"), answer), tools=[draw]))
+    async with chatting(graph, tmp_path) as url, browser_page(chromium, url) as page:
+        await page.get_by_label("Message", exact=True).fill("A chart")
+        await page.keyboard.press("Enter")
+        await shows(page.locator(".call summary"), "done")
+        await page.locator(".call summary").click()
+        await shows(page.locator(".call"), far.url)
+        sources = await page.locator(".call img").evaluate_all("all => all.map(one => one.src)")
+        assert [source[:15] for source in sources] == ["data:image/gif;"]
+        is_seen.set()
+        await ends(page, "done")
+        await shows(page, "There it is.")

@@ -18,6 +18,7 @@ from thena.runner.halts import outlast, status_after
 from thena.runner.nested import result_of
 from thena.runner.place import Place
 from thena.usage import Usage
+from thena.values.media import Media
 from thena.values.messages import Prompt, user_message
 from thena.values.results import RunResult, State_co, Status
 
@@ -52,6 +53,7 @@ class Run(Generic[State_co]):
         self._controls = Controls(can_stop=is_held)
         self._root: Place | None = None
         self._agents: dict[str, Agent[Any]] = {}  # By the path of each turn.
+        self._media: dict[str, list[Media]] = {}  # By the path of each call that gave any.
         self._events: list[Event | Entry] = []
         self._following: list[asyncio.Future[None]] = []  # Woken by each event, and at the end.
         self._awaiting: list[asyncio.Future[None]] = []  # Woken only at the end.

@@ -125,7 +125,7 @@ def _seam_of(launch: Launch, run: Run[Any], recorder: "Recorder | None") -> Seam
         journal = launch.durability.journal(run.id, start, recorder, launch.thread, launch.report)
     has_listeners = any(plugin.on_event for plugin in launch.plugins)
     emit = recorder.emit if recorder and has_listeners else run._receive
-    streaming = Streaming(emit, run._agents) if launch.streams else _OFF
+    streaming = Streaming(emit, run._agents, run._media) if launch.streams else _OFF
     trace = Trace(recorder.emit, recorder.previews) if recorder else _OFF
     return seam(launch.plugins, journal, trace, streaming, launch.origin or _OFF)
 
@@ -150,7 +150,7 @@ def seam(
         "chat": stack(journal.around_chat, trace.node, trace.chat, streaming.chat),
         "request": stack(*chat_plugins, trace.one_try),
         "send": stack(budget.charge_chat, trace.send, replay.send),
-        "tool": stack(journal.remember, trace.node),
+        "tool": stack(journal.remember, trace.node, streaming.tool),
         "invoke": stack(*tool_plugins),
         "execute": stack(budget.charge_tool, journal.write_ahead, replay.execute),
     }

@@ -1,6 +1,7 @@
 """An app as an agent of the AG-UI protocol, version 1.0."""
 
 import json
+from base64 import b64encode
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, Literal, Unpack
@@ -18,7 +19,7 @@ from thena.integrations.front_ends.requests import (
     read_body,
 )
 from thena.integrations.front_ends.stream import HEADERS, EventStream
-from thena.values.media import Media
+from thena.values.media import File, Media
 from thena.values.messages import ToolResult
 
 __all__ = ["EventStream", "RequestError", "ag_ui"]
@@ -38,23 +39,24 @@ def ag_ui(
     `reason`. An `ask` is an interrupt whose payload is the answer, and cancelling it gives the run
     up. An external tool is the client's to answer, with a tool message. The body's `tools`,
     `context` and `state` are ignored. A result's `metadata.outcome` says if its call `failed` or
-    was `denied`.
+    was `denied`. A result with pictures or documents is a list of parts.
 
     Args:
         app: An app with `checkpoints`.
         body: The request's JSON, parsed or as bytes.
         thread: The stored conversation. Take it from your own login, never from the body alone.
         max_bytes: The largest body, in which a client sends its whole history again. A message
-            has at most a million characters.
+            has at most a million characters. A tool's media are sent only while that history
+            stays under half of this, and past that its result says that they are too large.
         **options: `data`, `budget`, `log` and `report`, as for `App.run`.
 
     Raises:
         RequestError: If the body is malformed or too large. The stream raises this too, or
             `DecisionError` or `ThreadBusyError`, before its first byte.
     """
-    given = read_body(body, _Input, max_bytes)
+    given, room = read_body(body, _Input, max_bytes)
     spell = partial(_events, {"threadId": given.thread_id, "runId": given.run_id})
-    return EventStream(app, _request(given), spell, HEADERS, thread, options)
+    return EventStream(app, _request(given, room), spell, HEADERS, thread, options)
 
 
 # The request
@@ -98,9 +100,10 @@ class _Input(Wire):
     resume: list[_Resume] | None = None
 
 
-def _request(given: _Input) -> Request:
+def _request(given: _Input, room: int) -> Request:
     said = [one for one in given.messages if one.role in ("user", "assistant", "tool")]
     known = {call.id for one in said for call in one.tool_calls or ()}
+    results = [one for one in said if one.role == "tool"]
     answers = {
         one.interrupt_id: one.payload if one.status == "resolved" else CANCELLED
         for one in given.resume or ()
@@ -111,8 +114,9 @@ def _request(given: _Input) -> Request:
         prompt=_content(said[-1]) if said and said[-1].role == "user" else [],
         may_be_old=bool(answers) and not is_after_call,
         answers=answers,
-        results={one.tool_call_id or "": _result(one) for one in said if one.role == "tool"},
+        results={one.tool_call_id or "": partial(_result, one) for one in results},
         known=known,
+        room=room,
     )
 
 
@@ -166,10 +170,12 @@ def _events(run: dict[str, str], scene: scenes.Scene | None) -> Iterator[dict[st
             yield {"type": "TOOL_CALL_START", "toolCallId": id, "toolCallName": name}
             yield {"type": "TOOL_CALL_ARGS", "toolCallId": id, "delta": json.dumps(arguments)}
             yield {"type": "TOOL_CALL_END", "toolCallId": id}
-        case scenes.Returned(id, outcome, text):
+        case scenes.Returned(id, outcome, text, media):
+            words = [{"type": "text", "text": text}] if text else []
+            content = [*words, *map(_part, media)] if media else text
             about = {"messageId": f"{id}-result", "toolCallId": id, "role": "tool"}
             failure = {} if outcome == "ok" else {"metadata": {"outcome": outcome}}
-            yield {"type": "TOOL_CALL_RESULT", **about, "content": text, **failure}
+            yield {"type": "TOOL_CALL_RESULT", **about, "content": content, **failure}
         case scenes.Ended("withdrawn"):  # After an error, the client would hold its interrupt open.
             yield {"type": "RUN_FINISHED", **run, "outcome": {"type": "cancelled"}}
         case scenes.Ended(status) if scene.shortfall:
@@ -179,6 +185,15 @@ def _events(run: dict[str, str], scene: scenes.Scene | None) -> Iterator[dict[st
                 if one.is_new and one.question.kind != "ask":
                     yield from _events(run, one.call)
             yield {"type": "RUN_FINISHED", **run, "outcome": _outcome(waiting)}
+
+
+def _part(media: Media) -> dict[str, Any]:
+    value = media.url or b64encode(media.data or b"").decode()
+    source = {"type": "url" if media.url else "data", "value": value}
+    source |= {"mimeType": media.media_type} if media.media_type else {}
+    if isinstance(media, File):
+        return {"type": "document", "source": source, "metadata": {"filename": media.name}}
+    return {"type": "image", "source": source}
 
 
 def _outcome(waiting: list[scenes.Waiting]) -> dict[str, Any]:

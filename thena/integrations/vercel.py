@@ -16,7 +16,8 @@ from thena.integrations.front_ends.requests import (
     read_body,
 )
 from thena.integrations.front_ends.stream import HEADERS, EventStream
-from thena.values.media import Media
+from thena.providers.wire.attachments import url_of
+from thena.values.media import File, Media
 from thena.values.messages import ToolResult
 
 __all__ = ["EventStream", "RequestError", "vercel"]
@@ -38,13 +39,14 @@ def vercel(
     body: an object from the approval's id to the changed arguments. Answer an external tool with
     `addToolOutput`. So too an `ask`, which comes as a call of `ask` with a `question` and a
     `schema`. A text's `providerMetadata.thena.agent` names its agent, and the message's
-    `metadata.status` is the run's.
+    `metadata.status` is the run's. A tool's picture or document follows its output as a `file`
+    part, whose `providerMetadata.thena` has the `toolCallId`, and a document's `filename`.
     """
-    given = read_body(body, _Input, max_bytes)
+    given, room = read_body(body, _Input, max_bytes)
     # An answer to a call goes on in the message that holds the call.
     continued = [last.id for last in given.messages[-1:] if last.role == "assistant" and last.id]
     spelling = _Spelling(continued[0] if continued else urandom(8).hex())
-    return EventStream(app, _request(given), spelling.chunks, _HEADERS, thread, options)
+    return EventStream(app, _request(given, room), spelling.chunks, _HEADERS, thread, options)
 
 
 # The request
@@ -80,7 +82,7 @@ class _Input(Wire):
     edited_args: dict[str, dict[str, Any]] | None = None
 
 
-def _request(given: _Input) -> Request:
+def _request(given: _Input, room: int) -> Request:
     said = [one for one in given.messages if one.role != "system"]
     replies = [one for one in said if one.role == "assistant"]
     calls = {part.tool_call_id: part for one in replies[-1:] for part in one.parts}
@@ -89,6 +91,7 @@ def _request(given: _Input) -> Request:
         is_continued=not said or said[-1].role != "user",
         answers={},
         results={},
+        room=room,
         known={id for one in replies for part in one.parts if (id := part.tool_call_id)},
     )
     for id, part in calls.items():
@@ -143,8 +146,9 @@ class _Spelling:
             case scenes.Called():
                 yield from self._step()
                 yield _input(scene) | {"providerExecuted": True}  # So `onToolCall` leaves it.
-            case scenes.Returned(id, "ok", text):
+            case scenes.Returned(id, "ok", text, media):
                 yield {"type": "tool-output-available", "toolCallId": id, "output": text}
+                yield from (_file(id, one) for one in media)
             case scenes.Returned(id, "denied"):
                 yield {"type": "tool-output-denied", "toolCallId": id}
             case scenes.Returned(id, _, text):
@@ -186,3 +190,9 @@ class _Spelling:
 def _input(call: scenes.Called) -> dict[str, Any]:
     about = {"toolCallId": call.id, "toolName": call.name}
     return {"type": "tool-input-available", **about, "input": call.arguments}
+
+
+def _file(call_id: str, media: Media) -> dict[str, Any]:
+    about = {"toolCallId": call_id} | ({"filename": media.name} if isinstance(media, File) else {})
+    file = {"url": url_of(media), "mediaType": media.media_type or "image/*"}
+    return {"type": "file", **file, "providerMetadata": {"thena": about}}

@@ -1,7 +1,8 @@
 """What the agents of a started run say, as they say it."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,6 +11,8 @@ from thena.events import Event, ReasoningDelta, TextDelta
 from thena.graph.agents import Agent
 from thena.runner.halts import FellShort
 from thena.runner.place import Effect, Handler, Place
+from thena.values.media import Media
+from thena.values.messages import ToolResult
 
 
 class _Turn(Struct):
@@ -18,10 +21,11 @@ class _Turn(Struct):
 
 
 class Streaming(Struct):
-    """`agents` gets the agent of each turn, by its path."""
+    """`agents` gets the agent of each turn, and `media` those of each result, by its path."""
 
     emit: Callable[[Event], None]
     agents: dict[str, Agent[Any]]
+    media: dict[str, list[Media]]
     turns: dict[str, _Turn] = {}
 
     async def step(self, proceed: Handler, effect: Effect) -> Any:
@@ -48,6 +52,16 @@ class Streaming(Struct):
             for last in at.scope.last_turns[-1:]:
                 if last.path == at.path and last.text and not last.calls:
                     self.emit(TextDelta(at.run_id, at.path, at.name, last.text))
+
+    async def tool(self, proceed: Handler, effect: Effect) -> ToolResult:
+        """Keep what no event has: the agent with the tools of this turn, and a result's media."""
+        at, work = effect.at, cast(partial[Any], effect.work)
+        assert at.parent
+        self.agents[at.parent.path] = work.args[0]
+        result: ToolResult = await proceed(effect)
+        if result.images or result.files:
+            self.media[at.path] = [*result.images, *result.files]
+        return result
 
     def chat(self, proceed: Handler, effect: Effect) -> Any:
         at, outer = effect.at, effect.at.parent

@@ -18,6 +18,7 @@ async function run(name, options) {
     reasoning: of("reasoning").map((message) => message.content),
     calls: calls.map((call) => [call.function.name, JSON.parse(call.function.arguments)]),
     results: of("tool").map((message) => message.content),
+    media: of("tool").flatMap((message) => message.content).flatMap((part) => part.source?.value ?? []),
     ending: ending.message ?? ending.type,
   };
   return ending;
@@ -33,6 +34,7 @@ function resume(name, { interrupts }, payload, status = "resolved") {
 }
 
 await say("add");
+await say("draw");
 await say("branch");
 await resume("approved", await say("refund"), { approved: true, editedArgs: { dollars: 20 } });
 await resume("denied", await say("refund"), { approved: false });

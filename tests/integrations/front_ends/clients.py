@@ -19,6 +19,7 @@ class Seen:
     reasoning: str = ""
     calls: dict = field(default_factory=dict)
     results: dict = field(default_factory=dict)  # By id: the text, or "failed" or "denied".
+    media: list = field(default_factory=list)  # Of the results: each one's URL and name.
     tickets: list = field(default_factory=list)
     questions: dict = field(default_factory=dict)
     shortfall: str | None = None
@@ -112,7 +113,8 @@ class AgUi(Client):
                     seen.calls[id] = name, json.loads(arguments)
                     self.messages.append({"id": id, "role": "assistant", "toolCalls": [{"id": id}]})
                 case "TOOL_CALL_RESULT":
-                    seen.results[id] = event.get("metadata", {}).get("outcome", event["content"])
+                    text = self._text_of(event["content"], seen)
+                    seen.results[id] = event.get("metadata", {}).get("outcome", text)
                     self.give(id, event["content"])
                 case "RUN_ERROR":
                     seen.shortfall = event["code"]
@@ -120,6 +122,17 @@ class AgUi(Client):
                     assert not opened
                     self._finished(seen, event["outcome"])
         return seen
+
+    def _text_of(self, content, seen):
+        if isinstance(content, str):
+            return content
+        for part in content:
+            if source := part.get("source"):
+                head = f"data:{source['mimeType']};base64," if source["type"] == "data" else ""
+                seen.media.append(
+                    (head + source["value"], part.get("metadata", {}).get("filename"))
+                )
+        return "".join(part.get("text", "") for part in content)
 
     def _finished(self, seen, outcome):
         """Only now does the client forget its interrupts, and not after an error."""
@@ -205,6 +218,10 @@ class Vercel(Client):
                     other = "failed" if "errorText" in event else "denied"
                     seen.results[id] = event.get("output", other)
                     self._part(id).update(state=event["type"][5:], output=event.get("output"))
+                case "file":
+                    name = event["providerMetadata"]["thena"].get("filename")
+                    seen.media.append((event["url"], name))
+                    self.messages[-1]["parts"].append(event)
                 case "message-metadata":
                     status = event["messageMetadata"]["status"]
                 case "error":

@@ -13,7 +13,7 @@ from tests.cookbook.serving import on_aiohttp
 from tests.integrations.front_ends.shop import Shop, in_step
 from tests.models import Responder, add
 from tests.servers import node
-from thena import Agent, App, ProviderError, ask, branch, loop, parallel, seq
+from thena import Agent, App, File, Image, ProviderError, ask, branch, loop, parallel, seq, tool
 from thena.checkpoints import MemoryCheckpoints
 from thena.testing import call
 
@@ -23,7 +23,15 @@ CALLS = {
     "add": call("add", a=1, b=2),
     "refund": call("refund", dollars=60),
     "locate": call("locate"),
+    "draw": call("draw"),
 }
+
+
+@tool
+def draw() -> list[str | Image | File]:
+    """Draw a chart."""
+    chart, notes = Image.from_bytes(b"GIF89a"), File.from_bytes(b"Milk", name="notes.txt")
+    return ["Drawn.", chart, Image.from_url("https://example.com/chart.png"), notes]
 
 
 async def respond(request):
@@ -46,7 +54,7 @@ def converse(tmp_path, monkeypatch):
     async def run(script, *arguments):
         """What the client held after each request. It must warn of nothing."""
         shop = Shop()
-        clerk = Agent("clerk", Responder(respond), tools=[add, *shop.tools])
+        clerk = Agent("clerk", Responder(respond), tools=[add, draw, *shop.tools])
         routes = {
             "branch": parallel(*in_step("left", "right")),
             "ask": seq(ask("How many?", output=int), lambda ctx: f"{ctx.output} it is."),
@@ -69,6 +77,11 @@ def check_what_both_protocols_show(seen):
     assert seen["add"]["calls"] == [["add", {"a": 1, "b": 2}]] and seen["add"]["results"] == ["3"]
     assert (seen["add"]["reasoning"], seen["add"]["texts"]) == (["Let me see."], ["Result: 3"])
     assert sorted(seen["branch"]["texts"]) == ["left agrees.", "right agrees."]
+    assert [one.rpartition(",")[2] for one in seen["draw"]["media"]] == [
+        "R0lGODlh",
+        "https://example.com/chart.png",
+        "TWlsaw==",
+    ]
     assert seen["refund"]["calls"] == [["refund", {"dollars": 60}]]
     assert "Paid 20." in seen["approved"]["results"][0] and seen["approved"]["texts"]
     assert seen["denied"]["texts"] == ["Sorry."]

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from base64 import b64decode, b64encode
 
 import pytest
 
@@ -104,18 +105,62 @@ async def test_data_reaches_the_tools_and_not_the_client(connect):
     assert seen.outcomes == [("initial", {}, "Z")] and "Zelda" not in str(seen.events)
 
 
-async def test_a_quiet_agent_is_never_shown(connect):
+@pytest.mark.parametrize("given", [list, lambda tools: lambda ctx: tools], ids=["list", "function"])
+async def test_a_quiet_agent_is_never_shown(connect, given):
     def quiet(name):
         model = calls_then_answers(call("add", a=40, b=2), answer="A private note.")
         return loop(Agent(name, model, tools=[add], stream=False))
 
     consult = as_tool(quiet("expert"), "consult", "Ask an expert.")
     model = calls_then_answers(call("consult", prompt="Well?"))
-    graph = seq(loop(Agent("front", model, tools=[consult])), quiet("auditor"))
+    graph = seq(loop(Agent("front", model, tools=given([consult]))), quiet("auditor"))
     seen = await connect(graph).say("Go")
 
     assert seen.outcomes == [("consult", {"prompt": "Well?"}, "The call ended.")]
     assert seen.text == "done" and "private" not in str(seen.events)
+
+
+async def test_a_call_of_a_tool_that_a_function_chose_is_shown_while_it_runs(connect):
+    @tool
+    async def dig() -> None:
+        """Dig for ever."""
+        await forever()
+
+    client = connect(Agent("digger", Scripted(call("dig")), tools=lambda ctx: [dig]))
+    client.write("Go")
+    async with client.start() as stream:
+        while b'"dig"' not in await anext(stream):
+            pass
+        assert stream.run.so_far.status == "running"
+
+
+def showing(*media):
+    show = tool(lambda: ["Look.", *media], name="show", description="Show something.")
+    return loop(Agent("clerk", calls_then_answers(call("show")), tools=[show]))
+
+
+async def test_a_tools_media_reach_the_client_which_may_send_them_back(connect):
+    key, url = "sk-" + "a1B2" * 12, "http://charts.example/1.png"
+    drawing = Image.from_bytes(b"<svg/>", media_type="image/svg+xml")
+    notes = File.from_bytes(f"Use {key}.".encode(), name="notes.md")
+    client = connect(showing(Image.from_bytes(PNG), Image.from_url(url), drawing, notes))
+    seen = await client.say("Show me")
+
+    assert seen.outcomes == [("show", {}, "Look.")]
+    picture, linked, _, (document, name) = seen.media
+    assert picture == (f"data:image/png;base64,{b64encode(PNG).decode()}", None)
+    assert (linked, name) == ((url, None), "notes.md")
+    text = b64decode(document.removeprefix("data:text/markdown;base64,")).decode()
+    assert text.startswith("Use ") and key not in text
+    assert (await client.say("Again")).media == seen.media
+
+
+async def test_a_tools_media_never_make_the_clients_next_request_too_large(connect):
+    client = connect(showing(Image.from_bytes(PNG + bytes(6000))), max_bytes=20_000)
+    replies = [await client.say("Show me") for _ in range(4)]
+
+    assert [len(seen.media) for seen in replies] == [1, 0, 0, 0]
+    assert replies[-1].outcomes == [("show", {}, "Look.\n[A picture is too large to show here.]")]
 
 
 async def test_only_what_a_hook_let_through_is_shown(connect):

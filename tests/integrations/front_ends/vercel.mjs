@@ -37,6 +37,7 @@ async function run(name, act) {
     reasoning: textOf("reasoning"),
     calls: calls.map((part) => [ai.getToolName(part), part.input]),
     results: calls.flatMap((part) => part.output ?? []),
+    media: message.parts.flatMap((part) => (part.type === "file" ? part.url : [])),
     states: calls.map((part) => part.state),
     ending: chat.error?.message ?? finishReason,
   };
@@ -56,6 +57,7 @@ function give(name, part, answer) {
 }
 
 await say("add");
+await say("draw");
 await say("branch");
 await decide("approved", await say("refund"), true, { dollars: 20 });
 await decide("denied", await say("refund"), false);

@@ -47,7 +47,7 @@ function liveTurn(prompt) {
       open(`call ${toolCallId}`, element("div", {}), (part) => drawCall(toolCallName, part)),
     TOOL_CALL_ARGS: ({ toolCallId, delta }) => extend(`call ${toolCallId}`, delta),
     TOOL_CALL_RESULT: ({ toolCallId, content, metadata }) =>
-      change(`call ${toolCallId}`, (part) => (part.result = { content, outcome: metadata?.outcome })),
+      change(`call ${toolCallId}`, (part) => (part.result = { ...fromParts(content), outcome: metadata?.outcome })),
   };
   return {
     node,

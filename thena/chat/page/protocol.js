@@ -45,6 +45,17 @@ function asMessage({ content, media }) {
   return { id: newId(), role: "user", content: parts };
 }
 
+/** A tool's result is text, or parts if it has media. */
+function fromParts(parts) {
+  if (typeof parts === "string") return { content: parts };
+  const media = parts.filter((part) => part.source).map(({ source, metadata }) => ({
+    name: metadata?.filename ?? (source.type === "url" ? source.value : "Picture"),
+    media_type: source.mimeType,
+    data: source.type === "data" ? source.value : undefined,
+  }));
+  return { content: parts.map((part) => part.text ?? "").join(""), media };
+}
+
 /** An external tool takes a tool message. An approval and a question are interrupts. */
 function asResume(decided) {
   const [messages, resume] = [[], []];

@@ -22,6 +22,7 @@ from thena.errors import (
     ThreadBusyError,
 )
 from thena.events import Event
+from thena.integrations.front_ends.media import Showcase
 from thena.integrations.front_ends.reading import Reading
 from thena.integrations.front_ends.requests import CANCELLED, Consent, Request, RequestError
 from thena.integrations.front_ends.scenes import Ended, Scene, Silence, ticket_of
@@ -66,7 +67,7 @@ class Exchange:
             except CheckpointError as error:
                 raise await self._refusal(error, waited) from None
             yield None
-            reading = Reading(run.id, run._agents, waited, request)
+            reading = Reading(run.id, run._agents, waited, request, Showcase(run, request.room))
             paced = self._with_silences(run, events)
             async with aclosing(paced), aclosing(_followed(run, paced, reading)) as scenes:
                 async for scene in scenes:
@@ -156,14 +157,13 @@ def _decision(request: Request, run_id: str, question: Question) -> Decision | A
                 'Send {"approved": true} or {"approved": false}.'
             ) from None
     if question.kind == "ask":
-        given = request.answers if ticket in request.answers else request.results
-        if ticket not in given:
+        if ticket not in request.answers and ticket not in request.results:
             return None
-        is_refused = given[ticket] is CANCELLED or isinstance(given[ticket], ToolResult)
-        return CANCELLED if is_refused else Answer(given[ticket])
+        given = request.answers[ticket] if ticket in request.answers else request.result(ticket)
+        return CANCELLED if given is CANCELLED or isinstance(given, ToolResult) else Answer(given)
     # A call that was shown by its ticket shares its own id with an earlier one.
     id = ticket if ticket in request.known or ticket in request.results else question.call.id
-    return Answer(request.results[id]) if id in request.results else None
+    return Answer(request.result(id)) if id in request.results else None
 
 
 async def _followed(

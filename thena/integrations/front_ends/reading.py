@@ -9,6 +9,7 @@ from thena.events import Event, NodeFinished, NodeStarted, ReasoningDelta, TextD
 from thena.graph.agents import Agent
 from thena.graph.as_tool import Delegation, walk
 from thena.graph.tools import Tool
+from thena.integrations.front_ends.media import Showcase
 from thena.integrations.front_ends.requests import Request
 from thena.integrations.front_ends.scenes import (
     Called,
@@ -36,6 +37,7 @@ class Reading:
         agents: The agent of each turn so far, by its path.
         waited: What the run had paused for, by the path of each call.
         request: Tells which calls and results the client holds.
+        showcase: Has the media of each result. A run that is not read needs none.
     """
 
     def __init__(
@@ -44,7 +46,9 @@ class Reading:
         agents: Mapping[str, Agent[Any]],
         waited: Mapping[str, Question],
         request: Request,
+        showcase: Showcase | None = None,
     ) -> None:
+        self._showcase = showcase
         self._run_id, self._agents, self._waited = run_id, agents, waited
         self._known, self._answered = request.known, request.results
         self._shown = set(request.known if request.is_continued else ())
@@ -160,7 +164,8 @@ class Reading:
         if node.status == "ok" and node.path in self._quiet:
             yield Returned(call.id, "ok", _RESULTS["ok"])
         elif node.status == "ok":
-            yield Returned(call.id, "ok", data["result"])
+            assert self._showcase
+            yield self._showcase.result(call.id, node.path, data["result"])
         else:  # The result may quote an exception.
             outcome: Any = "denied" if data.get("approved") is False else "failed"
             yield Returned(call.id, outcome, _RESULTS[outcome])

@@ -59,9 +59,11 @@ class Request(Struct, kw_only=True):
         prompt: The user's message, if nothing was said after it.
         may_be_old: Whether that message may be the one that led to the question now answered.
         answers: By ticket, what a person said to an approval or a question, or `CANCELLED`.
-        results: By call id, the results that the client holds, its own among them.
+        results: By call id, the results that the client holds, its own among them. One that
+            may be unreadable is a function, so that only an answer to a pending call is judged.
         known: The ids of the calls that the client has been shown.
         is_continued: Whether the reply can add to those calls, or must show them again.
+        room: How many bytes of media the reply may add to what the client holds.
     """
 
     prompt: list[str | Media]
@@ -70,6 +72,10 @@ class Request(Struct, kw_only=True):
     results: dict[str, Any]
     known: set[str]
     is_continued: bool = True
+    room: int
+
+    def result(self, id: str) -> Any:
+        return held() if callable(held := self.results[id]) else held
 
     def __post_init__(self) -> None:
         if sum(len(part) for part in self.prompt if isinstance(part, str)) > MAX_CHARACTERS:
@@ -78,8 +84,11 @@ class Request(Struct, kw_only=True):
             raise RequestError("The message is empty.")
 
 
-def read_body(body: object, kind: type[Body], max_bytes: int) -> Body:
-    """A body as a `kind`, from parsed JSON or from its bytes."""
+def read_body(body: object, kind: type[Body], max_bytes: int) -> tuple[Body, int]:
+    """A body as a `kind`, from parsed JSON or from its bytes, and its `Request.room`.
+
+    Media may fill half of the limit, so that they never keep a client from its next message.
+    """
     with refusing("The body"):
         if not isinstance(body, bytes | bytearray):
             text = json.dumps(body, ensure_ascii=False, separators=(",", ":"))
@@ -87,7 +96,8 @@ def read_body(body: object, kind: type[Body], max_bytes: int) -> Body:
         if len(body) > max_bytes:
             raise RequestError(f"The body is too large: the limit is {max_bytes:,} bytes.")
         # Unlike msgspec's, this parser takes half of a surrogate pair, which a browser may send.
-        return msgspec.convert(json.loads(body, parse_constant=_refuse_constant), kind)
+        given = msgspec.convert(json.loads(body, parse_constant=_refuse_constant), kind)
+    return given, max_bytes // 2 - len(body)
 
 
 def _refuse_constant(name: str) -> None:

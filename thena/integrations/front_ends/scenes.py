@@ -4,6 +4,7 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
+from thena.values.media import Media
 from thena.values.questions import Question
 
 Voice: TypeAlias = Literal["text", "reasoning"]
@@ -60,6 +61,7 @@ class Returned(Struct):
     id: str
     outcome: Literal["ok", "denied", "failed"]
     text: str
+    media: list[Media] = []
 
 
 class Waiting(Struct):
