@@ -16,7 +16,8 @@ _SLICE = 2**18
 _SOURCES = {
     "run": (
         *("base.css", "run.css", "elements.js", "memory.js", "numbers.js", "run.js", "search.js"),
-        *("ending.js", "summary.js", "tree.js", "detail.js", "pane.js", "report.js"),
+        *("ending.js", "summary.js", "tree.js", "fields.js", "media.js", "detail.js"),
+        *("pane.js", "report.js"),
     ),
     "index": ("base.css", "index.css", "elements.js", "memory.js", "index.js"),
 }

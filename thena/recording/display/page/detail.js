@@ -7,83 +7,10 @@ const MOST_MATCHES = 300;
 const PICTURE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const ROLE_TONES = { system: "grey", user: "violet", assistant: "blue", tool: "green" };
 
-/** The keys of a node's data that always get a block of their own, in order. */
-const BLOCKS = ["prompt", "arguments", "result", "output", "traceback"];
-
-/** Values that go without saying. */
-const USUAL = {
-  attempts: 1,
-  cached_tokens: 0,
-  cache_write_tokens: 0,
-  unmetered_calls: 0,
-  unpriced_calls: 0,
-};
-
-function facts(pairs, pattern, classes = "facts") {
-  const known = pairs.filter(([, value]) => value != null && value !== "");
-  const fact = ([name, value]) =>
-    element(
-      "div",
-      {},
-      element("dt", {}, marked(name, pattern)),
-      element("dd", {}, marked(String(value), pattern)),
-    );
-  return element("dl", { class: classes }, known.map(fact));
-}
-
-/** The fields of a node that no other part of its details shows. */
-function otherFields(node, own) {
-  const spent = { tokens: node.tokens || null, cost_usd: node.cost || null };
-  const fields = {
-    workflow: { ...(own.usage ?? spent), ...own, usage: null, failed_at: null },
-    tool: { ...spent, ...own, is_error: null, approved: null },
-    chat: { ...own, raw: null, model: own.model === node.name ? null : own.model },
-  }[node.kind] ?? { ...spent, ...own };
-  const unpriced = fields.unpriced_calls ?? node.unpriced;
-  fields.cost_usd = formatCost(fields.cost_usd, unpriced) || null;
-  return Object.entries(fields).filter(
-    ([key, value]) => value != null && value !== USUAL[key] && !BLOCKS.includes(key),
-  );
-}
-
-function asFact([key, value]) {
-  if (key === "cost_usd") return ["cost", value];
-  const isCount = key.endsWith("tokens") && typeof value === "number";
-  const label = OWN_FIELDS.has(key) || key.endsWith("_calls") ? key.replaceAll("_", " ") : key;
-  return [label, isCount ? formatCount(value) : value];
-}
-
-const isShort = ([, value]) => typeof value !== "object" && String(value).length <= 60;
 const withMatches = (count) => (count > 0 ? `, with ${formatCount(count)} more found` : "");
 const section = (title, ...children) => element("section", {}, element("h3", {}, title), children);
 const folded = (title, open, ...children) =>
   element("details", { open: open ? "" : null }, element("summary", {}, title), children);
-
-/** Saves base64 `data` under a type that no browser shows or runs. */
-function save(name, data) {
-  const characters = atob(data);
-  const bytes = new Uint8Array(characters.length).map((_, index) => characters.charCodeAt(index));
-  const href = URL.createObjectURL(new Blob([bytes], { type: "application/octet-stream" }));
-  element("a", { href, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
-}
-
-/** Shows a picture over the page. A click on it switches between fitting and its own size. */
-function enlarge(src) {
-  const onclick = ({ target }) => target.classList.toggle("whole");
-  const picture = element("img", { src, alt: "The image, enlarged", onclick });
-  const dialog = element(
-    "dialog",
-    {
-      onclick: ({ target }) => target === picture || dialog.close(),
-      onclose: () => dialog.remove(),
-    },
-    element("button", {}, "Close"),
-    picture,
-  );
-  document.body.append(dialog);
-  dialog.showModal();
-}
 
 class Detail {
   constructor(run, pattern) {

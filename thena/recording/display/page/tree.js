@@ -176,7 +176,10 @@ class Tree {
       event.stopPropagation();
       this.fold(node, !open);
     };
-    const name = element("span", { class: "name clipped" }, marked(titleOf(node), pattern));
+    // A model's owner, as in "owner/model", would crowd out what the model said.
+    const isModel = node.kind === "chat" && !pattern;
+    const title = titleOf(isModel ? { ...node, name: node.name.split("/").at(-1) } : node);
+    const name = element("span", { class: "name clipped" }, marked(title, pattern));
     const hint = element("span", { class: "muted clipped" }, this.hintOf(node));
     const label = element(
       "div",
