@@ -57,10 +57,6 @@ async def tab(name, path=None, **options):
         problems.append(f"Asked for {route.request.url}")
         await route.abort()
 
-    def note(error):
-        if "byte stream" not in error.message:  # Firefox's remark on a file that a test damaged.
-            problems.append(f"{error.message} {error.stack}")
-
     @asynccontextmanager
     async def visit(address, viewport=None):
         problems.clear()
@@ -81,7 +77,7 @@ async def tab(name, path=None, **options):
     ):
         page = await browser.new_page(**options)
         page.set_default_timeout(20_000)
-        page.on("pageerror", note)
+        page.on("pageerror", lambda error: problems.append(f"{error.message} {error.stack}"))
         page.on("console", lambda line: "Policy" in line.text and problems.append(line.text))
         await page.route(lambda url: not url.startswith(("file:", "http://127.0.0.1:")), refuse)
         usual = page.viewport_size
@@ -96,7 +92,7 @@ async def browser_page(chromium, address, **options):
 
 
 def is_firefox(page):
-    """Playwright can't see an unpatched Firefox's downloads, or set its system's theme."""
+    """Playwright can't set the system's theme in an unpatched Firefox, or see its downloads."""
     return page.context.browser.browser_type.name != "chromium"
 
 

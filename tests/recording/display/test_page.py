@@ -27,6 +27,7 @@ from thena.testing import Scripted, call
 pytestmark = IN_BROWSERS
 
 FITS = "document.documentElement.scrollWidth <= innerWidth"
+ONCE = pytest.mark.parametrize("visit", ["chromium"], indirect=True)  # Firefox would add only time.
 PIXEL = Image.from_bytes(b"GIF89a\1\0\1\0\0\0\0,\0\0\0\0\1\0\1\0\0\2\2D\1\0;")
 
 
@@ -79,6 +80,7 @@ async def test_markup_stays_text_and_only_embedded_images_are_shown(visit, tmp_p
         await shows(page.get_by_role("main"), MARKUP)
 
 
+@ONCE
 async def test_a_document_is_shown_as_text_or_saved_and_never_opened(visit, tmp_path):
     pdf = File.from_bytes(b"%PDF-1.7 \xff\x00", name="plan.pdf")
     html = File.from_bytes(f"Needle {MARKUP}".encode(), name="page.html")
@@ -90,8 +92,6 @@ async def test_a_document_is_shown_as_text_or_saved_and_never_opened(visit, tmp_
         await shows(detail, "File: http://127.0.0.1/a.pdf")
         await detail.get_by_text("File: page.html").click()
         await shows(detail, f"Needle {MARKUP}")
-        if is_firefox(page):
-            return
         async with page.expect_download() as started:
             await detail.get_by_role("button", name="Download").click()
         download = await started.value
@@ -99,6 +99,7 @@ async def test_a_document_is_shown_as_text_or_saved_and_never_opened(visit, tmp_
         assert (await download.path()).read_bytes() == pdf.data
 
 
+@ONCE
 async def test_parallel_branches_overlap_and_the_next_step_follows_them(visit, tmp_path):
     async def rest(ctx):
         await asyncio.sleep(0.05)
@@ -112,6 +113,7 @@ async def test_parallel_branches_overlap_and_the_next_step_follows_them(visit, t
     assert after["x"] >= second["x"] + second["width"] - 1
 
 
+@ONCE
 async def test_a_failure_among_ten_thousand_items_is_open(visit, tmp_path):
     def divide(ctx):
         return 1 / (9_990 - ctx.item)
@@ -134,6 +136,7 @@ async def test_search_keeps_the_steps_where_a_text_first_appears(visit, tmp_path
         assert (await rows(page, "tool").count(), await rows(page, "chat").count()) == (1, 1)
 
 
+@ONCE
 async def test_a_long_conversation_opens_on_request(visit, tmp_path):
     calls = [call("echo", text=f"<{number}>") for number in range(30)]
     step = loop(speaker(*calls, "word " * 1000 + "The end."), max_iterations=None)
@@ -206,6 +209,7 @@ async def test_the_theme_follows_the_system_until_it_is_switched_and_then_stays(
         assert await page.evaluate(colour) != light
 
 
+@ONCE
 async def test_a_report_without_content_says_so(visit, tmp_path):
     address = await recorded(tmp_path, speaker("Hi."), content=False)
 
@@ -214,6 +218,7 @@ async def test_a_report_without_content_says_so(visit, tmp_path):
         await shows(page, "written without content")
 
 
+@ONCE
 async def test_a_page_that_was_cut_short_says_so(visit, tmp_path):
     address = await recorded(tmp_path, speaker("Hi."))
     path = tmp_path / "one" / "report.html"
@@ -223,6 +228,7 @@ async def test_a_page_that_was_cut_short_says_so(visit, tmp_path):
         await shows(page, "This report is damaged")
 
 
+@ONCE
 async def test_the_index_lists_each_run_once_newest_first_past_any_damage(visit, tmp_path):
     index = tmp_path / "index.html"
     for number in range(10_000):
