@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.chat.serving import chat_command, fetch, say, turns
+
 pytestmark = [pytest.mark.real, pytest.mark.timeout(1200)]
 
 CHECKOUT = Path(__file__).parent.parent
@@ -85,6 +87,19 @@ def test_a_new_project_passes_its_test_and_runs_on_the_real_model(installed, tmp
 
     assert "1 passed" in run(installed / "pytest", cwd=project)
     assert "7006652" in run(installed / "python", "main.py", cwd=project).replace(",", "")
+
+
+async def test_a_new_project_chats_on_the_real_model(
+    installed, tmp_path, monkeypatch, interruptible
+):
+    run(installed / "thena", "create", "my-app", cwd=tmp_path)
+    monkeypatch.chdir(tmp_path / "my-app")
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+
+    async with chat_command("chat:desk", python=installed / "python") as url:
+        assert (await fetch(f"{url}chat.js"))[0] == 200
+        assert "5535" in (await say(url, "What is 123 times 45?"))[1]
+        assert [turn["status"] for turn in await turns(url)] == ["done"]
 
 
 def test_a_new_project_passes_the_linters(tmp_path):

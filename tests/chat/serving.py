@@ -1,5 +1,9 @@
 """A chat's server, and what a client or a person does with it."""
 
+import asyncio
+import re
+import signal
+import sys
 from contextlib import asynccontextmanager
 
 from aiohttp import ClientSession
@@ -62,3 +66,18 @@ async def keys(page, *names):
 
 async def ends(page, status, count=1):
     await page.locator(f".turn[data-status={status}]").nth(count - 1).wait_for()
+
+
+@asynccontextmanager
+async def chat_command(target, python=sys.executable):
+    """Runs `thena chat`, yields its address, and ends it with Ctrl+C."""
+    arguments = "-m", "thena", "chat", target, "--port", "0"
+    process = await asyncio.create_subprocess_exec(
+        python, *arguments, stdout=asyncio.subprocess.PIPE
+    )
+    try:
+        yield re.search(r"http://127\.0\.0\.1:\d+/", (await process.stdout.readline()).decode())[0]
+    finally:
+        process.send_signal(signal.SIGINT)
+        await process.communicate()
+    assert process.returncode == 0

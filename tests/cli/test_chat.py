@@ -1,15 +1,12 @@
-import asyncio
 import re
-import signal
 import sys
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
 
 import thena
 from tests.browser import browser_page, shows
-from tests.chat.serving import ends, fetch, press, say, send, turns
+from tests.chat.serving import chat_command, ends, fetch, press, say, send, turns
 from thena.cli import main
 
 
@@ -17,21 +14,6 @@ from thena.cli import main
 def empty_folder(tmp_path, monkeypatch, interruptible):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(Path(thena.__file__).parent.parent))
-
-
-@asynccontextmanager
-async def command(target):
-    """Runs `thena chat`, yields its address, and ends it with Ctrl+C."""
-    arguments = "-m", "thena", "chat", target, "--port", "0"
-    process = await asyncio.create_subprocess_exec(
-        sys.executable, *arguments, stdout=asyncio.subprocess.PIPE
-    )
-    try:
-        yield re.search(r"http://127\.0\.0\.1:\d+/", (await process.stdout.readline()).decode())[0]
-    finally:
-        process.send_signal(signal.SIGINT)
-        await process.communicate()
-    assert process.returncode == 0
 
 
 @pytest.mark.parametrize(
@@ -56,7 +38,7 @@ async def test_a_target_is_given_only_the_store_and_the_folder_that_it_lacks(tar
         f"desk = {target}"
     )
 
-    async with command("desk:desk") as url:
+    async with chat_command("desk:desk") as url:
         assert "Hello." in (await say(url, "Hi"))[1]
         [turn] = await turns(url)
         assert (await fetch(f"{url}reports/{turn['run_id']}/report.html"))[0] == 200
@@ -85,7 +67,7 @@ async def test_a_new_user_chats_with_a_local_model_across_a_restart(
         chromium, "about:blank", viewport={"width": width, "height": height}, has_touch=width < 720
     ) as page:
         page.set_default_timeout(120_000)
-        async with command(target) as url:
+        async with chat_command(target) as url:
             await page.goto(url)
             await send(page, "What is 123 times 45?")
             await ends(page, "done")
@@ -99,7 +81,7 @@ async def test_a_new_user_chats_with_a_local_model_across_a_restart(
             await ends(page, "done", 2)
             assert Path("notes.txt").read_text() == "buy tea\n"
 
-        async with command(target) as url:
+        async with chat_command(target) as url:
             await page.goto(url)
             if width < 720:
                 await press(page, "Threads")
