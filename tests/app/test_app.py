@@ -89,7 +89,7 @@ async def test_a_wrong_option_is_refused(options, words):
 
 
 async def test_a_misspelt_option_or_a_wrong_prompt_is_refused():
-    with pytest.raises(TypeError, match="unexpected keyword argument 'histroy'"):
+    with pytest.raises(TypeError, match=r"^run\(\) .* 'histroy'. Did you mean 'history'"):
         await run(echo(), "go", histroy=[])
     with pytest.raises(DefinitionError, match="A prompt is a string"):
         await run(echo(), {"text": "go"})
@@ -97,11 +97,28 @@ async def test_a_misspelt_option_or_a_wrong_prompt_is_refused():
 
 @pytest.mark.parametrize(
     ("method", "option"),
-    [("run", "provider"), ("start", "task"), ("map", "run_id"), ("resume", "history")],
+    [
+        ("run", "provider"),
+        ("start", "task"),
+        ("map", "run_id"),
+        ("resume", "history"),
+        ("start_resume", "thread"),
+    ],
 )
 async def test_a_method_refuses_an_option_that_is_not_its_own(method, option):
-    with pytest.raises(TypeError, match=f"unexpected keyword argument '{option}'"):
+    words = rf"^App.{method}\(\) got an unexpected keyword argument '{option}'"
+    with pytest.raises(TypeError, match=words):
         await getattr(App(echo()), method)(["go"], **{option: None})
+
+
+async def test_a_misspelt_parameter_is_told_the_nearest():
+    app = App(echo())
+    with pytest.raises(TypeError, match=r"^App.run.* 'thread_id'. Did you mean 'thread'"):
+        await app.run("go", thread_id="t")
+    with pytest.raises(TypeError, match=r"^App.fork.* Did you mean 'budget'"):
+        await app.fork("r", at="a", budgt=None)
+    with pytest.raises(TypeError, match=r"^App.as_completed.* Did you mean 'concurrency'"):
+        await anext(app.as_completed({}, concurency=2))
 
 
 async def test_a_run_records_as_its_app_does_unless_it_says_otherwise(tmp_path):

@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing
-from copy import deepcopy
+from copy import copy, deepcopy
 from functools import partial
 from os import urandom
 from typing import TYPE_CHECKING, Any, Generic, Self, Unpack
@@ -21,6 +21,7 @@ from thena.app.options import (
     as_durability,
     as_report,
     check_decisions,
+    check_options,
     check_run_id,
     check_thread,
 )
@@ -141,7 +142,7 @@ class App(Generic[Own]):
             log (bool | str | Logger): Overrides the app's.
             report (str | Report | None): Overrides the app's.
         """
-        launch = self._on_thread(thread, options)
+        launch = self._for_one("App.run", thread, options)
         return await self._launch(launch, run_id, task=user_message(prompt))
 
     def start(
@@ -153,7 +154,7 @@ class App(Generic[Own]):
         **options: Unpack[RunOptions[Own]],
     ) -> Run[Own]:
         """Like `run`, but return at once, and have the models stream."""
-        launch = self._on_thread(thread, options)
+        launch = self._for_one("App.start", thread, options)
         return self._launch(launch, run_id, task=user_message(prompt), streams=True)
 
     async def resume(
@@ -167,12 +168,14 @@ class App(Generic[Own]):
                 reason to deny it, or an `Answer`. An undecided call stays pending.
             **options: `data`, `budget`, `log` and `report`, as for `run`.
         """
+        check_options("App.resume", options, ResumeOptions, "decisions")
         return await self._resume(run_id, decisions or {}, options, streams=False)
 
     def start_resume(
         self, run_id: str, decisions: Decisions | None = None, **options: Unpack[ResumeOptions]
     ) -> Run[Own]:
         """Like `resume`, but return at once, and have the models stream."""
+        check_options("App.start_resume", options, ResumeOptions, "decisions")
         return self._resume(run_id, decisions or {}, options, streams=True)
 
     async def fork(
@@ -200,6 +203,7 @@ class App(Generic[Own]):
         """
         from thena.durable.forks.origin import Origin
 
+        check_options("App.fork", options, ResumeOptions, "run_id")
         launch = self._with_options(**options)
         check_run_id(saved_id)
         if self.checkpoints is None:
@@ -224,8 +228,7 @@ class App(Generic[Own]):
                 the `notebook` extra.
             **options: As for `run`. Each run gets its own budget and its own copy of `state`.
         """
-        launch = self._seeded(**options)
-        check_count("App.map: concurrency", concurrency)
+        launch = self._for_batch("App.map", concurrency, options)
         if isinstance(prompts, str):
             raise DefinitionError("App.map takes a list of prompts. For one, use App.run.")
         listed = list(prompts)
@@ -273,8 +276,7 @@ class App(Generic[Own]):
         """
         from thena.app import batches
 
-        launch = self._seeded(**options)
-        check_count("App.as_completed: concurrency", concurrency)
+        launch = self._for_batch("App.as_completed", concurrency, options)
         resources = self._current_resources()
 
         async def run_one(key: str, prompt: Prompt) -> RunResult[Own] | Exception:
@@ -347,7 +349,16 @@ class App(Generic[Own]):
                 return dataclasses.replace(result, _mask=launch.mask)
         return await self._launch(launch, run_id, task=task, state=deepcopy(launch.state))
 
-    def _on_thread(self, thread: str | None, options: RunOptions[Own]) -> Launch:
+    def _for_batch(self, call: str, concurrency: int, options: RunOptions[Own]) -> Launch:
+        if "thread" in options:
+            raise DefinitionError("A thread has one run at a time, so a batch takes no thread=.")
+        check_options(call, options, RunOptions, "concurrency", "progress")
+        check_count(f"{call}: concurrency", concurrency)
+        return self._seeded(**options)
+
+    def _for_one(self, call: str, thread: str | None, options: RunOptions[Own]) -> Launch:
+        if options:
+            check_options(call, options, RunOptions, "run_id", "thread")
         if thread is None:
             return self._seeded(**options)
         check_thread(thread, self.checkpoints, options)
@@ -362,8 +373,6 @@ class App(Generic[Own]):
         **options: Any,
     ) -> Launch:
         """What a new run starts from. The lists are copied, since the caller may edit them."""
-        if "thread" in options:
-            raise DefinitionError("A thread has one run at a time, so a batch takes no thread=.")
         check_list("memory=", memory, str)
         check_list("history=", history, Message, " Use Message(role, content).")
         launch = self._with_options(**options)

@@ -7,7 +7,7 @@ from contextvars import copy_context
 from typing import Any, Unpack
 
 from thena.app.app import App
-from thena.app.options import AppOptions, OneShotOptions
+from thena.app.options import AppOptions, OneShotOptions, check_options
 from thena.graph.context import Own, Runnable
 from thena.values.messages import Prompt
 from thena.values.results import RunResult
@@ -17,6 +17,7 @@ async def run(
     step: Runnable[Own], prompt: Prompt, **options: Unpack[OneShotOptions[Own]]
 ) -> RunResult[Own]:
     """Run a step once. It takes the options of both `App` and `App.run`."""
+    check_options("run", options, OneShotOptions)
     for_run: dict[str, Any] = dict(options)
     for_app = {name: for_run.pop(name) for name in AppOptions.__optional_keys__ & options.keys()}
     async with App(step, **for_app) as app:
@@ -31,6 +32,7 @@ def run_sync(
     Under a running loop, as in a notebook, it blocks that loop and runs on another, so objects
     that are bound to the first won't work in its tools. Prefer `await run(...)` there.
     """
+    check_options("run_sync", options, OneShotOptions)
     if not _loop_is_running():
         return asyncio.run(run(step, prompt, **options))
     loop = asyncio.new_event_loop()

@@ -1,7 +1,7 @@
 """The options of an app and of a run, and their checks."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, Union
 
@@ -61,6 +61,17 @@ class OneShotOptions(RunOptions[Own], AppOptions, total=False):
 
     run_id: str | None
     thread: str | None
+
+
+def check_options(call: str, given: Iterable[str], kind: Any, *others: str) -> None:
+    """Raise as Python would, were the keys of `kind` and the `others` parameters of `call`."""
+    for name in given:
+        if name not in kind.__optional_keys__:
+            from difflib import get_close_matches
+
+            near = get_close_matches(name, [*kind.__optional_keys__, *others], n=1)
+            advice = f". Did you mean {near[0]!r}?" if near else ""
+            raise TypeError(f"{call}() got an unexpected keyword argument {name!r}{advice}")
 
 
 def check_run_id(run_id: object) -> None:
