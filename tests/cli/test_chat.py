@@ -28,6 +28,11 @@ def empty_folder(tmp_path, monkeypatch, interruptible):
             "App(lambda ctx: 'Hello.', checkpoints=SqliteCheckpoints('own.db'))",
             {"own.db", "report"},
         ),
+        (
+            "type('Own', (App,), {'start': lambda app, _, **options: App.start(app, app.word, "
+            "**options)})(lambda ctx: ctx.history[-1].content); desk.word = 'Hello.'",
+            {"chat.db", "report"},
+        ),
     ],
 )
 async def test_a_target_is_given_only_the_store_and_the_folder_that_it_lacks(target, made):

@@ -47,6 +47,7 @@ from thena.values.results import RunResult
 
 if TYPE_CHECKING:
     from thena.app.batches import Jobs
+    from thena.recording.writing.files import Report
 
 
 class App(Generic[Own]):
@@ -327,6 +328,14 @@ class App(Generic[Own]):
 
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
+
+    def _equipped(self, checkpoints: Checkpoints, report: "Report") -> Self:
+        """An app like this one in all else, which saves its runs and reports them there."""
+        app, own = copy(self), self._with_options()
+        defaults = replace(own, durability=as_durability(own.workflow, checkpoints))
+        app._with_options = partial(_with_options, defaults, log=own.log, report=report)
+        app._checkpoints, app._resources, app._closing = checkpoints, None, None
+        return app
 
     def _resume(
         self, run_id: str, decisions: Decisions, options: ResumeOptions, *, streams: bool

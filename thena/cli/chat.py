@@ -35,21 +35,9 @@ def _completed(target: Any, name: str) -> tuple[App[Any], Report]:
     store, report = SqliteCheckpoints(Path(_STORE).absolute()), Report(Path(_REPORTS).absolute())
     if not isinstance(target, App):
         return App(as_workflow(name, target), checkpoints=store, report=report), report
-    own = target._with_options()
-    if own.report and own.durability:
-        return target, own.report
-    report = own.report or report
-    app = App(
-        own.workflow,
-        log=own.log,
-        report=report,
-        redact=own.redact,
-        plugins=own.plugins,
-        provider=own.provider,
-        session=target._session,
-        checkpoints=target.checkpoints if own.durability else store,
-    )
-    return app, report
+    report = target._with_options().report or report
+    own = target.checkpoints
+    return target._equipped(store if own is None else own, report), report
 
 
 async def _serve(app: App[Any], name: str, reports: Path, port: int) -> None:
