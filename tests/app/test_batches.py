@@ -264,3 +264,16 @@ async def test_closing_the_app_ends_its_batch_with_an_error_and_starts_no_run(wa
     with pytest.raises(RunEndedError, match="closed"):
         await batch
     assert started == (["a"] if waits_in == "run" else [])
+
+
+async def test_a_result_that_is_read_from_the_store_has_its_report(tmp_path):
+    async def report_path(report):
+        async with App(echo(), checkpoints=SqliteCheckpoints(tmp_path / "a.db")) as app:
+            return (await outcomes(app, {"a": "a"}, report=report))["a"].report_path
+
+    first = await report_path("old")
+    assert first.is_file() and await report_path("old") == first
+    assert await report_path(None) == await report_path("new") == first.absolute()
+    moved = first.parents[1].rename("new")
+    assert await report_path("new") == moved / "a" / "report.json"
+    assert await report_path(None) is None

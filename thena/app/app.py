@@ -354,7 +354,8 @@ class App(Generic[Own]):
             from thena.durable.finished import taken_up
 
             resume = partial(self._launch, launch, run_id)
-            if result := await taken_up(durability, launch.workflow, run_id, task, resume):
+            graph, report = launch.workflow, launch.report
+            if result := await taken_up(durability, graph, run_id, task, report, resume):
                 return dataclasses.replace(result, _mask=launch.mask)
         return await self._launch(launch, run_id, task=task, state=deepcopy(launch.state))
 

@@ -1,7 +1,10 @@
 """A stored run as one job of a batch, which may already have its result."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -15,6 +18,8 @@ from thena.errors import CheckpointError, RunClaimedError, RunExistsError
 from thena.graph.context import Held
 from thena.graph.conversation import Scope
 from thena.graph.steps import Workflow
+from thena.recording.reading import FILE_NAME
+from thena.recording.writing.files import Report
 from thena.usage import Usage
 from thena.values.messages import Message
 from thena.values.results import RunResult
@@ -25,6 +30,7 @@ async def taken_up(
     graph: Workflow[Any],
     run_id: str,
     task: Message,
+    report: Report | None,
     resume: Callable[[], Awaitable[RunResult[Any]]],
 ) -> RunResult[Any] | None:
     """The result of the stored run, which is resumed if need be, or `None` if there is none.
@@ -38,12 +44,23 @@ async def taken_up(
         progress = await read_run(store, run_id, entries)
         if progress.root != graph.name:
             raise RunExistsError(f"The store has a run {run_id!r} of another graph. Use a new key.")
+        if result := _result(run_id, progress, durability.packer, task):
+            return replace(result, report_path=_report_path(run_id, progress.report, report))
         try:
-            return _result(run_id, progress, durability.packer, task) or await resume()
+            return await resume()
         except RunClaimedError:
             if (polls_left := polls_left - 1) == 0:
                 raise
         await asyncio.sleep(store.lease_seconds / 10)
+
+
+def _report_path(run_id: str, saved: str, report: Report | None) -> Path | None:
+    """The run's report, where it was written, or else in the batch's folder, if that has moved."""
+    folders = [saved, *([os.fspath(report.dir)] if report else [])]
+    if os.path.abspath(folders[-1]) == saved:  # It is spelt as a new run's would be.
+        folders.reverse()
+    files = (Path(folder, run_id, FILE_NAME) for folder in folders if folder)
+    return next(filter(os.path.isfile, files), None)
 
 
 def _result(
