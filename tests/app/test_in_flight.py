@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.durable.stores import ListStore
+from tests.durable.stores import ListStore, PlainStore
 from tests.models import Responder, add, assert_paired, forever, said
 from tests.providers.hosted import hosted
 from tests.runner.test_random_graphs import World, outlines, respond
@@ -32,7 +32,8 @@ from thena import (
     seq,
     tool,
 )
-from thena.checkpoints import saved_run
+from thena.checkpoints import saved_run, saved_thread
+from thena.events import NodeFinished
 from thena.testing import Replay, Scripted, call
 
 
@@ -385,3 +386,45 @@ async def test_a_run_that_is_stopped_as_it_pauses_waits_for_nobody():
     graph = Agent("a", Scripted(call("refund")), tools=[refund])
     result = await steered(graph, held, checkpoints=ListStore())
     assert (result.status, result.pending) == ("stopped", [])
+
+
+async def test_so_far_takes_branches_in_as_they_all_end():
+    reached = asyncio.Event()
+    slow = seq(Agent("b", Scripted("Two.")), lambda ctx: reached.set() or forever())
+    graph = parallel(Agent("a", Scripted("One.")), slow)
+    async with App(graph) as app, app.start("Go.") as running:
+        await reached.wait()
+        assert (len(running.so_far.history), running.so_far.usage.chat_calls) == (1, 2)
+    assert [one.content for one in running.so_far.history] == ["Go.", "One.", "Two."]
+
+
+@pytest.mark.parametrize("end", ["done", "paused", "failed"])
+async def test_a_cancel_at_any_moment_loses_no_message_and_agrees_with_the_store(end):
+    last = {"done": lambda ctx: None, "paused": ask("Well?"), "failed": lambda ctx: 1 / 0}[end]
+    graph, statuses = seq(Agent("a", Responder(lambda request: "Hi.")), last), set()
+    for ticks in count():
+        async with App(graph, checkpoints=(store := PlainStore())) as app:
+            running = app.start("Go.", thread="t")
+            running.send("And?")
+            for _ in range(ticks):
+                await asyncio.sleep(0)
+            has_ended = running.so_far.status != "running"
+            running.cancel()
+            await asyncio.gather(running, return_exceptions=True)
+        assert running.so_far.status == (await saved_run(store, running.id)).status
+        for history in (running.so_far.history, (await saved_thread(store, "t")).history):
+            assert [one.content for one in history if one.role == "user"] == ["Go.", "And?"]
+        statuses.add(running.so_far.status)
+        if has_ended:
+            break
+    assert statuses == {"cancelled", end}
+
+
+async def test_a_cancel_agrees_with_the_report_that_is_being_written(tmp_path):
+    async with App(Agent("a", Scripted("Hi.")), report=tmp_path) as app:
+        running = app.start("Go.")
+        async for event in running.events():
+            if isinstance(event, NodeFinished) and "/" not in event.path:
+                running.cancel()
+        result = await running
+    assert json.loads(result.report_path.read_bytes())["status"] == result.status == "done"

@@ -69,7 +69,10 @@ class Run(Generic[State_co]):
         return f"Run(id={self.id!r})"
 
     def cancel(self) -> None:
-        """Cancel the run. Await it, or leave `async with`, to wait for its cleanups."""
+        """Cancel the run. Await it, or leave `async with`, to wait for its cleanups.
+
+        A run that is already saving or reporting its end keeps that end.
+        """
         if not (self._controls.is_cancelled or self._task.done()):
             self._controls.is_cancelled = True
             if getcoroutinestate(self._work) == CORO_CREATED:  # It starts, to record its end.
@@ -99,7 +102,11 @@ class Run(Generic[State_co]):
 
     @property
     def so_far(self) -> RunResult[State_co]:
-        """The run's finished work at this moment, also after a failure or a cancellation."""
+        """The run's finished work at this moment, also after a failure or a cancellation.
+
+        The messages and outputs of a `parallel` or an `each` come in only once all of it has ended
+        or was interrupted. Until then, follow its branches in `events`. `usage` counts them always.
+        """
         task = self._task
         status: Status = "cancelled" if task.cancelled() else "running"
         if task.done() and not task.cancelled():

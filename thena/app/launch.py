@@ -16,7 +16,7 @@ from thena.layers import budget, plugins, replay
 from thena.providers.base import Provider, lend_session
 from thena.recording.display.log import Log
 from thena.recording.masking.secrets import Redact
-from thena.runner.halts import uninterrupted
+from thena.runner.halts import regardless
 from thena.runner.nested import begin, run_nested, run_to_end
 from thena.runner.place import Seam, Shared, stack
 from thena.runner.steps import make_state
@@ -99,7 +99,7 @@ async def execute(launch: Launch, resources: Resources, run: Run[Any]) -> RunRes
     finally:
         spent = root.usage
         launch.total.usage += spent - shared.spent_before if shared.spent_before else spent
-        report_path = await uninterrupted(recorder.close()) if recorder else None
+        report_path = await regardless(recorder.close()) if recorder else None
     return replace(result, report_path=report_path) if report_path else result
 
 

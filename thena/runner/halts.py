@@ -181,3 +181,11 @@ async def uninterrupted(work: Coroutine[Any, Any, Value]) -> Value:
             task.exception()  # The cancellation wins, and asyncio must not log the loser.
         raise
     return task.result()
+
+
+async def regardless(work: Coroutine[Any, Any, Value]) -> Value:
+    """Await `work`, which records how a run has ended. A cancellation is too late to count."""
+    task = asyncio.create_task(work)
+    with suppress(asyncio.CancelledError):
+        await outlast([task])
+    return task.result()

@@ -1,5 +1,6 @@
 """How a durable run is started, resumed or forked, and how it is given up."""
 
+import asyncio
 import json
 from contextlib import ExitStack, suppress
 from typing import Any, TypeAlias
@@ -21,7 +22,7 @@ from thena.errors import CheckpointError, RunClaimedError
 from thena.graph.conversation import Scope
 from thena.graph.outline import has_digest, outline_digest
 from thena.graph.steps import Workflow
-from thena.runner.halts import status_after, uninterrupted
+from thena.runner.halts import regardless, status_after, uninterrupted
 from thena.runner.invocation import AS_TOOL
 from thena.runner.place import Effect, Handler
 from thena.runner.steps import make_state
@@ -56,11 +57,15 @@ class Owner:
         at, lease = effect.at, self.lease
         try:
             with ExitStack() as stack:
-                await uninterrupted(self._open(start, effect, stack))
-                has_past = start is not None
-                if isinstance(start, Origin):
-                    has_past = await start.copy_report(lease.run_id, self.progress)
-                await lease.take_record(resumed=has_past)
+                try:
+                    await uninterrupted(self._open(start, effect, stack))
+                    has_past = start is not None
+                    if isinstance(start, Origin):
+                        has_past = await start.copy_report(lease.run_id, self.progress)
+                    await lease.take_record(resumed=has_past)
+                except asyncio.CancelledError:
+                    at.scope.history += at.inbox  # As at any other end, which also saves it.
+                    raise
                 result = await proceed(effect)
                 if start is not None and at.run.shared.controls.is_stopped:
                     await self._catch_up(at.scope)
@@ -180,7 +185,7 @@ class Owner:
     async def _end(self, ending: Ending) -> None:
         self.lease.changes.ending = ending  # At once, since a queued write takes the last work.
         self.lease.fall_due(flush=True)
-        await uninterrupted(self._leave(ending))
+        await regardless(self._leave(ending))
 
     async def _leave(self, ending: Ending) -> None:
         lease = self.lease
