@@ -577,3 +577,25 @@ async def test_nothing_that_a_model_refused_fails_the_next_message(store, prompt
             await running
         history = (await app.run("next", thread="t")).history
     assert [one.content for one in history] == ["first", "ok", *left, "next", "ok"]
+
+
+@pytest.mark.parametrize("how", ["stop", "cancel"])
+@pytest.mark.parametrize(
+    ("decision", "hook", "left"),
+    [
+        (Answer("Order 7."), None, "Order 7."),
+        ("Too much.", None, "The call was denied, and was not run. Too much."),
+        (True, None, NOT_RUN),
+        (Answer("A secret."), lambda call, result, ctx: "Masked.", NOT_RUN),
+    ],
+)
+async def test_a_resume_that_is_interrupted_at_once_keeps_its_decision(
+    store, how, decision, hook, left
+):
+    async with App(clerk(after_tool=hook), checkpoints=store) as app:
+        paused = await app.run("refund", thread="t")
+        running = app.start_resume(paused.run_id, {paused.pending[0].id: decision})
+        getattr(running, how)()
+        with suppress(asyncio.CancelledError):
+            assert told((await running).history) == [left]
+        assert told((await app.run("next", thread="t")).history) == [left]

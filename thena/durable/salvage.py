@@ -20,6 +20,7 @@ from thena.durable.format import THREAD, Progress
 from thena.errors import DefinitionError
 from thena.graph.conversation import Scope
 from thena.graph.tools import EditedResult
+from thena.runner.invocation import failure
 from thena.runner.tools import OUTCOME_UNKNOWN
 from thena.runner.transcript import NOT_RUN, result_message
 from thena.values.messages import Message, ToolResult
@@ -140,9 +141,20 @@ def _interrupted_turn(progress: Progress, path: str) -> list[Message]:
             case {"result": saved}:
                 result = msgspec.convert(saved, ToolResult)
             case _:
-                result = OUTCOME_UNKNOWN if progress.begun.get(tool) else NOT_RUN
+                result = OUTCOME_UNKNOWN if progress.begun.get(tool) else _unbegun(progress, tool)
                 if progress.begun.get(tool) and (edit := progress.results.get(f"{tool}/edit")):
                     calls[index] = replace(call, arguments=edit["call"]["arguments"])
                     result = EditedResult.of(result, calls[index].arguments).told()
         results.append(result_message(call, result, reply.agent))
     return [replace(reply, tool_calls=tuple(calls)), *results]
+
+
+def _unbegun(progress: Progress, tool: str) -> ToolResult:
+    """An answer or a denial is the call's result, unless `after_tool` has yet to see it."""
+    if not progress.values.get(tool, {}).get("has_after_tool"):
+        match progress.results.get(f"{tool}/decision"):
+            case {"result": answer}:
+                return msgspec.convert(answer, ToolResult)
+            case str() | False as reason:
+                return failure(wording.DENIED.format(reason=reason or "").strip())
+    return NOT_RUN

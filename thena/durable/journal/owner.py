@@ -19,6 +19,8 @@ from thena.durable.salvage import heritage, work_so_far
 from thena.durable.store import Checkpoints, is_thread_record
 from thena.durable.threads import Thread
 from thena.errors import CheckpointError, RunClaimedError
+from thena.graph.agents import Agent
+from thena.graph.as_tool import walk
 from thena.graph.conversation import Scope
 from thena.graph.outline import has_digest, outline_digest
 from thena.graph.steps import Workflow
@@ -165,10 +167,13 @@ class Owner:
     def _decide(self, decisions: Decisions, graph: Workflow[Any]) -> None:
         """A decision is the result of the effect that paused for it."""
         pending, changes = self.progress.pending, self.lease.changes
+        hooked = tuple(f":{s.name}" for s in walk(graph) if isinstance(s, Agent) and s.after_tool)
         for path, decision in fitted(self.lease.run_id, decisions, pending, graph).items():
             written = changes.results[path] = self._packer.written(decision)
             self.progress.results[path] = json.loads(bytes(written))
             del pending[path]
+            if (call := path.rpartition("/")[0]).rpartition("/")[0].endswith(hooked):
+                changes.values[call] = {"has_after_tool": True}
         if decisions:
             changes.pending = Raw(encoded(pending))
 
