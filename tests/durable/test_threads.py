@@ -599,3 +599,77 @@ async def test_a_resume_that_is_interrupted_at_once_keeps_its_decision(
         with suppress(asyncio.CancelledError):
             assert told((await running).history) == [left]
         assert told((await app.run("next", thread="t")).history) == [left]
+
+
+def pictures(history):
+    return sum(len(message.images) for message in history)
+
+
+def blind(request):
+    if pictures(request.messages):
+        raise ProviderError("Bad request.", status=400)
+    return "ok"
+
+
+@pytest.mark.parametrize("how", ["stop", "cancel", "crash"])
+@pytest.mark.parametrize("beside", [False, True], ids=["alone", "beside a model that sees"])
+async def test_a_picture_from_an_interrupted_run_fails_only_one_message(how, beside):
+    store, reached = PlainStore(), asyncio.Event()
+    sees = [Agent("b", Responder(lambda request: "seen"))] if beside else []
+    waiting = seq(*sees, lambda ctx: reached.set() or forever())
+    async with App(waiting, checkpoints=store) as app:
+        running = app.start(["see", SCAN], thread="t")
+        await reached.wait()
+        store.writes_left = 0 if how == "crash" else store.writes_left
+        (running.stop if how == "stop" else running.cancel)()
+        await asyncio.gather(running, return_exceptions=True)
+    store.restart()
+    async with App(Agent("a", Responder(blind)), checkpoints=store) as app:
+        with pytest.raises(ProviderError):
+            await app.run("next", thread="t")
+        result = await app.run("again", thread="t")
+    assert (result.output, result.history[0].content) == ("ok", f"see\n\n{MEDIA_REMOVED}")
+
+
+@pytest.mark.parametrize("prompt", ["look", ["see", SCAN]])
+async def test_a_picture_that_an_early_branch_refused_fails_no_later_message(store, prompt):
+    def first(request):
+        return [call("look")] if request.messages[-1].content == "look" else blind(request)
+
+    answered = asyncio.Event()
+    look = tool(lambda: SCAN, name="look", description="Look.")
+    graph = parallel(
+        seq(lambda ctx: answered.wait(), loop(Agent("a", Responder(first), tools=[look]))),
+        seq(Agent("b", Responder(lambda request: "seen")), lambda ctx: answered.set()),
+    )
+    async with App(graph, checkpoints=store) as app:
+        with pytest.raises(ProviderError):
+            await app.run(prompt, thread="t")
+        assert (await app.run("next", thread="t")).status == "done"
+
+
+@pytest.mark.parametrize(
+    ("error", "left"),
+    [
+        (ProviderError("Down.", status=503), 2),
+        (ProviderError("No key for images.", status=401), 2),
+        (ProviderError("Unknown parameter.", status=400), 1),
+        (ProviderError("The model gpt-image-1 takes no tools.", status=400), 1),
+        (ContextOverflowError("Too long, with its images."), 1),
+        (ProviderError("Can't download the image.", status=400), 0),
+        (ProviderError("Image input is not supported.", status=500), 0),
+    ],
+)
+async def test_a_picture_that_a_model_has_taken_goes_only_if_the_server_blames_it(
+    store, error, left
+):
+    model = Scripted("ok", "ok", error, error, error)
+    async with App(
+        seq(Agent("a", model), lambda ctx: ctx.data and ctx.stop()), checkpoints=store
+    ) as app:
+        await app.run(["done", SCAN], thread="t")
+        await app.run(["stopped", SCAN], thread="t", data=True)
+        for _ in range(3):
+            with pytest.raises(ProviderError):
+                await app.run("next", thread="t")
+    assert pictures((await saved_thread(store, "t")).history) == left

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import UNSET, Raw, Struct, UnsetType
 from msgspec.structs import replace
 
 from thena.durable.splices import Splice, spliced, taken_back
@@ -20,6 +20,7 @@ class Ending(Struct, frozen=True):
     status: str
     output: Any = None  # As plain JSON, for a reader who does not have the graph.
     error: str | None = None  # The class of the failure, and none of its words.
+    refused: str | UnsetType = UNSET  # What a model's server would not take: `request` or `media`.
 
     @property
     def is_final(self) -> bool:
@@ -119,6 +120,7 @@ class Progress(Struct):
     run: str = ""
     starts: dict[str, int] = {}  # For each run of a thread, how many of its entries it starts from.
     run_ids: dict[str, None] = {}  # Those of them whose work the thread holds.
+    settled: int = 0  # How long a thread's history was when a run on it was last `done`.
     routes: dict[str, str] = {}
     moved: dict[str, str] = {}  # By the path that a deploy has given a route, its saved one.
     begun: dict[str, bool] = {}
@@ -141,6 +143,9 @@ class Progress(Struct):
         for _, part in changes.before:
             self._take(part)
         self._take(changes)
+        if self.run and self.ending and self.ending.status == "done":
+            kept, added = self.lists.get(THREAD, {}).get("history", [(0, [])])[-1]
+            self.settled = kept + len(added)
 
     def _take(self, changes: Changes) -> None:
         self.root, self.shape = changes.root or self.root, changes.shape or self.shape

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from thena import wording
 from thena.durable.codec import encoded
 from thena.durable.format import THREAD, Progress
+from thena.durable.refusals import without_refused
 from thena.errors import DefinitionError
 from thena.graph.conversation import Scope
 from thena.graph.tools import EditedResult
@@ -31,6 +32,7 @@ def heritage(thread: Progress, root: str) -> Progress:
     scope, state = saved_scope(thread, THREAD, Scope()), thread.texts.get(f"{THREAD}#state")
     messages: list[Any] = scope.history
     return Progress(
+        settled=thread.settled,
         values={root: {"filed": scope.filed}},
         lists={root: {"history": [(0, messages)], "memory": [(0, scope.memory)]}},
         inherited={f"{root}#state": state} if state else {},
@@ -69,33 +71,10 @@ def work_so_far(progress: Progress) -> Scope:
                     scope.merge(branch, start, step)
 
     complete(scope, progress.root)
-    error = progress.ending and progress.ending.error
-    if progress.thread and error and error != "CancelledError":
-        scope.history = _without_refused(progress, scope.history, error)
+    if progress.thread:
+        scope.history = without_refused(progress, scope.history)
     scope.history += progress.edited(progress.root, "unheard")[1]
     return scope
-
-
-def _without_refused(progress: Progress, history: list[Any], error: str) -> list[Any]:
-    """Leave out what the run sent just as it failed, if that may fail every later run as well."""
-    task, start = progress.values[progress.root]["task"], len(history)
-    while start and history[start - 1]["role"] != "assistant":
-        if history[start := start - 1] == task:
-            break
-    else:
-        start = start or len(history)  # With its prompt gone, nothing tells what is the run's.
-    kept = history[:start]
-    for message in history[start:]:
-        has_media = "images" in message or "files" in message
-        if message["role"] == "user" and (has_media or error == "ContextOverflowError"):
-            continue
-        if has_media and error in ("ProviderError", "ContextOverflowError"):
-            text = f"{message['content']}\n\n{wording.MEDIA_REMOVED}".lstrip()
-            rest = {key: value for key, value in message.items() if key not in ("images", "files")}
-            kept.append(rest | {"content": text})
-        else:
-            kept.append(message)
-    return kept
 
 
 def reached(progress: Progress) -> defaultdict[str, list[str]]:

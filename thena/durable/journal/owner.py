@@ -15,6 +15,7 @@ from thena.durable.format import Ending, Progress, encode_entry
 from thena.durable.keeper import Keeper
 from thena.durable.lease import Lease
 from thena.durable.reading import read_progress, read_run, thread_of
+from thena.durable.refusals import refused_by
 from thena.durable.salvage import heritage, work_so_far
 from thena.durable.store import Checkpoints, is_thread_record
 from thena.durable.threads import Thread
@@ -74,8 +75,9 @@ class Owner:
                 if Ending(result.status).is_final:  # No resume will store the work so far again.
                     self.keeper.commit(at)
         except BaseException as error:
+            ending = Ending(status_after(error), None, type(error).__name__, refused_by(error))
             with suppress(CheckpointError):  # The run's own failure matters more.
-                await self._end(Ending(status_after(error), error=type(error).__name__))
+                await self._end(ending)
             raise
         if at.run.shared.pending:
             lease.changes.pending = Raw(encoded(stored(at.run.shared.pending)))
