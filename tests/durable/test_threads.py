@@ -673,3 +673,24 @@ async def test_a_picture_that_a_model_has_taken_goes_only_if_the_server_blames_i
             with pytest.raises(ProviderError):
                 await app.run("next", thread="t")
     assert pictures((await saved_thread(store, "t")).history) == left
+
+
+@pytest.mark.parametrize(("calls", "most_copies"), [(1, 1.1), (3, 2.1)])
+async def test_a_tools_picture_is_stored_once_or_twice(store, calls, most_copies):
+    scans = [Image.from_bytes(b"GIF8" + bytes([n]) * 300_000) for n in range(calls)]
+
+    @tool(sequential=True)
+    async def look(page: int):
+        """Look."""
+        return scans[page]
+
+    def recall(ctx):
+        return [result.images for result in ctx.turn.results] == [(one,) for one in scans]
+
+    looking = Agent("a", Scripted([call("look", page=n) for n in range(calls)]), tools=[look])
+    async with App(seq(looking, ask("Well?"), recall), checkpoints=store) as app:
+        paused = await app.run("go", run_id="r", thread="t")
+        assert sum(map(len, await store.read("r"))) < most_copies * calls * 400_000
+        result = await app.resume("r", {paused.pending[0].id: Answer("Yes.")})
+    assert result.output is True
+    assert [one for message in result.history for one in message.images] == scans

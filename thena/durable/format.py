@@ -9,6 +9,7 @@ import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType
 from msgspec.structs import replace
 
+from thena.durable.repeats import with_repeats, without_repeats
 from thena.durable.splices import Splice, spliced, taken_back
 from thena.errors import CheckpointError
 
@@ -61,6 +62,9 @@ def encode_entry(number: int, changes: Changes, *, padded: bool = False) -> byte
     body = msgspec.json.encode(_with_padded_counts(changes) if padded else changes)
     count: Any = _padded if padded else int
     head = {"version": VERSION, "number": count(number), "crc32": count(zlib.crc32(body))}
+    body, repeats = without_repeats(body)
+    if repeats:
+        head["repeats"] = [[*map(count, repeat)] for repeat in repeats]
     return msgspec.json.encode(head | {"changes": Raw(body)})
 
 
@@ -96,9 +100,11 @@ def decode_entry(run_id: str, number: int, data: bytes) -> tuple[int, Any]:
                 f"The checkpoint of run {run_id!r} has format version {version}, and this thena "
                 f"reads up to {VERSION}. Resume it with a newer thena."
             )
-        case {"version": int(version), "number": found, "crc32": crc, "changes": changes}:
-            if (found, crc) == (number, zlib.crc32(data.partition(b'"changes":')[2][:-1])):
-                return version, changes
+        case {"version": int(version), "number": found, "crc32": crc, "changes": changes, **rest}:
+            repeats: Any = rest.get("repeats", ())
+            body = with_repeats(data.partition(b'"changes":')[2][:-1], repeats)
+            if (found, crc) == (number, zlib.crc32(body)):
+                return version, json.loads(body) if repeats else changes
     raise damaged(run_id, f"entry {number} is missing or was altered")
 
 

@@ -45,7 +45,7 @@ async def entries_of(store: Checkpoints, run_id: str, *, sure: bool = True) -> l
 
 def thread_of(run_id: str, entries: Sequence[bytes]) -> str | None:
     if entries and b'"thread":' in entries[0]:
-        with suppress(ValueError, AttributeError):  # The fold tells of the damage.
+        with suppress(ValueError, TypeError, AttributeError):  # The fold tells of the damage.
             thread: str | None = decode_entry(run_id, 0, entries[0])[1].get("thread")
             return thread
     return None
