@@ -33,6 +33,21 @@ async def test_failures_are_named_even_if_both_sides_have_them():
     assert "Cases with a failure after: 'a'.\n" in str(compare(broken, broken))
 
 
+@pytest.mark.parametrize("fails_in", ["the run", "the scorer"])
+async def test_a_failure_is_no_gain_on_a_scorer_that_goes_below_zero(fails_in, tmp_path):
+    costs = {f"c{n}": -n for n in range(1, 9)}
+    agent = answering(lambda prompt: "" if fails_in == "the run" else "No number.")
+    before = await graded(costs)
+    after = await evaluate(agent, map(Case, costs), {"right": lambda r, case: float(r.text)})
+    comparison = compare(before, after, report=tmp_path)
+    change = comparison["right"]
+    assert (after.scores["right"].mean, change.before, change.after) == (0, -4.5, -8)
+    assert (change.verdict, change.improved) == ("worse", [])
+    assert "a failure counts here as the lowest score, -8.00." in str(comparison)
+    assert "-1.00 → -8.00" in (tmp_path / "comparison.html").read_text(encoding="utf-8")
+    assert "lowest score" not in str(compare(before, before))
+
+
 async def test_a_case_that_was_edited_is_named():
     sides = [await evaluate(answering(str), [Case("A", e, name="a")], RIGHT) for e in "AB"]
     assert compare(*sides).edited == ["a"] and "edited: 'a'" in str(compare(*sides))

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from math import isclose
 from statistics import fmean
 from typing import Literal
 
 from thena.errors import DefinitionError
 from thena.evals import tables
-from thena.evals.results import Evaluation, Score, extent
+from thena.evals.results import Evaluation, Trial, extent
 from thena.evals.statistics import Interval, difference_interval
 
 _DETECTABLE = 2.8 / (2 * 1.96)  # In widths of the interval.
@@ -40,6 +41,8 @@ class Change:
 class Comparison(Mapping[str, Change]):
     """A `Change` for each scorer that both sides have. It prints as a table.
 
+    If a scorer goes below 0, a failure counts as its lowest score on either side, and not as 0.
+
     Attributes:
         before: The first evaluation.
         after: The second.
@@ -58,15 +61,15 @@ class Comparison(Mapping[str, Change]):
         # An evaluation without content has no prompts.
         self.edited = [n for n in self.paired if old[n][0] and new[n][0] and old[n] != new[n]]
         scorers = [name for name in before.scorers if name in after.scorers]
+        trials = [trial for case in before.cases + after.cases for trial in case.trials]
+        self._floors = {name: min([0.0, *(t.scores[name] for t in trials)]) for name in scorers}
         if not (self.paired and scorers):
             lacking = "scorer" if self.paired else "case"
             raise DefinitionError(
                 f"compare: the evaluations have no {lacking} in common. "
                 f"{' '.join(caveats(self))} Use the same names on both sides."
             )
-        self._changes = {
-            name: _change(before.scores[name], after.scores[name], self.paired) for name in scorers
-        }
+        self._changes = {name: _change(self, name) for name in scorers}
 
     def __getitem__(self, scorer: str) -> Change:
         return self._changes[scorer]
@@ -92,8 +95,19 @@ class Comparison(Mapping[str, Change]):
         return [*regressed, *doubts(self), *caveats(self), *extents(self)]
 
 
-def _change(before: Score, after: Score, names: list[str]) -> Change:
-    old, new = ([side.cases[name] for name in names] for side in (before, after))
+def compared_score(comparison: Comparison, scorer: str, trial: Trial) -> float:
+    """A trial's score, unless that is the 0 of a failure, which must not beat an answer."""
+    has_failed = trial.error is not None or scorer in trial.scorer_errors
+    return comparison._floors[scorer] if has_failed else trial.scores[scorer]
+
+
+def _change(comparison: Comparison, scorer: str) -> Change:
+    def means(side: Evaluation) -> list[float]:
+        trials = {case.name: case.trials for case in side.cases}
+        return [fmean(map(score, trials[name])) for name in names]
+
+    names, score = comparison.paired, partial(compared_score, comparison, scorer)
+    old, new = means(comparison.before), means(comparison.after)
     # Sums in another order differ in their last digits, which is no change.
     moves = [0.0 if isclose(a, b, rel_tol=1e-12) else b - a for a, b in zip(old, new, strict=True)]
     low, high = difference_interval(moves, scale=max(1.0, *map(abs, old + new)))
@@ -147,7 +161,13 @@ def caveats(comparison: Comparison) -> list[str]:
         "Cases with a failure before": [*dict.fromkeys(f.case for f in comparison.before.failures)],
         "Cases with a failure after": [*dict.fromkeys(f.case for f in comparison.after.failures)],
     }
-    return [f"{label}: {tables.quoted(names)}." for label, names in lists.items() if names]
+    lines = [f"{label}: {tables.quoted(names)}." for label, names in lists.items() if names]
+    failed = {f.scorer for side in (comparison.before, comparison.after) for f in side.failures}
+    return lines + [
+        f"On {name!r} a failure counts here as the lowest score, {tables.figure(floor)}."
+        for name, floor in comparison._floors.items()
+        if floor and failed & {name, None}
+    ]
 
 
 def extents(comparison: Comparison) -> list[str]:

@@ -7,10 +7,11 @@ from functools import partial
 from hashlib import sha256
 from importlib.resources import files
 from pathlib import Path
+from statistics import fmean
 from urllib.parse import quote
 
 from thena.errors import ReportError
-from thena.evals.comparison import Comparison, caveats, doubts, extents, summary
+from thena.evals.comparison import Comparison, caveats, compared_score, doubts, extents, summary
 from thena.evals.diffs import diff
 from thena.evals.results import CaseResult, Evaluation, Trial, extent, run_folder
 from thena.evals.statistics import Interval
@@ -95,9 +96,10 @@ def _moved(
     yield ["Case", "Score", "Before", "After", ""]
     sides = comparison.before, comparison.after
     cases = [{case.name: case for case in side.cases} for side in sides]
+    score = partial(compared_score, comparison, scorer)
     for name in names:
-        before, after = (side.scores[scorer].cases[name] for side in sides)
-        old, new = (sorted(side[name].trials, key=lambda t: t.scores[scorer]) for side in cases)
+        old, new = (sorted(side[name].trials, key=score) for side in cases)
+        before, after = fmean(map(score, old)), fmean(map(score, new))
         pair = (old[-1], new[0]) if after < before else (old[0], new[-1])
         if (key := (pair[0].run_id, pair[1].run_id)) not in written:
             written[key] = _side_by_side([*map(run_folder, sides, pair)], folder, "-".join(key))
