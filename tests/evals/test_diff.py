@@ -1,4 +1,6 @@
 import asyncio
+import io
+from contextlib import redirect_stdout
 
 import pytest
 
@@ -119,3 +121,10 @@ async def test_the_command_fails_on_a_difference(record, tmp_path, capsys):
 def test_a_run_that_was_not_recorded_is_refused():
     with pytest.raises(ReportError, match="only if it was recorded"):
         diff(None, None)
+
+
+async def test_the_command_prints_any_reply_in_any_encoding(record):
+    a, b = [str(await record(clerk(price))) for price in (3, "3 €")]
+    with redirect_stdout(io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)) as shown:
+        assert main(["diff", a, b]) == 1
+    assert rb"+ tea costs 3 \u20ac" in shown.buffer.getvalue()

@@ -4,6 +4,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
+from io import TextIOWrapper
 
 from thena.cli import chat, compare, diff, scaffold, serve_mcp, view
 from thena.errors import ThenaError
@@ -14,6 +15,8 @@ __all__ = ["main"]
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command. The status is 0, or 1 after a failure; wrong usage exits with 2."""
     args = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, TextIOWrapper):  # A CI log's encoding may not hold a name or a reply.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(args.run(args))
     except (ThenaError, OSError) as error:

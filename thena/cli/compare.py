@@ -25,8 +25,7 @@ def run(args: Namespace) -> int:
 
     comparison = compare(args.before, args.after, report=args.report)
     page = f"\nPage: {args.report.absolute() / 'comparison.html'}" if args.report else ""
-    encoding = sys.stdout.encoding or "utf-8"  # A CI log's may not hold a case's name.
-    print(f"{comparison}{page}".encode(encoding, "backslashreplace").decode(encoding))
+    print(f"{comparison}{page}")
     deciding = args.scorer or comparison.before.scorers
     if missing := [name for name in deciding if name not in comparison]:
         raise DefinitionError(
