@@ -41,6 +41,7 @@ def load(tmp_path):
         CSV.replace("name,prompt,expected", " NAME , Prompt,Expected,,"),
         CSV.replace("name,prompt,expected", "ID,Question,Expected answer"),
         CSV.replace("05\n", "05,,\nname,prompt,expected\n"),
+        CSV.replace("05\n", "05\n\ufeffName,Prompt,Expected,\n"),
     ],
 )
 def test_a_table_loads_the_same_however_it_was_saved(load, content):
@@ -51,6 +52,7 @@ def test_a_table_loads_the_same_however_it_was_saved(load, content):
     "content",
     [
         LINES.rstrip(),
+        LINES.replace("{", "\ufeff{"),
         LINES.replace('"sum"', '" sum\xa0"'),
         "\ufeff" + LINES.replace("\n", "\r\n \r\n"),
         LINES.replace('"prompt"', '"Prompt"').replace('"name"', '"NAME"'),

@@ -59,7 +59,8 @@ def load_cases(path: str | PathLike[str]) -> list[Case]:
 def _lines(file: Path) -> list[str]:
     content = file.read_bytes()
     try:
-        return list(io.StringIO(content.decode("utf-8-sig"), newline=None))
+        # Files that were joined have a byte order mark each.
+        return [line.lstrip("\ufeff") for line in io.StringIO(content.decode(), newline=None)]
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise _BadLine(line, "it is not UTF-8. Save the file as UTF-8, or as CSV UTF-8") from None
@@ -83,6 +84,7 @@ def _json_rows(lines: list[str]) -> _Rows:
 def _table_rows(lines: list[str]) -> _Rows:
     start, delimiter, header = _header(lines)
     width = max(place for place, name in enumerate(header, start=1) if name)
+    keys = [*map(_key, header[:width])]
     rows = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
     while True:
         number = start + rows.line_num + 1
@@ -95,7 +97,7 @@ def _table_rows(lines: list[str]) -> _Rows:
             if "field limit" in str(error):
                 fix = "Close each quote, or use JSON lines for a longer text"
             raise _BadLine(number, f"it is not CSV ({error}). {fix}") from None
-        if not any(cells) or cells == header:
+        if not any(cells) or [*map(_key, cells[:width])] == keys:
             continue
         if any(cells[width:]) or len(cells) < width:
             raise _BadLine(
