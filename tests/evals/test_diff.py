@@ -52,6 +52,15 @@ async def test_the_deepest_first_difference_is_found_and_printed(record, edit, e
     assert shown in str(found)
 
 
+async def test_a_step_that_was_put_in_or_taken_out_is_where_the_runs_part(record):
+    def steps(*names):
+        return seq(*(Agent(name, Scripted(f"I am {name}.")) for name in names))
+
+    short, long = await record(steps("a", "c")), await record(steps("a", "b", "c"))
+    assert (diff(short, long).first, diff(long, short).first) == ("seq/0:seq/1:c", "seq/0:seq/1:b")
+    assert diff(short, await record(steps("a", "renamed"))).first == "seq/0:seq/1:c/chat1"
+
+
 async def test_the_order_in_which_nested_runs_start_does_not_count(record):
     def graph(*prompts):
         async def fan_out(ctx):

@@ -85,7 +85,16 @@ class Row(Struct, eq=False):
             return self
         if "cancelled" in differing[0]._statuses():  # A later sibling's failure may be the cause.
             differing.sort(key=lambda child: "error" not in child._statuses())
-        return differing[0].parting()
+        return differing[0] if self._has_moved(differing[0]) else differing[0].parting()
+
+    def _has_moved(self, child: "Row") -> bool:
+        """Whether a step was put in or taken out there, so that the row pairs unrelated steps."""
+        if not (child.a and child.b and "name" in child.changed):
+            return False
+        ours, theirs = (
+            [one["name"] for one in side["children"]] for side in (self.a, self.b) if side
+        )
+        return child.a["name"] in theirs or child.b["name"] in ours
 
     def _statuses(self) -> list[str]:
         return [node["status"] for node in (self.a, self.b) if node]
