@@ -29,6 +29,13 @@ def test_a_missing_report_names_its_path(tmp_path):
         read_report(tmp_path)
 
 
+async def test_a_run_that_was_not_recorded_has_no_report():
+    result = await run(lambda ctx: "Done.", "Go.")
+    for given in (result.report_path, result):
+        with pytest.raises(ReportError, match="only if it was recorded"):
+            Replay(given)
+
+
 def test_a_newer_report_asks_for_an_upgrade(tmp_path):
     (tmp_path / "report.json").write_text('{"version": 2}')
 

@@ -7,7 +7,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from thena.errors import ReportError
 from thena.evals.diff_page import marked, page
 from thena.evals.diff_rows import Run, lined_up
 from thena.evals.diff_text import Texts
@@ -98,14 +97,8 @@ def diff(report_a: Recorded, report_b: Recorded) -> Diff:
     return Diff(*map(Run, reports))
 
 
-def _path_of(given: Recorded) -> str | PathLike[str]:
-    path = given.report_path if isinstance(given, RunResult) else given
-    if not isinstance(path, str | PathLike):
-        raise ReportError(
-            f"diff takes the paths of two reports, and got {path!r:.60}. "
-            'A run has a report_path only if it was recorded, as with report="report".'
-        )
-    return path
+def _path_of(given: Recorded) -> Any:
+    return given.report_path if isinstance(given, RunResult) else given
 
 
 def _changed_lines(old: str, new: str) -> list[str]:

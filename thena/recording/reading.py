@@ -86,6 +86,11 @@ def read_report(path: str | PathLike[str]) -> Json:
     Raises:
         ReportError: If it is missing, damaged, not a report or of a newer version.
     """
+    if not isinstance(path, str | PathLike):
+        raise ReportError(
+            f"A report is given by its path, as in result.report_path, not {type(path).__name__}. "
+            'A run has one only if it was recorded, as with report="report".'
+        )
     file = Path(path)
     try:
         if file.is_dir():
