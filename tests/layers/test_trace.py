@@ -35,6 +35,7 @@ from thena import (
     each,
     loop,
     parallel,
+    run,
     seq,
     tool,
 )
@@ -277,6 +278,16 @@ async def test_each_node_starts_and_finishes_once_and_inside_its_parent():
                 assert event.duration_ms >= 0
         assert seen
         assert not running
+
+
+async def test_a_traceback_names_no_folder_of_this_machine(tmp_path):
+    with pytest.raises(ValueError, match="Expecting value"):
+        await run(lambda ctx: json.loads(""), "Go.", report=tmp_path, run_id="r")
+    [step] = json.loads((tmp_path / "r/report.json").read_bytes())["root"]["children"]
+    lines = step["data"]["traceback"].splitlines()
+    files = [line.split('"')[1] for line in lines if line.startswith("  File")]
+    assert files[:3] == ["tests/layers/test_trace.py", "json/__init__.py", "json/decoder.py"]
+    assert lines[2].startswith('    await run(lambda ctx: json.loads("")')
 
 
 if __name__ == "__main__":
