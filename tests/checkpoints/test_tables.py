@@ -9,7 +9,7 @@ import pytest
 
 from tests.models import said
 from thena import CheckpointError, run
-from thena.checkpoints import SqliteCheckpoints, StoredRun
+from thena.checkpoints import SqliteCheckpoints, StoredRun, saved_run
 
 
 @pytest.fixture
@@ -91,3 +91,15 @@ async def test_a_run_that_lost_its_last_entries_is_refused_and_left_unclaimed(st
     with pytest.raises(CheckpointError, match=f"damaged.* {kept} of its 2 entries"):
         await store.claim("run", "bob")
     await store.delete("run")
+
+
+@pytest.mark.parametrize("edit", ["replace(entry, 'Go.', 'No.')", "5"])
+async def test_an_entry_that_an_editor_left_as_no_blob_is_damaged(tmp_path, edit):
+    store = SqliteCheckpoints(tmp_path / "runs.db", fsync=False)
+    await run(lambda ctx: "Done.", "Go.", checkpoints=store, run_id="run")
+    with closing(sqlite3.connect(tmp_path / "runs.db")) as connection:
+        connection.executescript(f"UPDATE thena_entries SET entry = {edit}")
+
+    with pytest.raises(CheckpointError, match="'run' is damaged"):
+        await saved_run(store, "run")
+    await store.aclose()

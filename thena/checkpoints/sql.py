@@ -135,7 +135,8 @@ class SqlCheckpoints(ABC):
                 f"The checkpoint of run {run_id!r} is damaged: {self!r} has {len(entries)} of its "
                 f"{written} entries. Restore the store from a backup, or delete the run."
             )
-        return entries
+        # SQLite keeps whatever an editor puts in a column. The entry's checksum then judges it.
+        return [entry if isinstance(entry, bytes) else str(entry).encode() for entry in entries]
 
     async def runs(self, *, status: str | None = None) -> list[StoredRun]:
         """The stored runs, or those of one status, the most recently written first."""
