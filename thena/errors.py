@@ -54,6 +54,8 @@ class ProviderError(ThenaError):
     Attributes:
         status: The HTTP status, if a server gave one.
         transient: Whether the same call may work later. By default it follows from `status`.
+            It is true of an overload or a dropped connection even where thena could not retry, as
+            in mid-stream, and false of a spent quota, a bad key or an overflow.
     """
 
     def __init__(

@@ -136,7 +136,7 @@ class App(Generic[Own]):
 
         Keyword Args:
             data (Any): Becomes `ctx.data`, and is never sent, recorded or saved.
-            state (State): Seeds the state, in place of a new instance.
+            state (State): Seeds the state. The run changes this very object.
             memory (list[str]): Seeds `ctx.memory`.
             history (list[Message]): Earlier messages, such as another result's `history`.
             budget (Budget): What the run may spend.
@@ -162,6 +162,9 @@ class App(Generic[Own]):
         self, run_id: str, decisions: Decisions | None = None, **options: Unpack[ResumeOptions]
     ) -> RunResult[Own]:
         """Continue a run that paused, crashed, failed or ran out of budget, in any process.
+
+        Usage carries on, and a budget counts it from the run's start, but `max_seconds` starts
+        again. If one decision does not fit, none of them counts.
 
         Args:
             run_id: The run, in this app's `checkpoints`.

@@ -38,6 +38,8 @@ class Run(Generic[State_co]):
     A subscriber gets everything from the start, however late or slow it is, and never holds the
     run up. Leaving `async with` cancels the run if it is unfinished.
 
+    It keeps every event for late subscribers, so let go of it once it has ended.
+
     Attributes:
         run_id: The run's id, which is also `id`.
     """
@@ -149,7 +151,8 @@ class Run(Generic[State_co]):
     async def text(self, agent: str | None = None) -> AsyncIterator[str]:
         """The answers as they are written, of one agent or of all.
 
-        It is a preview, before hooks and validation: only the result is final.
+        It is a preview, before validation: only the result is final. An agent with `after_response`
+        shows only what that hook let through, unless it has `stream=True`.
 
         The turns follow each other with nothing between them, and without `agent` parallel branches
         interleave. An answer that no model streamed comes as one piece.

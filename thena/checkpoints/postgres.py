@@ -33,6 +33,10 @@ class PostgresCheckpoints(SqlCheckpoints):
     pooler in transaction mode. A statement may take 30 seconds, and commits are synchronous. It has
     not been run against a hosted service.
 
+    A server that has answered before gets about 8 seconds to come back. A connection that drops in
+    a save fails the run with `CheckpointError`, and the run can be resumed. The DSN is never shown
+    in a `repr` or an error.
+
     Of a DSN's options, those for TLS, `connect_timeout` and `application_name` are honoured. Only
     `sslmode=verify-full` proves who the server is, by `sslrootcert` or the system's roots, and it
     stands in for `channel_binding=require`. A safeguard that asyncpg can't enforce, such as

@@ -139,7 +139,7 @@ class SqlCheckpoints(ABC):
         return [entry if isinstance(entry, bytes) else str(entry).encode() for entry in entries]
 
     async def runs(self, *, status: str | None = None) -> list[StoredRun]:
-        """The stored runs, or those of one status, the most recently written first."""
+        """All stored runs in one list, or those of one status, the most recently written first."""
         return [
             StoredRun(
                 run_id=id,
@@ -152,7 +152,11 @@ class SqlCheckpoints(ABC):
         ]
 
     async def delete(self, run_id: str) -> None:
-        """Remove a run. One with a live lease raises `RunClaimedError`."""
+        """Remove a run. One with a live lease raises `RunClaimedError`.
+
+        Its thread keeps the work of a run that has paused or ended. That of a run that crashed is
+        copied by the thread's next message, and is lost if you delete the run before then.
+        """
         await self._require(_HELD, _DELETE, run_id)
 
     @abstractmethod

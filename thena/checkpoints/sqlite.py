@@ -38,6 +38,7 @@ class SqliteCheckpoints(SqlCheckpoints):
 
     Args:
         path: The file. It is created on first use, with its folder, for its owner's eyes only.
+            An existing file keeps its permissions.
         lease_seconds: How long after its owner dies a run can be resumed.
         fsync: Whether each save waits for the disk. Without it, a save survives any crash of the
             process, but a power cut can lose the latest, and a tool may then run twice.

@@ -41,10 +41,12 @@ class Checkpoints(Protocol):
     """Keeps each run as a list of entries that only grows, and lets one owner at a time add to it.
 
     A method that fails raises `CheckpointError` and changes nothing. So does an unknown `run_id`.
-    One that takes an `owner` who no longer holds the run raises `RunClaimedError`. A thread is
-    kept as one more run, whose status is `thread`.
+    One that takes an `owner` who no longer holds the run raises `RunClaimedError`. A `Fleet` also
+    needs the kinds in `thena.errors`: `UnknownRunError`, `RunExistsError`, and for a failure that
+    it should retry `StoreUnavailableError`. Entries are opaque bytes, to be kept as they are.
 
-    A thread's id there starts with `thena-thread-`. Leave those out of `runs()`.
+    A thread is kept as one more run, whose status is `thread` and whose id starts with
+    `thena-thread-`. Leave those out of `runs()`.
 
     In a state, an item or an output, an object comes back as its class only if that is declared:
     as a workflow's `state`, an agent's `output`, the return type of a function step, `items`,
@@ -84,7 +86,7 @@ class Checkpoints(Protocol):
         """
 
     async def renew(self, run_id: str, owner: str) -> None:
-        """Extend the lease."""
+        """Extend the lease. An owner does so three times in each `lease_seconds`."""
 
     async def release(self, run_id: str, owner: str, status: str | None) -> None:
         """Give the run up, and set its status unless that is `None`."""

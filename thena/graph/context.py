@@ -169,11 +169,18 @@ class RunContext(Generic[State_co, Data_co]):
 
         It shares this run's data, budget, plugins and recorder. Its own `budget`, or a `stop()`
         inside it, ends only it.
+
+        One that is still going when this run ends is cancelled. A step that runs again after a
+        resume continues its nested run only if it passes the same graph and prompt. With a prompt
+        that holds the time, for example, it starts a new one, whose tools run again.
         """
         return await self._position.nest(self._caller, step, prompt, budget)
 
     def stop(self) -> None:
-        """End the run gracefully after this step, with the status `stopped`."""
+        """End the run gracefully after this step, with the status `stopped`.
+
+        Other branches finish the step that they are in.
+        """
         self._position.stop()
 
     def defer(self, cleanup: Callable[[], object]) -> None:

@@ -37,6 +37,10 @@ class Plugin:
     `request.tools` does not run. Arguments that `tool` changes are validated again, and then fail
     if the call needs approval. If `lifespan` fails to start, the app's next use tries again.
 
+    A `tool` that calls `call_next` twice runs the tool twice, in a durable run too. An exception in
+    middleware fails the turn. Inside an `as_tool` that is the tool's failure, so the calling model
+    reads it, masked. One task enters and leaves every `lifespan`.
+
     Attributes:
         name: Names it in errors.
         on_event: Sync, and called with every event. An exception is logged and harms nothing.

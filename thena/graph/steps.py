@@ -114,6 +114,10 @@ class Ask(Declared, Generic[State]):
 class Workflow(Declared[Own]):
     """A named graph. As a step it shares the history, and keeps its own state if it declares one.
 
+    That state is a new instance each time that the step starts. A thread keeps only the state of
+    the outermost workflow: a field that the class has gained takes its default, and one that it has
+    lost is dropped. A graph with no state leaves the thread's alone.
+
     Attributes:
         name: Names its records.
         step: What it runs.

@@ -71,6 +71,8 @@ def opentelemetry(
     Content is in a chat's `system_instructions`, `input.messages`, `output.messages` and
     `tool.definitions`, and in a tool's `tool.call.arguments` and `tool.call.result`, without media.
 
+    The conventions are still in development, so names may change. `server.address` is not set.
+
     Args:
         tracer_provider: Where spans go. The default is OpenTelemetry's global provider.
         content: Whether spans carry messages, arguments, results and the words of errors, masked.

@@ -100,6 +100,10 @@ class Provider(ABC):
 
     The runner adds the rest: rescue of calls written as text, tool modes, validation, budgets
     and recording. Override a setting as a class or instance attribute.
+
+    Give a cut reply `finish="length"`, or it counts as an answer, and set `usage` for budgets of
+    tokens or cost. With `tool_mode = "prompt"`, tools reach `chat` as text. A provider need not
+    stream, since listeners then get the answer as one piece.
     """
 
     model: str = _Unnamed()  # type: ignore[assignment]

@@ -44,9 +44,11 @@ class Replay(Recording):
     - Calls are matched by path, so record again after you rename or move a step. The runs that one
       callback nests are told apart by their requests, so give them different prompts.
     - A report with `content=False` is refused. So is a masked part of a call's arguments, of a
-      typed answer or of the run's output. Other masked text comes back masked.
+      typed answer, of the run's output, or of an answer that went to no other model. Other masked
+      text comes back masked.
     - Recorded tokens count towards budgets, and a recorded failure is a `ProviderError`. HTTP
       retries, the failed members of a `Fallback`, `origin` and `opaque` are not replayed.
+    - A plugin that calls the model several times gets each recorded reply or failure in turn.
     - A run that pauses or is resumed is not checked for the calls that it leaves out.
     - A run whose course came from timing, as under `max_seconds`, may take another.
 

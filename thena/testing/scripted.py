@@ -29,6 +29,9 @@ class Scripted(Provider):
     A reply is a string, a `call(...)`, a list of calls, a `Reply`, an exception to raise, or a
     function of the request that returns one of those. Only a `Reply` can carry token counts.
 
+    A token budget needs those on every reply, and a cost budget needs `pricing=` too. A call that
+    is written as text amid prose may be put back to the model, which takes one more reply.
+
     Attributes:
         requests: What it was sent, in order.
     """

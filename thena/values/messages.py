@@ -38,7 +38,8 @@ class ToolCall(Struct, frozen=True, omit_defaults=True, gc=False):
         id: Unique in a run. A provider may leave it empty, and the runner fills it in.
         name: The tool asked for.
         arguments: JSON values, by parameter name.
-        source: `"rescued"` if the model wrote the call as text.
+        source: `"rescued"` if the model wrote the call as text. Refuse those in `before_tool` to
+            let only native calls reach a tool.
         error: What the model is told in place of a result, if the call is cut off or
             malformed. Such a call never runs.
     """

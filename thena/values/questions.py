@@ -10,7 +10,11 @@ from thena.values.messages import ToolCall
 
 
 class Approve(Struct, frozen=True):
-    """Run a pending call, with these `arguments` laid over its own."""
+    """Run a pending call, with these `arguments` laid over its own.
+
+    They are validated and pass through `before_tool` again. The history and the report hold the
+    arguments that ran, and the model reads that a person changed them.
+    """
 
     arguments: Mapping[str, Any] = {}
 

@@ -41,6 +41,9 @@ async def mcp_tools(
     more. That needs a URL, and not a `Client` or a transport. If the server dies, the connection
     drops or a gateway fails, the tool raises `McpError`, and the call is not sent again.
 
+    A link in a result is passed on, and never fetched. A tool whose schema is invalid raises
+    `DefinitionError` on entering, unless `include` leaves it out.
+
     Args:
         server: A URL, for streamable HTTP; a command as a list, for stdio; or, from the MCP SDK,
             `StdioServerParameters`, a transport, a server, or a `Client` that is not yet entered.

@@ -51,6 +51,11 @@ class Fleet:
     to a minute. A prompt with its labels, or the decisions of one `decide`, may take 256,000 bytes.
     Temporal allows 2,000 decisions for a run by default, and its errors are the SDK's own.
 
+    Of a failure, Temporal stores the class's name, and for a `ThenaError` such as `FatalToolError`
+    also the masked message, but never the cause. Other messages go to the worker's logger
+    `temporalio.activity`. Temporal forgets a run some time after it ends, as its namespace says,
+    and `saved_run` still reads it.
+
     Attributes:
         client: A connected `temporalio.client.Client`.
         checkpoints: The store that all share. Results are read from it, not sent through Temporal.
@@ -79,6 +84,10 @@ class Fleet:
         **options: Any,
     ) -> Worker:
         """A Temporal worker for these apps. Await its `run()`, or enter it with `async with`.
+
+        Each working run sends a heartbeat every tenth of `lease_seconds`, and commits once in every
+        third of it. Keep the lease well above the longest time that the event loop can be blocked.
+        A `Local` model answers one call at a time, so give its worker a `concurrency` of 1 or 2.
 
         Args:
             apps: Each by the name that clients submit to. They save to the fleet's `checkpoints`.

@@ -128,6 +128,9 @@ class OpenAIChat(OpenAIProvider):
     media follow the results in a user message. A typed answer is asked for in strict mode, if its
     schema fits OpenAI's rules. A tool's schema with a union at its root goes out as one object.
 
+    Ollama's `/v1` endpoints silently cut a long conversation, and a long text for `embed` too, so
+    use `Ollama` for that server.
+
     Attributes:
         max_tokens_field: The name under which `Sampling.max_tokens` is sent. By default it is
             `max_completion_tokens` for OpenAI's servers and models and for Groq, and

@@ -225,6 +225,9 @@ def redact_secrets(text: str) -> str:
 
     It misses a secret in prose or without its name, the later words of an unquoted password, and a
     URL's password that starts like a port and a path. It does not look for personal data.
+
+    Whichever function a run's `redact=` is, a value under a key such as `password` in arguments,
+    outputs and annotations is masked too. That function runs on the event loop, so keep it quick.
     """
     lowered = text.lower()
     if len(text) < _SHORT and not compiled(_ANY_CLUE).search(lowered):
