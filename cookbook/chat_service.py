@@ -8,6 +8,11 @@
 
 `--tenants FILE` reads a JSON object from each tenant's token to its model key, or to null. The
 embedded model writes one answer at a time, so use a model server for more than one user.
+
+Every request carries the token, so a browser must follow a run with `fetch`: `EventSource` can't
+send that header. Runs and conversations live in one process's memory, so a restart forgets them,
+and a tenant must always reach the same process. Put a proxy in front for TLS, and to limit
+connections and the rate of requests.
 """
 
 import asyncio

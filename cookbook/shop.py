@@ -1,6 +1,11 @@
 """The shop behind support_desk.py: its login, its orders, and its agents' tools and prompts.
 
 Users and orders are tables in memory, which stand in for your own.
+
+The desk answers 400 to a blank message, 401 to an unknown token, 403 to a user who may not do that,
+404 if no such call is pending, 409 if the thread is busy or another decision came first, 413 to a
+body over 8 KB, and 422 to a decision that does not fit or a body that is not UTF-8. After a failed
+run (500) or a store that is down (503), the thread stays usable.
 """
 
 import secrets

@@ -2,6 +2,10 @@
 
 For each kind of limit, it runs under default settings with and without Retry-After, and then with
 a matching Rate. It fails if a run is lost, or if a Rate meets a 429 or takes 10% too long.
+
+By default, 5,000 runs go 64 at a time to a loopback server that allows 100 requests a second, by a
+fixed window, a sliding window or a token bucket. It counts each request up to 20 ms late, and
+answers in 50 ms, so a sliding window allows no less than 49 seconds.
 """
 
 import argparse

@@ -4,8 +4,11 @@ The service runs as a process of its own. This one is its clients, and a scripte
 that fails a tenth of its calls. In a tenth of the runs the client hangs up after the first piece.
 
 The model's answer names the key that it was sent, the message, and a checksum of the conversation
-before it. So each client knows the only right answer, and anything lost or mixed shows. The exit
-status is 0 only if every check holds.
+before it. So each client knows the only right answer, and anything lost or mixed shows.
+
+The exit status is 0 only if each run ends with its own text or rightly fails, each hang-up closes
+the request to the model, the service's resident memory grows by less than 5% after the halfway
+point, and the service logs nothing but the failed runs and exits cleanly.
 """
 
 import asyncio
