@@ -114,7 +114,8 @@ class Agent(Declared, Generic[State]):
             vars(self)["provider"] = as_provider(self.provider)
         except DefinitionError as error:
             raise DefinitionError(
-                f"{place}: give a provider, such as Ollama('qwen3'), or its name. {error}"
+                f"{place}: the arguments are (name, provider, prompt), and the second must be a "
+                f"provider, such as Ollama('qwen3'), or its name. {error}"
             ) from None
         _check_options(self, place)
         shape = None if self.output in (None, str) else shape_of(self.output, place=place)
@@ -153,7 +154,7 @@ def _check_options(agent: Agent[Any], place: str) -> None:
     if not isinstance(agent.prompt, str) or re.fullmatch(_ONLY_A_PATH, agent.prompt):
         raise DefinitionError(
             f"{place}: the prompt is its text, not {agent.prompt!r:.60}. "
-            "To read a file, pass load_prompt(path)."
+            "To read a file, pass load_prompt(path). Tools go in tools=[...]."
         )
     if not isinstance(agent.sampling, Sampling | None):
         raise DefinitionError(f"{place}: pass sampling=Sampling(...).")
