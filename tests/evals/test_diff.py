@@ -61,6 +61,11 @@ async def test_a_step_that_was_put_in_or_taken_out_is_where_the_runs_part(record
     assert diff(short, await record(steps("a", "renamed"))).first == "seq/0:seq/1:c/chat1"
 
 
+async def test_a_step_that_became_another_kind_is_where_the_runs_part(record):
+    a, b = await record(seq(clerk())), await record(seq(lambda ctx: "Done."))
+    assert diff(a, b).first == "seq/0:seq/0:loop"
+
+
 async def test_the_order_in_which_nested_runs_start_does_not_count(record):
     def graph(*prompts):
         async def fan_out(ctx):

@@ -81,7 +81,7 @@ class Row(Struct, eq=False):
     def parting(self) -> "Row":
         """The deepest row under this differing one at which the runs first part."""
         differing = [child for child in self.children if child.differs]
-        if not (self.a and self.b and differing) or "route" in self.changed:
+        if not (self.a and self.b and differing) or {"route", "kind"} & set(self.changed):
             return self
         if "cancelled" in differing[0]._statuses():  # A later sibling's failure may be the cause.
             differing.sort(key=lambda child: "error" not in child._statuses())
