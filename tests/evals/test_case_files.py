@@ -69,6 +69,11 @@ def test_other_columns_are_metadata_and_an_empty_cell_expects_nothing(load):
     assert case == Case("A\u2028B", [0], name="0")
 
 
+def test_a_case_whose_labels_are_names_of_columns_is_no_header(load):
+    cases = load("input,intent,slot\nHello,greeting,\nWho are you?,question,name\nBye,end,\n")
+    assert [case.prompt for case in cases] == ["Hello", "Who are you?", "Bye"]
+
+
 def test_one_column_is_enough(load):
     assert load("My cases\nPrompt\nA; B\nC\n") == [Case("A; B"), Case("C")]
 

@@ -112,7 +112,7 @@ def _header(lines: list[str]) -> tuple[int, str, list[str]]:
     """The number, the delimiter and the cells of the first line that names the most fields."""
     found = []
     for delimiter in _DELIMITERS:
-        above = 0
+        above = width = 0
         for number, line in enumerate(lines[:_HEADER_WITHIN], start=1):
             start = line[: csv.field_size_limit()]
             row = next(csv.reader([start], delimiter=delimiter, skipinitialspace=True), [])
@@ -121,6 +121,9 @@ def _header(lines: list[str]) -> tuple[int, str, list[str]]:
             # Under a row as wide as itself, a lone "question" is some case's label.
             if "prompt" in columns and (len(columns) > 1 or above < max(filled, 2)):
                 found.append((-len(columns), number, -filled, delimiter, cells))
+                width = len(cells)
+            elif filled > 1 and len(cells) == width:  # The cases have begun.
+                break
             above = max(above, filled)
     if not found:
         raise _BadLine(1, "no header names a 'prompt' column. Start with prompt,expected,name")
