@@ -125,3 +125,9 @@ async def test_the_command_prints_any_name_in_any_encoding(tmp_path):
     with redirect_stdout(io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)) as shown:
         assert main(["compare", str(tmp_path), str(tmp_path)]) == 0
     assert rb"th\xe9" in shown.buffer.getvalue()
+
+
+async def test_a_score_too_large_to_add_up_is_a_failure():
+    evaluation = await graded([1e308, 1e308, 1e150, -1e150])
+    assert [failure.case for failure in evaluation.failures] == ["c0", "c1"]
+    assert compare(evaluation, evaluation)["right"].verdict == "unclear"

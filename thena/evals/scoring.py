@@ -16,6 +16,8 @@ from thena.values.results import RunResult
 
 Scorer: TypeAlias = Callable[[RunResult[Any], Case], float | Awaitable[float]]
 
+_LARGEST = 1e150  # Sums and squares of larger ones overflow.
+
 
 async def scored(
     run: Run[Any], case: Case, scorers: Mapping[str, Scorer], mask: Callable[[Any], str]
@@ -67,4 +69,6 @@ def _number(score: object) -> float:
         raise TypeError(f"a score is a bool or a number, not {type(score).__name__}")
     if not isfinite(number := float(score)):
         raise ValueError(f"a score is a finite number, not {number}")
+    if abs(number) > _LARGEST:
+        raise ValueError(f"a score is within ±{_LARGEST}, not {number}")
     return number
