@@ -107,7 +107,7 @@ class _Off:
     """A feature that is off, and so has no layers."""
 
     def __getattr__(self, layer: str) -> None:
-        return None
+        setattr(self, layer, None)  # A lookup that fails is slow, and each run makes a dozen.
 
 
 _OFF: Any = _Off()

@@ -38,7 +38,8 @@ class Trace(Struct):
         if self.previews and at.parent is None:
             shared = at.run.shared
             self.previews.begin(lambda: at.usage, is_resumed=bool(shared.begun or shared.finished))
-        self.emit(NodeStarted(at.run_id, at.path, _parent(at), at.kind, at.name, _known(effect)))
+        run_id = at.run.shared.run_id
+        self.emit(NodeStarted(run_id, at.path, _parent(at), at.kind, at.name, _known(effect)))
         at.record, began, problem = {}, perf_counter(), None
         status: NodeStatus = "ok"
         try:
@@ -62,8 +63,8 @@ class Trace(Struct):
         finally:
             if self.raised:
                 self.raised.pop(at.path, None)
-            ending = status, (perf_counter() - began) * 1000, at.record, problem
-            self.emit(NodeFinished(at.run_id, at.path, at.kind, at.name, *ending))
+            ms, record = (perf_counter() - began) * 1000, at.record
+            self.emit(NodeFinished(run_id, at.path, at.kind, at.name, status, ms, record, problem))
 
     def _note_origin(self, at: Place, error: BaseException) -> None:
         """Two errors may read the same, so each is followed from its node by its identity."""
@@ -103,7 +104,8 @@ class Trace(Struct):
         except Exception as error:
             at.record["error"] = described(error)
             raise
-        _note_received(at.record, at.record.get("raw", at.record["received"].content), reply)
+        if "confirmation" in at.record:  # The reply has been settled since it was sent.
+            _note_received(at.record, at.record.get("raw", at.record["received"].content), reply)
         return reply
 
     async def send(self, proceed: Handler, effect: Effect) -> Reply:
@@ -122,9 +124,10 @@ class Trace(Struct):
             record["http_status"] = error.status
             raise
         finally:
-            if send.sent and _parts(send.sent) != record["request"]:
-                record["sent"] = _parts(send.sent)
-        record |= {name: getattr(reply.usage, name, None) for name in _AMOUNTS}
+            if send.sent and (sent := _parts(send.sent)) != record["request"]:
+                record["sent"] = sent
+        for name in _AMOUNTS:
+            record[name] = getattr(reply.usage, name, None)
         if reply.usage and reply.usage.cache_write_tokens:
             record["cache_write_tokens"] = reply.usage.cache_write_tokens
         if not (record["cost_usd"] or send.is_priced):
@@ -159,6 +162,8 @@ def _status_after(error: BaseException) -> NodeStatus:
 
 def _summary(tries: list[dict[str, Any]]) -> dict[str, Any]:
     """A chat's fields: those of its last try, and their sums. Several tries are also listed."""
+    if len(tries) == 1 and "error" not in tries[0] and "request" in tries[0]:
+        return tries[0]
     made = [one for one in tries if "request" in one]
     summary = {key: value for one in made[-1:] for key, value in one.items() if key != "error"}
     for name in (*_AMOUNTS, "cache_write_tokens", "fallbacks"):
@@ -187,5 +192,9 @@ def _as_message(reply: Reply) -> Message:
 
 
 def _parts(request: ChatRequest) -> dict[str, Any]:
-    parts = ("messages", "tools", "sampling", "output_schema")
-    return {part: getattr(request, part) for part in parts}
+    return {
+        "messages": request.messages,
+        "tools": request.tools,
+        "sampling": request.sampling,
+        "output_schema": request.output_schema,
+    }

@@ -56,7 +56,7 @@ class Recorder:
     def emit(self, event: Event) -> None:
         """Record an event whose data is raw. Deltas pass as they are. It never raises."""
         try:
-            item = self._entry(event) if isinstance(event, NodeStarted | NodeFinished) else event
+            item = self._entry(event) if isinstance(event, (NodeStarted, NodeFinished)) else event
         except Exception as error:
             warn(f"The node {event.path!r} was not recorded: {type(error).__name__}.")
             return
@@ -100,7 +100,7 @@ class Recorder:
             event = replace(event, name=name, data=masker.started(event.data))
             if event.parent is None:
                 self._began = now
-        entry = masker.tables.entry(event, round((now - self._began) * 1e6) / 1000)
+        entry = masker.tables.entry(event, (now - self._began) * 1e6 // 1 / 1000)
         if self._record:
             self._record.add(entry)
         return entry

@@ -61,7 +61,7 @@ class _SmallPost(ClientRequest):
         headers[hdrs.CONTENT_LENGTH] = str(len(self._data))
 
     async def send(self, conn: Connection) -> ClientResponse:
-        writer = StreamWriter(cast(Any, conn.protocol), self.loop)
+        writer = StreamWriter(conn.protocol, self.loop)  # type: ignore[arg-type]
         await writer.write_headers(f"POST {self.url.raw_path_qs} HTTP/1.1", self.headers)
         await writer.write(self._data, drain=False)
         return ClientResponse(

@@ -1,7 +1,7 @@
 """The names that secrets stand under, and the patterns that lead from a name to its value."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 
 MASK = "[REDACTED]"
 
@@ -48,10 +48,13 @@ def compiled(pattern: str) -> re.Pattern[str]:
 
 def is_secret_name(name: str) -> bool:
     """Whether a field of this name, such as `api_key` or `dbPassword`, holds a secret."""
-    ending = name[-40:].lower()
-    if not compiled(f"{NAME}$").search(ending):
-        return False
-    return name not in ("PWD", "OLDPWD") and not compiled(_HARMLESS_NAME).search(ending)
+    return _is_secret_ending(name[-40:]) and name not in ("PWD", "OLDPWD")
+
+
+@lru_cache(maxsize=1024)
+def _is_secret_ending(ending: str) -> bool:
+    ending = ending.lower()
+    return bool(compiled(f"{NAME}$").search(ending)) and not compiled(_HARMLESS_NAME).search(ending)
 
 
 def is_password_name(name: str) -> bool:

@@ -98,16 +98,15 @@ class Masker(Snapshots):
 
     def _request(self, raw: Mapping[str, Any], form: str) -> Json:
         history = self.tables.history(raw["messages"], form)
-        return {"messages": history, "tools": self.tables.tools.of(raw["tools"])} | self.settings(
-            raw
-        )
+        tools = self.tables.tools.of(raw["tools"])
+        return {"messages": history, "tools": tools, **self.settings(raw)}
 
     def _changed_parts(self, reply: Message, number: int) -> list[str]:
         parts = ["content"] if self.text(reply.content) != reply.content else []
         masked = self.tables.messages.rows[number]
-        calls = zip(reply.tool_calls, masked.get("tool_calls", ()), strict=True)
-        if not all(_is_same_json(call.arguments, copy["arguments"]) for call, copy in calls):
-            parts.append("arguments")
+        for index, call in enumerate(reply.tool_calls):
+            if not _is_same_json(call.arguments, masked["tool_calls"][index]["arguments"]):
+                return [*parts, "arguments"]
         return parts
 
 

@@ -93,11 +93,12 @@ class Snapshots:
         self._enclosing: set[int] = set()
         self._items_left = 0
 
-    def value(self, value: object, *, by_name: bool = True) -> Any:
+    def value(self, value: Any, *, by_name: bool = True) -> Any:
         """A masked copy of `value`. With `by_name`, what stands under a secret's name goes too."""
-        if value is None or value is True or value is False:
+        kind = type(value)
+        if value is None or kind is bool or (kind is int and -(2**29) < value < 2**29):
             return value
-        if type(value) is str:
+        if kind is str:
             return self._soon(value)
         self._items_left = MAX_ITEMS
         return self._copy(value, by_name and self._redact is not None)
@@ -215,13 +216,14 @@ class Snapshots:
             name = self.text(key) if type(key) is str else str(settled(self._copy(key, by_name)))
             if name in copy:
                 name = f"{name} ({len(copy) + 1})"
-            hidden = by_name and isinstance(key, str) and _is_secret(key, item)
+            hidden = by_name and isinstance(key, str) and is_secret_name(key) and _hides(key, item)
             copy[name] = MASK if hidden else self._copy(item, by_name)
         return copy
 
 
-def _is_secret(name: str, value: object) -> bool:
-    if value is None or isinstance(value, bool) or not is_secret_name(name):
+def _hides(name: str, value: object) -> bool:
+    """Whether a value under a secret's name may be that secret."""
+    if value is None or isinstance(value, bool):
         return False
     return is_password_name(name) or not isinstance(value, int | float)
 

@@ -205,5 +205,5 @@ def _depth_first(root: Branch, children: Callable[[Branch], list[Branch]]) -> It
 
 
 def _rounded(milliseconds: float) -> float:
-    """To the microsecond, in a third of the time that `round(milliseconds, 3)` takes."""
-    return round(milliseconds * 1000) / 1000
+    """To the microsecond, in far less time than `round(milliseconds, 3)` takes."""
+    return (milliseconds * 1000 + 0.5) // 1 / 1000

@@ -51,20 +51,22 @@ class Folder:
     """
 
     def __init__(self, report: Report, run_id: str) -> None:
-        self.path = self._given = Path(report.dir, run_id)
+        # Its paths are strings, since pathlib would take a twentieth of a short run's time.
+        self._given = self._parent = os.fspath(report.dir)
         with suppress(OSError):  # A tool may change the working directory.
-            self.path = self._given.absolute()
+            self._parent = os.path.join(os.getcwd(), self._given)
+        self.path, self._run_id = os.path.join(self._parent, run_id), run_id
         self.has_record = False
         self._html = self._shows = report.html
-        self._record = os.path.join(self.path, RECORDS.replace("*", os.urandom(6).hex()))
-        self._page = os.path.join(self.path, "report.html")
+        self._record = self.path + os.sep + RECORDS.replace("*", os.urandom(6).hex())
+        self._page = f"{self.path}{os.sep}report.html"
         self._replaced: list[str] = []
         self._shown = 0  # How many of the record's bytes are in the page.
 
     def begin(self) -> None:
         """Make the record, and note those that it will replace."""
         self.has_record = True
-        self.path.mkdir(parents=True, exist_ok=True)
+        os.makedirs(self.path, exist_ok=True)
         open(self._record, "xb").close()
         self._replaced = self._other_records()
 
@@ -91,13 +93,13 @@ class Folder:
                 page.writelines(escaped(record.read()))
                 is_listed, self._shown = self._shown > 0, record.tell()
             if not is_listed:
-                add_to_index(self.path.parent, tree.heading() | {"duration_ms": None, "usage": {}})
+                add_to_index(self._parent, tree.heading() | {"duration_ms": None, "usage": {}})
         except Exception:  # `finish` tries again, and warns.
             self._shows = False
 
     def finish(self, tree: Tree | None) -> Path | None:
         """Put the report in the record's place. Returns the JSON's path, or warns."""
-        file, written = self.path / FILE_NAME, False
+        file, written = self.path + os.sep + FILE_NAME, False
         try:
             if tree:
                 report = tree.report()
@@ -107,35 +109,37 @@ class Folder:
                 self._finish_pages(tree, report)
         except Exception as error:
             outcome = "written, but not its HTML pages" if written else "not written"
-            warn(f"The report {str(file)!r} was {outcome}.", error)
+            warn(f"The report {file!r} was {outcome}.", error)
         for record in self._replaced if written else ():
             _remove(record)
         if self.has_record and (written or not tree):
             _remove(self._record)
         if not written:
             return None
-        return self._given / FILE_NAME if os.path.exists(self._given) else file
+        as_given = os.path.join(self._given, self._run_id, FILE_NAME)
+        return Path(as_given if os.path.exists(as_given) else file)
 
     def _finish_pages(self, tree: Tree, report: bytes) -> None:
         if self._html:
             self._publish(self._page, render_report(report))
-            add_to_index(self.path.parent, tree.heading())
+            add_to_index(self._parent, tree.heading())
         else:
             with suppress(FileNotFoundError):
                 os.unlink(self._page)
 
     def _make(self) -> None:
         try:
-            self.path.mkdir(parents=True)
+            os.makedirs(self.path)
             self.has_record = False  # If it was deleted, no other writer has been here.
         except FileExistsError:
             if not self.has_record:
                 self._replaced = self._other_records()
 
     def _other_records(self) -> list[str]:
-        return [other for other in map(str, self.path.glob(RECORDS)) if other != self._record]
+        found = (self.path + os.sep + other.name for other in Path(self.path).glob(RECORDS))
+        return [other for other in found if other != self._record]
 
-    def _publish(self, file: str | Path, content: bytes) -> None:
+    def _publish(self, file: str, content: bytes) -> None:
         """Replace a file atomically."""
         temporary = self._record + _TEMPORARY
         try:

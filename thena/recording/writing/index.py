@@ -5,6 +5,7 @@ write. So a run costs the same in any folder, and processes need no lock. The br
 lines, keeps each run's last, and passes over whatever else it finds among them.
 """
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -26,13 +27,13 @@ _PROMPT_LENGTH = 160
 _ERROR_LENGTH = 300
 
 
-def add_to_index(folder: Path, document: dict[str, Any]) -> None:
+def add_to_index(folder: str | Path, document: dict[str, Any]) -> None:
     """List a run in the folder's `index.html`. Raises `ReportError` if that file is not ours.
 
     An index that is missing, or has another release's page, is made anew from the folder's runs.
     """
-    path = folder / "index.html"
-    with path.open("a+b", buffering=0) as index:
+    path = os.path.join(folder, "index.html")
+    with open(path, "a+b", buffering=0) as index:
         index.seek(0)
         start = index.read(_HEAD_LENGTH)
         is_current = shell("index").startswith(start)
@@ -43,18 +44,18 @@ def add_to_index(folder: Path, document: dict[str, Any]) -> None:
             )
         if not is_current:
             index.close()
-            path.unlink(missing_ok=True)
+            Path(path).unlink(missing_ok=True)
             return add_to_index(folder, document)
         # Two first writers may both add the page, and the second copy is passed over.
         entry = summarize(document)
         addition = _line(entry) if start else render_index([entry])
         if index.write(addition) < len(addition):
             if not start:
-                path.unlink()
+                os.unlink(path)
             raise ReportError(f"{path} could not be written whole. Is the disk full?")
         # This takes a while, so it comes after the page, to which others can then append.
         if not start:
-            for earlier in _earlier_entries(folder, entry["run_id"]):
+            for earlier in _earlier_entries(Path(folder), entry["run_id"]):
                 index.write(_line(earlier))
     return None
 

@@ -62,7 +62,7 @@ class Record:
         with self._lock, self._stopping_on_failure():
             self._folder.begin()
             try:
-                if resumed and sources(self._folder.path):
+                if resumed and sources(Path(self._folder.path)):
                     self._earlier = read_report(self._folder.path)
             except ReportError as error:
                 warn("The resumed run starts a new report.", error)
@@ -115,4 +115,4 @@ class Record:
             yield
         except Exception as error:
             self._appends = False
-            warn(f"The record in {str(self._folder.path)!r} stops here.", error)
+            warn(f"The record in {self._folder.path!r} stops here.", error)
