@@ -13,7 +13,6 @@ from thena.errors import OutputError
 from thena.schema.shape import Mismatch, shape_of
 from thena.text import readable
 from thena.usage import Usage
-from thena.values.card import Card
 from thena.values.messages import Message, ToolCall, ToolResult
 
 Status: TypeAlias = Literal[
@@ -148,5 +147,7 @@ class RunResult(Generic[State_co]):
         return self.text
 
     def _repr_html_(self) -> str | None:
+        from thena.values.card import Card
+
         shown = self.status, self.usage, self.history, self.pending, self.output
         return Card(self._mask).of(*shown) if self._mask else None

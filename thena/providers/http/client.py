@@ -123,7 +123,7 @@ class Endpoint:
                 finally:
                     del pace.flying[call]
                     watch.peers.discard(watch)
-                    if response is not None:
+                    if response is not None and not response.closed:  # A whole one is released.
                         response.release()
                 since, is_limited = min(since, sent), transient and error.status == 429
                 failures += not (is_limited and pace.refused(call, sent, attempt, wait, self.retry))

@@ -19,7 +19,7 @@ SHARED_KEYS = "max_tokens", "reasoning", "tool_choice"
 TRY_EXTRA_BODY = "If the server has a field for it, pass that in extra_body."
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, init=False, eq=False)  # Each subclass makes its own.
 class OpenAIProvider(EmbeddingProvider):
     """A server that is addressed as OpenAI's is.
 

@@ -4,7 +4,6 @@ A reply is read for what the model meant, so code, data and reasoning hide their
 nothing does: each opener is read by itself, under each layer of escapes.
 """
 
-import html
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -151,6 +150,8 @@ _LOOSE_JSON = built_in("loose_json", ('{ "', "{ '"), _read_loose_json)
 
 def _layers(text: str) -> Iterator[str]:
     """`text`, and then what each layer of JSON's, Python's or HTML's escapes stands for."""
+    import html
+
     last = None
     for decode in (str, *[_unescaped] * _MOST_LAYERS, html.unescape, html.unescape, _typed_plainly):
         text = decode(text)

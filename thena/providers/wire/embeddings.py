@@ -36,7 +36,7 @@ class _Answer(Struct):
     prompt_eval_count: int | None = None
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, init=False, eq=False)  # Each subclass makes its own.
 class EmbeddingProvider(HttpProvider):
     """A server that embeds too. `embed_batch_size` texts go in one request."""
 

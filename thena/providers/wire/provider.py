@@ -119,7 +119,7 @@ class Wire(ABC):
         """The tools, the sampling and the output schema. `None` is left out."""
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, init=False, eq=False)  # Each subclass makes its own.
 class HttpProvider(Provider):
     """A model behind an HTTP server.
 
