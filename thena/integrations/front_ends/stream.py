@@ -21,6 +21,8 @@ HEADERS = MappingProxyType(
     {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 )
 
+_as_json = json.JSONEncoder(separators=(",", ":")).encode  # `dumps` would make one each time.
+
 
 class EventStream:
     """The bytes of a reply to a front end. Nothing starts until you await it or iterate it.
@@ -89,6 +91,6 @@ async def _chunks(exchange: Exchange, spell: Spelling) -> AsyncGenerator[bytes, 
                 yield b": waiting\n\n"  # A comment, which a client passes over.
                 exchange.last_sent = monotonic()
             for event in spell(scene):
-                text = event if isinstance(event, str) else json.dumps(event, separators=(",", ":"))
+                text = event if isinstance(event, str) else _as_json(event)
                 yield f"data: {text}\n\n".encode()
                 exchange.last_sent = monotonic()
