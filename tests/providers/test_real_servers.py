@@ -35,7 +35,7 @@ PROVIDERS = {
     "chat": lambda model, url, **options: OpenAIChat(model, f"{url}/v1", **options),
     "responses": lambda model, url, **options: OpenAIResponses(model, f"{url}/v1", **options),
     "anthropic": lambda *given, **options: Anthropic(
-        *given, extra_body={"temperature": 0}, **options
+        *given, headers={"anthropic-version": "2023-06-01"}, **options
     ),
 }
 PAIRS = [("ollama", name) for name in PROVIDERS]
