@@ -284,3 +284,8 @@ async def test_a_judge_is_asked_to_repair_its_reply_and_works_by_itself():
     assert await judge(Scripted("Sure!", YES), "Good?")(await run(FIVE, "A?"), Case("A?")) is True
     with pytest.raises(DefinitionError, match="a model and a question"):
         judge(Scripted(), " ")
+
+
+async def test_cases_before_the_step_are_named():
+    with pytest.raises(DefinitionError, match="the step or the app first"):
+        await evaluate(CASES, FIVE, RIGHT)

@@ -27,6 +27,7 @@ from thena import (
     parallel,
     seq,
 )
+from thena.checkpoints import MemoryCheckpoints
 from thena.testing import Scripted
 
 model = Scripted()
@@ -80,6 +81,8 @@ MISTAKES = {
     "takes a Provider": lambda: App(agent, provider=lambda ctx: model),
     "a folder or a Report": lambda: App(agent, report=True),
     "redact": lambda: App(agent, redact=True),
+    "the prompt comes after the step": lambda: App("Which is it?"),
+    "such as SqliteCheckpoints": lambda: App(agent, checkpoints=MemoryCheckpoints),
     "takes a store": lambda: App(agent, checkpoints="runs.db"),
     "must be sync": lambda: Plugin("p", on_event=async_listener),
     "asynccontextmanager": lambda: Plugin("p", lifespan=undecorated_lifespan),

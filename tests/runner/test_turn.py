@@ -346,3 +346,8 @@ async def test_a_subclass_of_str_enters_the_history_as_plain_text():
     agent = Agent("a", Scripted(Markup("Hi.")), Markup("Be brief."))
     history = (await run(agent, Markup("go"))).history
     assert msgspec.json.decode(msgspec.json.encode(history), type=list[Message]) == history
+
+
+async def test_a_script_may_name_a_tool_by_the_tool_itself():
+    result = await run(Agent("a", Scripted(call(add, a=1, b=2)), tools=[add]), "go")
+    assert result.output == "3"

@@ -69,7 +69,7 @@ def check_options(call: str, given: Iterable[str], kind: Any, *others: str) -> N
         if name not in kind.__optional_keys__:
             from difflib import get_close_matches
 
-            near = get_close_matches(name, [*kind.__optional_keys__, *others], n=1)
+            near = get_close_matches(name, [*kind.__optional_keys__, *others], n=1, cutoff=0.7)
             advice = f". Did you mean {near[0]!r}?" if near else ""
             raise TypeError(f"{call}() got an unexpected keyword argument {name!r}{advice}")
 

@@ -35,9 +35,10 @@ def fitted(
     paths, results = {call["id"]: path for path, call in pending.items()}, {}
     for call_id, decision in decisions.items():
         if call_id not in paths:
+            known = [f"{call['id']} ({call['name']})" for call in pending.values()]
             raise CheckpointError(
                 f"Run {run_id!r} has no pending call {call_id!r}. "
-                f"Its pending calls are: {', '.join(paths) or 'none'}."
+                f"Its pending calls are: {', '.join(known) or 'none'}."
             )
         saved = pending[paths[call_id]]
         call = msgspec.convert(saved, ToolCall)

@@ -153,7 +153,9 @@ class Thread:
                     if not (last.ending and last.ending.is_final):
                         raise self._busy("is under way") from None
             if last.ending and last.ending.status == "paused":
-                raise self._busy("is paused. Resume it with a decision on each pending call")
+                raise self._busy(
+                    "is paused", "Resume it first, with a decision on each pending call"
+                )
             ending = last.ending or Ending("failed")
             await self._copy(last)
             if not last.ending:
@@ -234,10 +236,9 @@ class Thread:
             return True
         return False
 
-    def _busy(self, state: str) -> ThreadBusyError:
+    def _busy(self, state: str, fix: str = "Try again when that run has ended") -> ThreadBusyError:
         return ThreadBusyError(
-            f"Thread {self.id!r} is busy: its run {self.saved.run!r} {state}. "
-            "Try again when that run has ended.",
+            f"Thread {self.id!r} is busy: its run {self.saved.run!r} {state}. {fix}.",
             run_id=self.saved.run,
         )
 

@@ -61,6 +61,8 @@ async def evaluate(
     Raises:
         DefinitionError: If there is no case or no scorer, or two cases have one name.
     """
+    if isinstance(step, list | tuple):
+        raise DefinitionError("evaluate takes the step or the app first, and then the cases.")
     listed = _listed(cases)
     _check_scorers(scorers)
     check_count("evaluate: repeats", repeats)

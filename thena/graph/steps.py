@@ -278,6 +278,7 @@ def check_step(place: str, step: object) -> None:
         raise DefinitionError(f"{place}: tool {step.name!r} is no step. Give it to an Agent.")
     if isinstance(step, type) or not callable(step):
         fix = " Spread a list with *." if isinstance(step, list | tuple) else ""
+        fix = " In a run, the prompt comes after the step." if isinstance(step, str) else fix
         raise DefinitionError(
             f"{place}: {step!r:.60} is no step. A step is an Agent, a Workflow, a function (ctx), "
             f"or what seq, parallel, loop, branch or each returns.{fix}"

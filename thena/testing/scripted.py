@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeAlias
 
 from thena.errors import DefinitionError
+from thena.graph.tools import Tool
 from thena.parsing import DEFAULT_PARSERS, Parser
 from thena.providers.base import ChatRequest, Provider, Reply, check_settings
 from thena.providers.pricing import Pricing
@@ -18,9 +19,9 @@ Line: TypeAlias = str | ToolCall | Sequence[ToolCall] | Reply | BaseException
 Script: TypeAlias = Line | Callable[[ChatRequest], Line | Awaitable[Line]]
 
 
-def call(name: str, /, **arguments: Any) -> ToolCall:
-    """A scripted call of the tool `name`."""
-    return ToolCall("", name, arguments)
+def call(name: str | Tool, /, **arguments: Any) -> ToolCall:
+    """A scripted call of a tool, given by its name or as itself."""
+    return ToolCall("", name if isinstance(name, str) else name.name, arguments)
 
 
 class Scripted(Provider):

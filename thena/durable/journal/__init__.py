@@ -38,6 +38,6 @@ class Durability(Struct, frozen=True):
 
 
 def durability_of(workflow: Workflow[Any], store: Checkpoints) -> Durability:
-    if not hasattr(store, "claim"):
+    if isinstance(store, type) or not hasattr(store, "claim"):
         raise DefinitionError("checkpoints= takes a store, such as SqliteCheckpoints(path).")
     return Durability(store, Packer(workflow), outline_digest(workflow))
