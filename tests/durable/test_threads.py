@@ -694,3 +694,53 @@ async def test_a_tools_picture_is_stored_once_or_twice(store, calls, most_copies
         result = await app.resume("r", {paused.pending[0].id: Answer("Yes.")})
     assert result.output is True
     assert [one for message in result.history for one in message.images] == scans
+
+
+class SlowToDelete(PlainStore):
+    """The first deletion of a thread's record waits until it is let go."""
+
+    def __init__(self):
+        super().__init__()
+        self.deleting, self.let_go = asyncio.Event(), asyncio.Event()
+
+    async def delete(self, run_id):
+        if run_id.startswith("thena-thread-") and not self.deleting.is_set():
+            self.deleting.set()
+            await self.let_go.wait()
+        await super().delete(run_id)
+
+
+@pytest.mark.parametrize("later", [0, 1])
+async def test_a_run_that_joins_a_thread_as_it_is_deleted_goes_with_it(later):
+    store, joined = SlowToDelete(), asyncio.Event()
+    graph = seq(lambda ctx: ctx.data and (joined.set() or ctx.data.wait()), clerk())
+    async with App(graph, checkpoints=store) as app:
+        await app.run("a secret", thread="t")
+        deleting = asyncio.create_task(delete_thread(store, "t"))
+        await store.deleting.wait()
+        running = app.start("late", thread="t", data=(go_on := asyncio.Event()))
+        await joined.wait()
+        store.let_go.set()
+        await deleting
+        if later:  # The new thread has just as many entries as the old one had.
+            await app.run("new", thread="t")
+            async with app.start("hang", thread="t", data=asyncio.Event()):
+                joined.clear()
+                await joined.wait()
+                go_on.set()
+                await running
+        go_on.set()
+        await running
+    history = (await saved_thread(store, "t")).history
+    assert [one.content for one in history] == ["new", "ok", "hang"] * later
+    assert len(store.rows) == 3 * later and running.id not in store.rows
+
+
+async def test_a_thread_can_be_deleted_twice_at_once():
+    await run(clerk(), "hi", thread="t", checkpoints=(store := SlowToDelete()))
+    first = asyncio.create_task(delete_thread(store, "t"))
+    await store.deleting.wait()
+    await delete_thread(store, "t")
+    store.let_go.set()
+    await first
+    assert not store.rows

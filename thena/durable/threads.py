@@ -28,6 +28,7 @@ from thena.errors import (
     RunExistsError,
     StoreUnavailableError,
     ThreadBusyError,
+    UnknownRunError,
 )
 from thena.graph.conversation import Scope
 from thena.prefixes import shared_prefix
@@ -108,6 +109,12 @@ class Thread:
                 listed = status
         finally:
             await run.release(listed)
+        if listed and run.run_id not in self.saved.starts:  # The thread was deleted under it.
+            with suppress(CheckpointError):
+                if not self.saved.run:  # The lock has made it anew.
+                    await self._store.delete(self._record)
+                if await self._entries_of(run.run_id):
+                    await self._store.delete(run.run_id)
 
     async def read(self) -> bool:
         """Read the entries without the lock. Returns whether there are any."""
@@ -133,6 +140,9 @@ class Thread:
             await self._store.delete(self._record)
         except RunClaimedError:
             raise self._busy("is under way") from None
+        except CheckpointError as error:  # Another may have deleted it meanwhile.
+            if not isinstance(error, UnknownRunError) and await self.read():
+                raise
 
     async def _entries_of(self, run_id: str) -> list[bytes] | None:
         """A run may have been deleted, or never created, and its id since used by another."""
@@ -190,11 +200,12 @@ class Thread:
 
     def _note(self, changes: Changes) -> None:
         """Fold in an entry that was just written."""
-        self._entries.append(entry := encode_entry(number := self.saved.count, changes))
+        number = self.saved.count
+        self._entries.append(entry := encode_entry(number, changes, padded=True))
         self.saved.add(msgspec.convert(decode_entry(self._record, number, entry)[1], Changes))
 
     async def _fold(self, entries: list[bytes]) -> None:
-        if len(entries) != self.saved.count:
+        if list(entries) != self._entries:  # It may have been deleted, and grown as long again.
             self.saved = await read_progress(self._record, entries)
         self._entries = list(entries)
 
