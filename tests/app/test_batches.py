@@ -25,6 +25,7 @@ from thena import (
     RunContext,
     Usage,
     Workflow,
+    ask,
     seq,
 )
 from thena.checkpoints import SqliteCheckpoints
@@ -277,3 +278,9 @@ async def test_a_result_that_is_read_from_the_store_has_its_report(tmp_path):
     moved = first.parents[1].rename("new")
     assert await report_path("new") == moved / "a" / "report.json"
     assert await report_path(None) is None
+
+
+async def test_progress_does_not_call_a_paused_run_failed(tmp_path, capsys):
+    async with App(ask("Well?"), checkpoints=SqliteCheckpoints(tmp_path / "a.db")) as app:
+        await app.map(["a"], progress=True)
+    assert "0 done, 0 failed, 1 paused, cost" in capsys.readouterr().err

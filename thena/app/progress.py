@@ -1,5 +1,6 @@
 """The progress bar of a batch."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager
 from typing import Any
@@ -21,15 +22,15 @@ def progress_bar(
         from tqdm.auto import tqdm
     except ImportError as error:
         raise missing_extra("progress=True", "notebook") from error
-    before, done, failed = spent(), 0, 0
+    before, counts = spent(), Counter(done=0, failed=0)
 
     def note(outcome: RunResult[Any] | Exception) -> None:
-        nonlocal done, failed
-        is_done = isinstance(outcome, RunResult) and outcome.status == "done"
-        done, failed = done + is_done, failed + (not is_done)
+        status = outcome.status if isinstance(outcome, RunResult) else "failed"
+        counts[status if status in ("done", "paused") else "failed"] += 1
         usage = spent() - before
         cost = f"{'≥ ' if usage.unpriced_calls else ''}${usage.cost_usd:.4f}"
-        bar.set_postfix_str(f"{done} done, {failed} failed, cost {cost}", refresh=False)
+        ends = ", ".join(f"{count} {end}" for end, count in counts.items())
+        bar.set_postfix_str(f"{ends}, cost {cost}", refresh=False)
         bar.update()
 
     with tqdm(total=len(jobs) if isinstance(jobs, Sized) else None, unit="run") as bar:
