@@ -267,7 +267,9 @@ async def test_closing_the_app_ends_its_batch_with_an_error_and_starts_no_run(wa
     assert started == (["a"] if waits_in == "run" else [])
 
 
-async def test_a_result_that_is_read_from_the_store_has_its_report(tmp_path):
+async def test_a_result_that_is_read_from_the_store_has_its_report(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
     async def report_path(report):
         async with App(echo(), checkpoints=SqliteCheckpoints(tmp_path / "a.db")) as app:
             return (await outcomes(app, {"a": "a"}, report=report))["a"].report_path
