@@ -6,7 +6,8 @@
 
 The 60 model-labelled tasks are in compare_tool_modes.json: five sets of three tools, each with
 nine questions for a tool and three that need none. A task is solved if the model makes the right
-call and no other (or rightly none), and its answer has one of the expected words.
+call and no other (or rightly none), and its answer has one of the expected words. Where any
+answer will do, as to a greeting, `expected` is null.
 """
 
 import asyncio
@@ -37,10 +38,12 @@ MODES = ("native", "prompt", "constrained")
 FAULTS = ("missed call", "wrong call", "needless call", "wrong answer", "error")
 MAX_TURNS = 4
 
+Word = Annotated[str, msgspec.Meta(pattern=r"\S")]
+
 
 class Task(msgspec.Struct, forbid_unknown_fields=True):
     question: str
-    expected: Annotated[list[str], msgspec.Meta(min_length=1)]
+    expected: Annotated[list[Word], msgspec.Meta(min_length=1)] | None
     tool: str | None = None
     arguments: dict[str, Any] = {}
     result: str = ""
@@ -81,7 +84,7 @@ def judge(task: Task, result: RunResult) -> str:
         return "missed call"
     if not all(task.is_right(call.name, call.arguments) for call in calls):
         return "wrong call" if task.tool else "needless call"
-    words = "|".join(map(re.escape, task.expected))
+    words = "|".join(map(re.escape, task.expected or ()))
     if result.status != "done" or not re.search(rf"(?i)(?<![\w.])(?:{words})", result.text):
         return "wrong answer"
     return "rescued" if any(call.source == "rescued" for call in calls) else "solved"

@@ -43,6 +43,11 @@ class NativeOnly(Provider):
         return Reply(reply) if isinstance(reply, str) else Reply(tool_calls=[reply])
 
 
+class NeverCalls(NativeOnly):
+    async def chat(self, request):
+        return Reply("Hm.")
+
+
 @pytest.fixture
 def run_script(monkeypatch, capsys, tmp_path):
     def run_script(*arguments):
@@ -75,12 +80,21 @@ def test_tasks_that_cannot_be_read_are_named(run_script):
         run_script("--tasks", "missing.json")
 
 
-@pytest.mark.parametrize("mistake", [{"args": {}}, {"expected": []}])
+@pytest.mark.parametrize("mistake", [{"args": {}}, {"expected": []}, {"expected": [" "]}])
 def test_a_task_that_would_be_misjudged_is_refused(run_script, tmp_path, mistake):
     tasks = [{"question": "Why?", "expected": ["35"], **mistake}]
     (tmp_path / "mine.json").write_text(json.dumps([{**TASK_SETS[0], "tasks": tasks}]))
     with pytest.raises(SystemExit, match=next(iter(mistake))):
         run_script("--tasks", str(tmp_path / "mine.json"))
+
+
+def test_the_shipped_tasks_are_read(monkeypatch, capsys):
+    model = NeverCalls()
+    monkeypatch.setattr(compare_tool_modes, "chosen_model", lambda args: model)
+    monkeypatch.setattr(sys, "argv", ["compare.py", "--tool-mode", "native"])
+    compare_tool_modes.main()
+    greetings = sum(task["expected"] is None for each in TASK_SETS for task in each["tasks"])
+    assert f"solved the most: {greetings} of 60." in capsys.readouterr().out
 
 
 def test_every_shipped_task_expects_a_valid_call():
