@@ -106,30 +106,37 @@ OUTPUT_SCHEMA = "Give your final answer as JSON alone, fitting this schema:\n{sc
 REJECTED = "That answer was rejected: {problem}\nReply with only the corrected answer."
 INVALID_OUTPUT = "That answer is invalid: {problem}. Reply with only the corrected JSON."
 
-# Tools as text. These are tuned on a tiny model, for which each word counts: after a change, run
-# cookbook/compare_tool_modes.py.
+# Tools as text. These are tuned on tiny models, for which each word counts. Try a change with
+# `make bench-tools ARGS=--tuning`, and then run cookbook/compare_tool_modes.py.
 
-TOOL_ENTRY = "- {name}({parameters}): {description}"
-PROMPT_TOOLS = (
-    "You have these tools:\n{tools}\n\n"
-    'To use a tool, reply <tool_call>{{"name": NAME, "arguments": {{...}}}}</tool_call> and wait '
-    "for its result. If no tool fits, answer in words."
+TOOL_LIST = (
+    "The conversation opens with made-up examples. You have access to the following tools, and "
+    "may call one or more of them to help the user. Their signatures are within <tools></tools> "
+    "tags:\n<tools>\n{tools}\n</tools>\n\n"
+    "For each tool call, write a JSON object with its name and arguments{format}. If the list has "
+    "no tool for the request, answer it yourself, or tell the user that you do not have the "
+    "ability."
 )
-CONSTRAINED_TOOLS = (
-    "You have these tools:\n{tools}\n\n"
-    'To use a tool, reply {{NAME: {{ARGUMENTS}}}}. If no tool fits, reply {{"{answer}": TEXT}}.'
+PROMPT_FORMAT = (
+    " within <tool_call></tool_call> tags:\n"
+    '<tool_call>\n{"name": <function-name>, "arguments": <args-json-object>}\n</tool_call>'
 )
-EXAMPLES_NOTE = 'The messages up to "Hi there!" are made-up examples.'
+CONSTRAINED_FORMAT = ", all in one list:\n[{<function-name>: <args-json-object>}]"
+QUOTED_ANSWER = " Put any such words in double quotes."
+KEYED_ANSWER = ' Write an answer as {{"{key}": <answer>}}.'
 EXAMPLE_TRIVIA = ("What is the capital of Italy?", "Rome.")
-EXAMPLE_RESULT = ("blue heron", "The result is blue heron.")
 EXAMPLE_GREETING = ("Hi there!", "Hello! How can I help?")
-EXAMPLE_VALUES = (("foo", 347), ("bar", 58), ("baz", 9))
-EXAMPLE_AND = " and "
+EXAMPLE_RESULT = ("blue heron", "The result is blue heron.")
+EXAMPLE_VALUES = (("foo", 347), ("baz", 581), ("qux", 926))
+EXAMPLE_AND = " and "  # Between the arguments of a call.
+EXAMPLE_ALSO = ", and also "  # Between two calls.
+COPIED_EXAMPLE = "Your call has a value from a made-up example. Use a real one, or ask the user."
 PAST_CALL = "The tool {name} was called with {arguments}."
 PAST_RESULT = "Tool result: {content}"
 PAST_RESULT_OF = "Result of {name}: {content}"  # When there are several.
 PAST_ERROR = "an error: {content}"  # The `content` of either.
 AFTER_RESULT = "Unless you need another tool, tell me this result."
+AFTER_RESULTS = "Unless you need another tool, tell me all of these results."
 AFTER_ERROR = "Unless you can correct the call, tell me this result."
 FORCED_CALL = "Do not answer in words yet. Use the tool {tools} now."
 BROKEN_REPLY = "Your reply is neither a valid tool call nor an answer. Write it again."

@@ -4,6 +4,7 @@ import pytest
 
 from tests.models import add
 from tests.providers.hosted import hosted
+from tests.providers.text_tools.test_render import options_of
 from tests.stand_in import Says, StandIn
 from tests.stand_in import call as wire_call
 from thena import Agent, DefinitionError, Reply, Sampling, loop, run, seq, tool
@@ -95,7 +96,7 @@ async def test_under_none_no_call_runs(mode, reply):
 async def test_the_constrained_mode_allows_only_the_forced_calls(choice, keys):
     model = Scripted('{"clock_now": {}}', '{"answer": "Noon."}', tool_mode="constrained")
     result = await run(loop(agent(model, choice)), "When?")
-    allowed = [[o["required"][0] for o in r.output_schema["anyOf"]] for r in model.requests]
+    allowed = list(map(options_of, model.requests))
     assert (allowed, result.output) == ([keys, ["add", "clock_now", "answer"]], "Noon.")
     assert choices(model) == [None, None]
 

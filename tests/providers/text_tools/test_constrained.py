@@ -12,6 +12,7 @@ from tests.providers.text_tools.test_exchange import TAGGED, Chunked, Total, str
 from thena import Reply, Tool, tool
 
 CALL = '{"add": {"a": 1, "b": 22}}'
+TWO = f'[{CALL}, {{"add": {{"a": 3, "b": 4}}}}]'
 
 
 @dataclass
@@ -30,11 +31,18 @@ async def admits(**options):
     return jsonschema.Draft202012Validator(schema).is_valid
 
 
-async def test_the_schema_admits_one_valid_call_or_one_answer():
-    fits = await admits()
-    assert fits({"add": {"a": 1, "b": 2}}) and fits({"answer": "3"})
-    both = {"add": {"a": 1, "b": 2}, "answer": "3"}
-    assert not any(map(fits, [{}, {"add": {"a": 1}}, {"sub": {}}, {"answer": 3}, both]))
+async def test_the_schema_admits_valid_calls_or_one_answer():
+    fits, call = await admits(), json.loads(CALL)
+    assert fits([call]) and fits([call, call]) and fits("3")
+    unfit = [[], [{}], [{"add": {"a": 1}}], [call, {"sub": {}}], [call, "3"], 3, {"answer": "3"}]
+    assert not any(map(fits, unfit))
+
+
+@pytest.mark.parametrize("form", ["{}", "```json\n{}\n```", "<think>Hm.</think>\n{}"])
+async def test_every_call_of_a_list_runs_and_none_is_shown(form):
+    result, pieces, _ = await streamed(Chunked(*form.format(TWO), tool_mode="constrained"))
+    assert [said.content for said in result.history if said.role == "tool"] == ["23", "7"]
+    assert pieces == []
 
 
 async def test_references_of_tools_and_output_stay_apart():
@@ -46,10 +54,10 @@ async def test_references_of_tools_and_output_stay_apart():
 
     tools = [linked("words", {"type": "string"}), linked("numbers", {"type": "integer"})]
     fits = await admits(tools=tools, output=Tree)
-    assert fits({"words": {"tree": [["a"]], "next": {"tree": "b"}}})
-    assert fits({"numbers": {"tree": [[1]]}})
+    assert fits([{"words": {"tree": [["a"]], "next": {"tree": "b"}}}])
+    assert fits([{"numbers": {"tree": [[1]]}}])
     assert fits({"answer": {"children": [{"children": []}]}})
-    assert not fits({"words": {"next": {"tree": [[1]]}}})
+    assert not fits([{"words": {"next": {"tree": [[1]]}}}])
     assert not fits({"answer": {"children": [["a"]]}})
 
 
@@ -76,13 +84,15 @@ async def test_a_tool_may_be_named_answer():
         return "Answered."
 
     called, _ = await constrained('{"answer": {"text": "Hi."}}', tools=[answer])
-    answered, model = await constrained('{"answer_": "Hi."}', tools=[answer])
-    assert (called.output, answered.output) == ("Answered.", "Hi.")
-    assert '{"answer_": TEXT}' in model.requests[0].messages[0].content
+    answered, model = await constrained('{"answer_": {"total": 3}}', tools=[answer], output=Total)
+    assert (called.output, answered.output) == ("Answered.", Total(3))
+    assert '{"answer_": <answer>}' in model.requests[0].messages[0].content
 
 
 @pytest.mark.parametrize("finish", ["stop", "length"])
-@pytest.mark.parametrize("whole", [CALL, '{"answer": "\\ud83d\\ude00\\n"}'])
+@pytest.mark.parametrize(
+    "whole", [CALL, TWO, '"\\ud83d\\ude00 \\"a\\""', '{"answer": "\\ud83d\\ude00\\n"}']
+)
 async def test_no_prefix_of_an_envelope_runs_a_call_or_is_a_success(whole, finish):
     for end in range(len(whole)):
         result, _ = await constrained(Reply(whole[:end], finish=finish))
@@ -90,8 +100,9 @@ async def test_no_prefix_of_an_envelope_runs_a_call_or_is_a_success(whole, finis
         assert result.usage.tool_calls == 0, whole[:end]
 
 
-async def test_a_cut_answer_keeps_its_text():
-    result, _ = await constrained('{"answer": "Half a sen')
+@pytest.mark.parametrize("cut", ['"Half a sen', '{"answer": "Half a sen'])
+async def test_a_cut_answer_keeps_its_text(cut):
+    result, _ = await constrained(cut)
     assert (result.status, result.output) == ("truncated", "Half a sen")
 
 
@@ -106,8 +117,12 @@ async def test_a_cut_answer_keeps_its_text():
         '{"add": {"a": ' + "[" * 5000 + "}}",
         '{"add": 3}',
         '{"answer": {"not": "text"}',
+        f'[{CALL}, "Done."]',
+        f'[{CALL}, {{"add": 3}}]',
+        '[{"subtract": {"a": 1}}]',
+        "[]",
     ],
-    ids=range(8),
+    ids=range(12),
 )
 async def test_a_broken_envelope_is_a_failed_call(broken):
     result, pieces, _ = await streamed(Chunked(broken[:20], broken[20:], tool_mode="constrained"))
@@ -147,14 +162,26 @@ async def test_a_typed_answer_that_never_ended_is_truncated():
 @settings(max_examples=60)
 @given(
     answer=st.text('ab "\\/\n\t}é日😀\x00', min_size=1).map("A{}".format),
+    quote=st.sampled_from(["", '"']),
+    is_keyed=st.booleans(),
     ascii_only=st.booleans(),
     size=st.integers(1, 9),
 )
-async def test_an_answer_streams_whole_however_its_escapes_are_split(answer, ascii_only, size):
-    written = json.dumps({"answer": answer}, ensure_ascii=ascii_only)
+async def test_an_answer_streams_whole_however_its_escapes_are_split(
+    answer, quote, is_keyed, ascii_only, size
+):
+    answer = quote + answer
+    written = json.dumps({"answer": answer} if is_keyed else answer, ensure_ascii=ascii_only)
     chunks = [written[at : at + size] for at in range(0, len(written), size)]
     result, pieces, _ = await streamed(Chunked(*chunks, tool_mode="constrained"))
     assert "".join(pieces) == result.output == answer
+
+
+@pytest.mark.parametrize("prose", ['"Hamlet" is a play, and "Dune" is not.', "[1] is the source."])
+async def test_prose_that_starts_like_an_envelope_is_the_answer(prose):
+    result, pieces, _ = await streamed(Chunked(*prose, tool_mode="constrained"))
+    assert (result.status, result.output) == ("done", prose)
+    assert "".join(pieces) == prose.removeprefix('"')
 
 
 async def test_half_a_surrogate_pair_is_shown_as_its_escape():

@@ -64,6 +64,12 @@ async def test_a_call_written_as_text_is_run(mode):
     assert result.history[1].tool_calls[0].source == "rescued"
 
 
+async def test_a_full_stop_after_a_call_is_no_prose():
+    result, pieces, _ = await streamed(Chunked(*f"{TAGGED}.", tool_mode="prompt"))
+    assert (result.output, result.usage.chat_calls) == ("3", 1)
+    assert (result.history[1].content, pieces) == ("", [])
+
+
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("tools", [(), (add,)])
 async def test_reasoning_is_split_from_the_answer(mode, tools):

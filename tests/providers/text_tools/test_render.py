@@ -9,11 +9,18 @@ import jsonschema
 import msgspec
 import pytest
 
-from tests.providers.text_tools.test_exchange import TAGGED, add, turn
+from tests.providers.text_tools.test_exchange import add, turn
 from thena import Agent, Image, Message, Reply, Tool, ToolCall, loop, run, seq, tool
 from thena.testing import Scripted
 
-CALLS = {"prompt": TAGGED, "constrained": '{"add": {"a": 1, "b": 2}}'}
+CALLS = {
+    "prompt": '<tool_call>\n{"name": "add", "arguments": {"a": 1, "b": 2}}\n</tool_call>',
+    "constrained": '[{"add": {"a": 1, "b": 2}}]',
+}
+PAIRS = {
+    "prompt": CALLS["prompt"] + "\n" + CALLS["prompt"].replace("2", "5"),
+    "constrained": '[{"add": {"a": 1, "b": 2}}, {"add": {"a": 1, "b": 5}}]',
+}
 text_modes = pytest.mark.parametrize("mode", CALLS)
 
 
@@ -40,7 +47,12 @@ async def book(
 
 
 def options_of(request):
-    return [branch["required"][0] for branch in request.output_schema["anyOf"]]
+    """The tools that a request's schema allows, and "answer" if it allows words."""
+    return [
+        branch.get("required", ["answer"])[0]
+        for choice in request.output_schema["anyOf"]
+        for branch in choice.get("items", {"anyOf": [choice]})["anyOf"]
+    ]
 
 
 @text_modes
@@ -50,23 +62,51 @@ async def test_tools_follow_the_users_prompt_in_the_system_message(mode):
     system = request.messages[0].content
     assert request.tools == ()
     assert system.startswith("Be brief.\n\n")
-    assert "- add(a: integer, b: integer): Add two numbers." in system
-    for detail in ("city: string (Where to go.)", '"economy"', '"window"', "nights?: "):
-        assert detail in system
+    lines = system.partition("<tools>\n")[2].partition("\n</tools>")[0].splitlines()
+    assert [json.loads(line)["function"] for line in lines] == [
+        {"name": each.name, "description": each.description, "parameters": each.schema}
+        for each in (add, book)
+    ]
     assert request.messages[-1] == Message("user", "Go.")
 
 
-@pytest.mark.parametrize(
-    "schema",
-    [
-        {"type": "object", "properties": {}, "additionalProperties": {"type": "integer"}},
-        {"type": "object", "properties": {"a": True}, "minProperties": 1},
-    ],
-)
-async def test_a_schema_that_no_signature_can_say_is_shown_whole(schema):
-    odd = Tool("odd", "Do something odd.", schema, lambda **arguments: "")
-    _, model = await turn("Hi.", tools=[odd], tool_mode="prompt")
-    assert json.dumps(schema) in model.requests[0].messages[0].content
+@text_modes
+async def test_several_calls_in_one_reply_run_and_are_shown_as_they_were_written(mode):
+    model = Scripted(PAIRS[mode], "3 and 6.", tool_mode=mode)
+    await run(loop(Agent("adder", model, tools=[add])), "Go.")
+    said, heard = model.requests[-1].messages[-2:]
+    assert said.content == PAIRS[mode]
+    assert heard.content.startswith("Result of add: 3\n\nResult of add: 6\n")
+    assert "all of these results" in heard.content
+
+
+@tool
+async def order(food: str, extras: list[str], count: int) -> str:
+    """Order a meal."""
+    return "Ordered."
+
+
+async def failures(mode, prompt, **arguments):
+    """Whether each of two equal calls of `order` failed."""
+    arguments = {"food": "soup", "extras": [], "count": 1, **arguments}
+    written = json.dumps({"name": "order", "arguments": arguments})
+    model = Scripted(written, written, "Done.", tool_mode=mode)
+    result = await run(loop(Agent("waiter", model, tools=[order])), prompt)
+    return [said.is_error for said in result.history if said.role == "tool"]
+
+
+@text_modes
+async def test_no_value_that_is_copied_from_an_example_reaches_a_tool(mode):
+    _, model = await turn("Hi.", tools=[order], tool_mode=mode)
+    assert '"food": "foo", "extras": ["baz"], "count": 926' in str(model.requests[0].messages)
+    assert await failures(mode, "Get food.", food="foo") == [True, True]
+    assert await failures(mode, "Get food.", extras=["salt", "baz"]) == [True, True]
+    assert await failures(mode, "Get 900 and 26 more.", count=926) == [True, False]
+
+
+@pytest.mark.parametrize(("mode", "prompt"), [("prompt", "Get 926 Foo."), ("native", "Get food.")])
+async def test_an_examples_value_that_is_no_copy_is_passed_on(mode, prompt):
+    assert await failures(mode, prompt, food="foo", count=926) == [False, False]
 
 
 async def test_every_tool_has_an_example_turn_that_fits_its_schema():
@@ -78,7 +118,8 @@ async def test_every_tool_has_an_example_turn_that_fits_its_schema():
     shown = [json.loads(said.content) for said in request.messages if said.role == "assistant"]
     for example in shown:
         jsonschema.validate(example, request.output_schema)
-    assert {key for example in shown for key in example} == {"add", "book", "resize", "answer"}
+    called = [[*map(min, example)] for example in shown if isinstance(example, list)]
+    assert called == [["add"], ["add", "add"], ["book"], ["resize"]]
     assert [message.content for message in result.history] == ["Go.", "Hi."]
 
 
@@ -140,9 +181,9 @@ async def test_an_agent_without_tools_hears_of_past_calls_from_the_user(mode):
     assert (model.requests[1].output_schema, result.output) == (None, "It was 3.")
 
 
-async def test_a_model_that_repeats_a_call_for_the_same_result_must_then_answer():
-    same = CALLS["constrained"]
-    model = Scripted(same.replace("2", "5"), same, same, "Done.", tool_mode="constrained")
+@pytest.mark.parametrize("same", [CALLS["constrained"], PAIRS["constrained"]])
+async def test_a_model_that_repeats_its_calls_for_the_same_results_must_then_answer(same):
+    model = Scripted(same.replace("2", "7"), same, same, "Done.", tool_mode="constrained")
     await run(loop(Agent("adder", model, tools=[add, book])), "Go.")
     offered = list(map(options_of, model.requests))
     assert offered == [["add", "book", "answer"]] * 3 + [["answer"]]

@@ -1,24 +1,35 @@
-"""The JSON object that holds a reply in the constrained mode.
+"""The JSON that holds a reply in the constrained mode.
 
-    {"get_weather": {"city": "Oslo"}}
-    {"answer": "It is snowing."}
+    [{"get_weather": {"city": "Oslo"}}, {"get_weather": {"city": "Rome"}}]
+    "It is snowing."
+    {"answer": {"snow_cm": 12}}
 
-Its one key is the model's first word, so it chooses among the tools and an answer in one step.
+These are calls, an answer and typed output. The first character chooses between calls and words, as
+it does in a free reply: a tiny model chooses far worse between two keys. Where a server ignores the
+schema, a lone call without its list and words under the key are read too.
 """
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
 from thena import wording
+from thena.parsing.cursor import Place
+from thena.parsing.formats import DEFAULT_PARSERS, built_in
+from thena.parsing.json_calls import keyed_calls
+from thena.parsing.parser import Call
 from thena.parsing.scanner import Markup, Scanner
 from thena.schema.refs import Schema, map_subschemas, unused_name
 from thena.text import encodable
 from thena.values.messages import ToolCall, ToolSpec
 
-_OPENING = re.compile(r'\s*+(?:```(?:json)?\s*+)?\{\s*+"(?P<key>[^"\\]*+)"\s*+:\s*+')
+_FIRST_KEY = r'(?P<list>\[\s*+)?\{\s*+"(?P<key>[^"\\]*+)"\s*+:\s*+'
+_OPENING = re.compile(rf"\s*+(?:```(?:json)?\s*+)?(?P<json>{_FIRST_KEY})")
+_MAY_OPEN = re.compile(r"\s*+(?:[{`]|\[\s*+\{|\[?\s*+\Z)")
+_QUOTE = re.compile(r'\s*+"')
+_MARKER = "<envelope>"  # Put before an envelope's calls, for the scanner to read them as markup.
 _MAX_OPENING = 200  # How far into a stream the opening is looked for.
 
 # The inside of a JSON string, short of an escape or a surrogate pair that is not yet whole.
@@ -26,10 +37,7 @@ _CHARACTERS = re.compile(
     r'(?:[^"\\]++|\\["\\/bfnrt]|\\u(?![dD][89abAB]..(?:\\(?:u.{0,3})?)?\Z)[0-9a-fA-F]{4})*+'
 )
 _LONGEST_ESCAPE = len(r"\ud83d\ude00")
-
-# What follows those characters in an answer that is whole, and in one that was cut off.
-_CLOSING = re.compile(r'"\s*+\}')
-_CUT_CLOSING = re.compile(r'"\s*+|(?:\\(?:u[0-9a-fA-F]{0,4})?){0,2}')
+_CUT_ESCAPE = re.compile(r"(?:\\(?:u[0-9a-fA-F]{0,4})?){1,2}")
 
 BROKEN = (ToolCall("", "", {}, "rescued", wording.BROKEN_REPLY),)
 
@@ -51,20 +59,31 @@ def answer_key(tools: Sequence[ToolSpec]) -> str:
     return unused_name("answer", {tool.name for tool in tools})
 
 
-def envelope_schema(choices: Mapping[str, Schema]) -> Schema:
-    """The schema of an object with exactly one of these keys, and a value that fits it."""
+def answer_schema(tools: Sequence[ToolSpec], output: Schema | None) -> Schema:
+    """The schema of an answer in words, or else of one that fits `output`."""
+    if output is None:
+        return {"type": "string"}
     definitions: Schema = {}
-    branches = [
-        {
-            "type": "object",
-            "properties": {key: _nested(schema, f"choice{index}", definitions)},
-            "required": [key],
-            "additionalProperties": False,
-        }
-        for index, (key, schema) in enumerate(choices.items())
+    keyed = _keyed(answer_key(tools), _nested(output, "output", definitions))
+    return {**keyed, "$defs": definitions}
+
+
+def envelope_schema(tools: Sequence[ToolSpec], answer: Schema | None) -> Schema:
+    """The schema of a list of calls of `tools`, or else of the `answer`, if one is allowed."""
+    answer = dict(answer or {})
+    definitions: Schema = answer.pop("$defs", {})
+    calls = [
+        _keyed(tool.name, _nested(tool.schema, f"choice{index}", definitions))
+        for index, tool in enumerate(tools)
     ]
-    whole: Schema = {"type": "object", "anyOf": branches}
+    listing = {"type": "array", "minItems": 1, "items": {"anyOf": calls}} if calls else {}
+    whole = {"anyOf": [choice for choice in (listing, answer) if choice]}
     return {**whole, "$defs": definitions} if definitions else whole
+
+
+def _keyed(key: str, value: Schema) -> Schema:
+    closed = {"required": [key], "additionalProperties": False}
+    return {"type": "object", "properties": {key: value}, **closed}
 
 
 def _nested(root: Schema, label: str, definitions: Schema) -> Schema:
@@ -89,44 +108,66 @@ def _nested(root: Schema, label: str, definitions: Schema) -> Schema:
 
 def open_envelope(text: str, tools: Sequence[ToolSpec], *, typed: bool) -> Opened | None:
     """What `text` holds, or `None` if it is no envelope. A `typed` answer stays JSON."""
+    if _QUOTE.match(text) and not typed:
+        return _text_answer(text.lstrip(), "")  # Or else prose, which starts with a quotation.
     opening = _OPENING.match(text)
     if opening is None:
         return None
-    key, value = opening["key"], text[opening.end() :]
+    key, value = opening["key"], _unfenced(text[opening.end() :])
     if key == answer_key(tools):
-        return _json_answer(value) if typed else _text_answer(value)
-    if value.startswith("{") and any(tool.name == key for tool in tools):
-        # As explicit markup, a call that is cut off, malformed or too large comes back as failed.
-        scanner, marker = Scanner(tools), f'<tool_call>{{"name": "{key}", "arguments": '
-        found = scanner.close(marker + _unfenced(value))
-        calls = (*found.calls, *found.failed)
-        first, *rest = scanner.parts or [""]
-        if not isinstance(first, Markup) or found.content.startswith("{"):
-            return Opened(calls=calls + BROKEN)
-        envelope = Markup(opening[0] + first.removeprefix(marker))
-        envelope.calls = first.calls
-        return Opened(calls=calls, parts=(envelope, *rest))
-    return None
+        closers = "}]" if opening["list"] else "}"
+        answer = _json_answer(value, closers) if typed else _text_answer(value, closers)
+        return answer or Opened(calls=BROKEN)
+    if not (value.startswith("{") and any(tool.name == key for tool in tools)):
+        return None
+    # As explicit markup, calls that are cut off, malformed or too large come back as one failure.
+    scanner = Scanner(tools, _PARSERS)
+    found = scanner.close(_MARKER + opening["json"] + value)
+    calls = (*found.calls, *found.failed)
+    first, *rest = scanner.parts or [""]
+    if not isinstance(first, Markup) or starts_an_envelope(found.content.lstrip(",")):
+        return Opened(calls=calls + BROKEN)
+    envelope = Markup(text[: opening.start("json")] + first.removeprefix(_MARKER))
+    envelope.calls = first.calls
+    return Opened(calls=calls, parts=(envelope, *rest))
+
+
+def _read_calls(place: Place) -> list[Call]:
+    if opening := _OPENING.match(place.text, place.at):
+        place.tool = opening["key"]
+    return keyed_calls(place.json(), place.tools) or place.fail(wording.MALFORMED)
+
+
+_PARSERS = (built_in("envelope", (_MARKER,), _read_calls), *DEFAULT_PARSERS)
+
+
+def starts_an_envelope(text: str) -> bool:
+    """Whether a text begins as an envelope does, and as prose does not."""
+    return re.match(r"\s*+(?:\[\s*+)?\{|\s*+\[\s*+\]?\s*+\Z", text) is not None
 
 
 def enveloped_in(text: str, tools: Sequence[ToolSpec]) -> list[str]:
     """The tools whose envelope starts a line of some prose."""
-    keys = set(re.findall(r'(?m)^\{\s*+"([\w-]++)"\s*+:\s*+\{', text))
+    keys = set(re.findall(r'(?m)^(?:\[\s*+)?\{\s*+"([\w-]++)"\s*+:\s*+\{', text))
     return [tool.name for tool in tools if tool.name in keys]
 
 
-def _json_answer(value: str) -> Opened:
-    value = _unfenced(value)
-    return Opened(value.removesuffix("}").rstrip(), cut=not value.endswith("}"))
+def _json_answer(value: str, closers: str) -> Opened:
+    for closer in reversed(closers):
+        if not value.endswith(closer):
+            return Opened(value, cut=True)
+        value = value[:-1].rstrip()
+    return Opened(value)
 
 
-def _text_answer(value: str) -> Opened:
+def _text_answer(value: str, closers: str) -> Opened | None:
     if not value.startswith('"'):
-        return Opened(calls=BROKEN)
+        return None
     answer, rest = _split_string(value[1:])
-    if _CLOSING.fullmatch(_unfenced(rest)):
-        return Opened(answer)
-    return Opened(answer, cut=True) if _CUT_CLOSING.fullmatch(rest) else Opened(calls=BROKEN)
+    closing, whole = "".join(rest.split()), f'"{closers}'
+    if whole.startswith(closing) or _CUT_ESCAPE.fullmatch(rest):
+        return Opened(answer, cut=closing != whole)
+    return None
 
 
 def _unfenced(text: str) -> str:
@@ -145,6 +186,8 @@ class AnswerStream:
     Other JSON is held back for good: only the whole reply tells what it is.
     """
 
+    is_open = False  # Whether an answer's text has begun.
+
     def __init__(
         self, tools: Sequence[ToolSpec], on_text: Callable[[str], None], *, typed: bool
     ) -> None:
@@ -160,17 +203,27 @@ class AnswerStream:
             self._read(text)
 
     def _read_opening(self, text: str) -> None:
-        opening = _OPENING.match(text)
-        if opening and opening["key"] == self._key and text.startswith('"', opening.end()):
-            self._read = self._read_answer
+        opening, quote = _OPENING.match(text), _QUOTE.match(text)
+        if quote and self._key:
+            self.is_open, self._read = True, self._read_quoted
+            self._read(text[quote.end() :])
+        elif opening and opening["key"] == self._key and text.startswith('"', opening.end()):
+            self.is_open, self._read = True, self._read_answer
             self._read(text[opening.end() + 1 :])
-        elif text.lstrip()[:1] not in ("", "{", "`"):
+        elif not _MAY_OPEN.match(text):
             self._read = self._on_text
             self._read(text)
         elif len(text) > _MAX_OPENING:
             self._read = None
         else:
             self._pending = text
+
+    def _read_quoted(self, text: str) -> None:
+        self._read_answer(text)
+        if self._pending.startswith('"') and self._pending[1:].strip():  # It was prose after all.
+            self._read = self._on_text
+            self._read(self._pending)
+            self._pending = ""
 
     def _read_answer(self, text: str) -> None:
         answer, self._pending = _split_string(text)

@@ -17,10 +17,15 @@ class _Trust(IntEnum):
     SURE = 2
 
 
+def is_stray(text: str) -> bool:
+    """Whether a text beside calls is at most a bracket closed once too often, or a full stop."""
+    return not text.strip().strip("]}.")
+
+
 def is_amid_prose(parts: Sequence[str]) -> bool:
-    """Whether a reply has both calls and prose, which a bracket closed once too often is not."""
+    """Whether a reply has both calls and prose, which a stray bracket or full stop is not."""
     return any(isinstance(part, Markup) for part in parts) and any(
-        part.hides_prose if isinstance(part, Markup) else part.strip().strip("]}") for part in parts
+        part.hides_prose if isinstance(part, Markup) else not is_stray(part) for part in parts
     )
 
 

@@ -1,7 +1,8 @@
 """Whether a call stands in a tool's result, however either of them is written.
 
 A reply is read for what the model meant, so code, data and reasoning hide their calls. In a result
-nothing does: each opener is read by itself, under each layer of escapes.
+nothing does: each opener is read by itself, under each layer of escapes. If the result's call is
+broken, or thousands of openers stand near the tool's name, each word of the arguments is enough.
 """
 
 import json

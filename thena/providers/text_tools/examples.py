@@ -1,17 +1,20 @@
-"""What a tool's schema says, as a line of text and as an example of its use."""
+"""The tools as text: their list, and example turns that show a tiny model how a call is written.
+
+A model that was not trained for tools learns from them to take its arguments from the request. With
+blanks for values it writes the blanks, so the values are nonsense, and a call that has one fails.
+"""
 
 import json
+import re
+from collections.abc import Sequence
 from math import inf
 from typing import Any
 
-from thena import wording
-from thena.values.messages import ToolSpec
+from msgspec.structs import replace
 
-# A schema with any other keyword says more than a signature can, and is shown as it is.
-_SIGNATURE_KEYWORDS = {
-    *("type", "properties", "required", "additionalProperties"),
-    *("title", "description", "$schema"),
-}
+from thena import wording
+from thena.providers.base import ChatRequest
+from thena.values.messages import ToolCall, ToolSpec
 
 
 def as_json(value: object) -> str:
@@ -19,40 +22,28 @@ def as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def signature(tool: ToolSpec) -> str:
-    """The tool's name, parameters and description. An optional parameter ends in "?"."""
-    schema = tool.schema
-    if schema.keys() - _SIGNATURE_KEYWORDS or schema.get("additionalProperties"):
-        parameters = as_json(schema)
-    else:
-        required = schema.get("required", ())
-        parameters = ", ".join(
-            f"{name}{'' if name in required else '?'}: {_kind(parameter)}"
-            for name, parameter in schema.get("properties", {}).items()
-        )
-    return wording.TOOL_ENTRY.format(
-        name=tool.name, parameters=parameters, description=tool.description
+def listed(tools: Sequence[ToolSpec]) -> str:
+    """One tool on each line, in the form that most models were trained on."""
+    functions = (
+        {"name": t.name, "description": t.description, "parameters": t.schema} for t in tools
     )
+    return "\n".join(as_json({"type": "function", "function": each}) for each in functions)
 
 
-def _kind(schema: Any) -> str:
-    if not isinstance(schema, dict):
-        return "any"
-    rules = {key: schema[key] for key in schema if key not in ("title", "description")}
-    kind = rules["type"] if rules.keys() == {"type"} else as_json(rules)
-    return f"{kind} ({schema['description']})" if "description" in schema else f"{kind}"
+def example_of(tool: ToolSpec, *positions: int) -> tuple[str, list[dict[str, Any]]]:
+    """A request made of the tool's own description, and the arguments of a call for each position.
 
-
-def example_of(tool: ToolSpec, position: int) -> tuple[str, dict[str, Any]]:
-    """A request made of the tool's own description, and the arguments that it stands for.
-
-    The values differ with `position`, which teaches a model to take them from the request.
+    The values differ with the position, which teaches a model to take them from the request.
     """
-    arguments = _example_fields(tool.schema, position)
+    calls = [_example_fields(tool.schema, position) for position in positions]
     summary = tool.description.strip().partition("\n")[0].partition(". ")[0].rstrip(".")
-    values = [value if isinstance(value, str) else as_json(value) for value in arguments.values()]
-    parts = (summary or tool.name.replace("_", " "), wording.EXAMPLE_AND.join(values))
-    return ": ".join(filter(None, parts)) + "?", arguments
+    values = (wording.EXAMPLE_AND.join(map(_as_words, call.values())) for call in calls)
+    parts = (summary or tool.name.replace("_", " "), wording.EXAMPLE_ALSO.join(values))
+    return ": ".join(filter(None, parts)) + "?", calls
+
+
+def _as_words(value: object) -> str:
+    return value if isinstance(value, str) else as_json(value)
 
 
 def _example_fields(schema: dict[str, Any], position: int) -> dict[str, Any]:
@@ -80,3 +71,31 @@ def _example_value(schema: Any, position: int) -> Any:
         case {"type": "object"}:
             return _example_fields(schema, position)
     return word
+
+
+def unless_copied(call: ToolCall, request: ChatRequest) -> ToolCall:
+    """The call, as a failed one if it has an example's value that is nowhere in the conversation.
+
+    Such a number may also be the model's own, so it passes when the model writes it again.
+    """
+    for value in _placeholders_in(call.arguments):
+        texts = [said.content for said in request.messages]
+        texts += [f"{tool.description} {tool.schema}" for tool in request.tools]
+        if not isinstance(value, str):
+            texts += [str(made.arguments) for said in request.messages for made in said.tool_calls]
+        word = rf"(?i)(?<![a-z]){value}(?![a-z])" if isinstance(value, str) else str(value)
+        if not any(re.search(word, text) for text in texts):
+            return replace(call, error=call.error or wording.COPIED_EXAMPLE)
+    return call
+
+
+def _placeholders_in(arguments: dict[str, Any]) -> set[str | int]:
+    found: set[str | int] = set()
+    left: list[Any] = [arguments]
+    while left:
+        value = left.pop()
+        if isinstance(value, dict | list):
+            left += value.values() if isinstance(value, dict) else value
+        else:
+            found.update(one for pair in wording.EXAMPLE_VALUES for one in pair if one == value)
+    return found

@@ -13,9 +13,16 @@ from thena.parsing.scanner import Scanner, is_plain
 from thena.providers.base import ChatRequest, Provider, Reply
 from thena.providers.choice import settled
 from thena.providers.settings import overlay
-from thena.providers.text_tools.constrained import BROKEN, Opened, enveloped_in, open_envelope
-from thena.providers.text_tools.doubt import Doubt, is_amid_prose
+from thena.providers.text_tools.constrained import (
+    BROKEN,
+    Opened,
+    enveloped_in,
+    open_envelope,
+    starts_an_envelope,
+)
+from thena.providers.text_tools.doubt import Doubt, is_amid_prose, is_stray
 from thena.providers.text_tools.echoes import Echo, echo_of, is_in_a_result
+from thena.providers.text_tools.examples import unless_copied
 from thena.providers.text_tools.names import names_in
 from thena.providers.text_tools.preview import Preview
 from thena.providers.text_tools.render import with_output_schema, with_tools_as_text
@@ -96,6 +103,9 @@ class Exchange:
         if self._is_barred:  # Not every server heeds the choice.
             barred = (replace(call, error=wording.NOT_OFFERED) for call in reply.tool_calls)
             reply = replace(reply, tool_calls=tuple(barred))
+        elif reply.tool_calls and self._provider.tool_mode != "native":
+            checked = (unless_copied(call, self._request) for call in reply.tool_calls)
+            reply = replace(reply, tool_calls=tuple(checked))
         if self._preview:
             self._preview.finish(None if self.raw.tool_calls else reply.content)
         return reply
@@ -178,7 +188,7 @@ class Exchange:
         """A server may ignore the schema. Prose then stands, and so does JSON that is asked for."""
         reply = self._read_text(reply)
         names = enveloped_in(reply.content, self._request.tools)
-        is_attempt = reply.content.lstrip().startswith("{") or not all(
+        is_attempt = starts_an_envelope(reply.content) or not all(
             self._echo_of(failed_call(name, wording.MALFORMED)) for name in names
         )
         if is_attempt and not (reply.tool_calls or self._is_answer):
@@ -195,4 +205,5 @@ def _with_text(reply: Reply, found: Rescued) -> Reply:
         return reply
     calls = (*reply.tool_calls, *found.calls, *found.failed)
     reasoning = "\n\n".join(filter(None, (reply.reasoning, found.reasoning)))
-    return replace(reply, content=found.content, reasoning=reasoning, tool_calls=calls)
+    content = "" if found.calls and is_stray(found.content) else found.content
+    return replace(reply, content=content, reasoning=reasoning, tool_calls=calls)

@@ -21,10 +21,12 @@ class Preview:
         tools, typed = request.tools, request.output_schema is not None
         # An envelope is opened before the scanner, which would take tags in its strings for
         # markup, and again after it, in case reasoning came first.
-        show = AnswerStream(tools, self._show, typed=typed).feed if enveloped else self._show
-        self._scanner = Scanner(tools, parsers, show, request.on_reasoning)
-        feed = self._scanner.feed
-        self.feed = AnswerStream(tools, feed, typed=typed).feed if enveloped else feed
+        self._scanner = Scanner(
+            tools, parsers, self._reopen if enveloped else self._show, request.on_reasoning
+        )
+        self._before = AnswerStream(tools, self._scanner.feed, typed=typed)
+        self._after = AnswerStream(tools, self._show, typed=typed)
+        self.feed = self._before.feed if enveloped else self._scanner.feed
 
     def finish(self, content: str | None) -> None:
         """Show what is left of the reply's final `content`, or with none, of all but its markup."""
@@ -37,6 +39,9 @@ class Preview:
         shown = shown if content.startswith(shown) else shown.lstrip()
         if (shown or scanner.calls) and content.startswith(shown) and content != shown:
             self._on_text(content[len(shown) :])
+
+    def _reopen(self, text: str) -> None:
+        (self._show if self._before.is_open else self._after.feed)(text)
 
     def _show(self, text: str) -> None:
         if not self._scanner.calls:

@@ -1,8 +1,8 @@
 """A request for a model that is sent no tools: they, the calls and the results become text."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Sequence
+from itertools import groupby, takewhile
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
@@ -12,12 +12,14 @@ from thena import wording
 from thena.prefixes import shared_prefix
 from thena.providers.base import ChatRequest
 from thena.providers.choice import with_choice
-from thena.providers.text_tools.constrained import answer_key, envelope_schema
-from thena.providers.text_tools.examples import as_json, example_of, signature
+from thena.providers.text_tools.constrained import answer_key, answer_schema, envelope_schema
+from thena.providers.text_tools.examples import as_json, example_of, listed
 from thena.schema.refs import Schema
 from thena.values.messages import Message, ToolSpec
 
 TextMode: TypeAlias = Literal["prompt", "constrained"]
+
+_TAGGED = '<tool_call>\n{{"name": "{name}", "arguments": {arguments}}}\n</tool_call>'
 
 
 class _Style(Struct, frozen=True):
@@ -27,17 +29,25 @@ class _Style(Struct, frozen=True):
     """
 
     mode: TextMode | Literal["narrated"]
-    answer_key: str
+    answer_key: str | None  # Only typed output has one.
 
-    def call(self, name: str, arguments: dict[str, Any]) -> str:
+    def calls(self, calls: Sequence[tuple[str, dict[str, Any]]]) -> str:
         if self.mode == "constrained":
-            return as_json({name: arguments})
-        if self.mode == "prompt":
-            return f"<tool_call>{as_json({'name': name, 'arguments': arguments})}</tool_call>"
-        return wording.PAST_CALL.format(name=name, arguments=as_json(arguments))
+            return as_json([{name: given} for name, given in calls]) if calls else ""
+        form = _TAGGED if self.mode == "prompt" else wording.PAST_CALL
+        return "\n".join(form.format(name=name, arguments=as_json(given)) for name, given in calls)
 
     def answer(self, text: str) -> str:
-        return as_json({self.answer_key: text}) if self.mode == "constrained" else text
+        if self.mode != "constrained":
+            return text
+        return as_json({self.answer_key: text} if self.answer_key else text)
+
+    def rules(self, tools: Sequence[ToolSpec]) -> str:
+        if self.mode == "prompt":
+            return wording.TOOL_LIST.format(tools=listed(tools), format=wording.PROMPT_FORMAT)
+        rules = wording.TOOL_LIST.format(tools=listed(tools), format=wording.CONSTRAINED_FORMAT)
+        key = self.answer_key
+        return rules + (wording.KEYED_ANSWER.format(key=key) if key else wording.QUOTED_ANSWER)
 
     def is_heard(self, message: Message) -> bool:
         """Whether the message reaches the model in the user's voice."""
@@ -64,7 +74,7 @@ def with_tools_as_text(request: ChatRequest, mode: TextMode) -> ChatRequest:
     if choice:
         request, tools = with_choice(request, None), () if choice == "none" else tools
         forced = [tool for tool in tools if choice != "auto" and choice in ("required", tool.name)]
-    style = _Style(mode if tools else "narrated", answer_key(tools))
+    style = _Style(mode if tools else "narrated", None if output is None else answer_key(tools))
     prompt, history = _split(request.messages)
     if style not in request.memo:
         request.memo[style] = _Rendering(style)
@@ -72,11 +82,10 @@ def with_tools_as_text(request: ChatRequest, mode: TextMode) -> ChatRequest:
     if forced:
         messages = _demanding(messages, forced)
     if forced and style.mode == "constrained":
-        output = envelope_schema({tool.name: tool.schema for tool in forced})
+        output = envelope_schema(forced, None)
     elif style.mode == "constrained":
-        choices = {} if _is_stuck(history) else {tool.name: tool.schema for tool in tools}
-        answer = {"type": "string"} if output is None else output
-        output = envelope_schema({**choices, style.answer_key: answer})
+        answer = answer_schema(tools, output)
+        output = envelope_schema(() if _is_stuck(history) else tools, answer)
     elif style.mode == "prompt":
         output = None
     return replace(request, messages=messages, tools=(), output_schema=output)
@@ -90,12 +99,13 @@ def _demanding(messages: tuple[Message, ...], tools: Sequence[ToolSpec]) -> tupl
 
 
 def _is_stuck(history: tuple[Message, ...]) -> bool:
-    """Whether the model just made the same call twice and got the same result."""
+    """Whether the model just made the same calls twice and got the same results."""
+    size = 1 + sum(1 for _ in takewhile(lambda said: said.role == "tool", reversed(history)))
     last = [
         (m.content, m.images, m.files, [(c.name, c.arguments) for c in m.tool_calls])
-        for m in history[-4:]
+        for m in history[-2 * size :]
     ]
-    return len(last) == 4 and last[:2] == last[2:] and history[-1].role == "tool"
+    return size > 1 and last[:size] == last[size:]
 
 
 def _split(messages: tuple[Message, ...]) -> tuple[str, tuple[Message, ...]]:
@@ -120,30 +130,37 @@ def _preamble(
     typed = _output_instructions(output)
     if not tools:
         return _system(prompt, typed)
-    rules = wording.PROMPT_TOOLS if style.mode == "prompt" else wording.CONSTRAINED_TOOLS
-    rules = rules.format(tools="\n".join(map(signature, tools)), answer=style.answer_key)
     turns = [
         message
         for asked, said in _examples(style, tools)
         for message in (Message("user", asked), Message("assistant", said))
     ]
-    return (*_system(prompt, f"{rules} {wording.EXAMPLES_NOTE}", typed), *turns)
+    return (*_system(prompt, style.rules(tools), typed), *turns)
 
 
-def _examples(style: _Style, tools: Sequence[ToolSpec]) -> Iterator[tuple[str, str]]:
+def _examples(style: _Style, tools: Sequence[ToolSpec]) -> list[tuple[str, str]]:
     """What a user asks and the model says. A tiny model leans toward what it saw last, so the
     calls stand between two requests that need none.
+
+    Under a schema, a model ends the list after one call unless it has seen a list of two, and
+    it seldom calls a lone tool unless a call is the last that it saw.
     """
-    question, answer = wording.EXAMPLE_TRIVIA
-    yield question, style.answer(answer)
-    for position, tool in enumerate(tools):
-        question, arguments = example_of(tool, position)
-        yield question, style.call(tool.name, arguments)
-        if position == 0:
-            result, answer = wording.EXAMPLE_RESULT
-            yield _heard(style, [Message("tool", result)]).content, style.answer(answer)
-    question, answer = wording.EXAMPLE_GREETING
-    yield question, style.answer(answer)
+
+    def calling(tool: ToolSpec, *positions: int) -> tuple[str, str]:
+        question, calls = example_of(tool, *positions)
+        return question, style.calls([(tool.name, call) for call in calls])
+
+    def answering(question: str, answer: str) -> tuple[str, str]:
+        return question, style.answer(answer)
+
+    result, answer = wording.EXAMPLE_RESULT
+    turns = [calling(tool, position) for position, tool in enumerate(tools)]
+    turns.insert(1, answering(_heard(style, [Message("tool", result)]).content, answer))
+    turns.append(answering(*wording.EXAMPLE_GREETING))
+    if style.mode == "constrained":
+        turns[2:2] = [calling(tool, 1, 2) for tool in tools if tool.schema.get("required")][:1]
+        turns += [calling(tools[0], 2)] if len(tools) == 1 else []
+    return [answering(*wording.EXAMPLE_TRIVIA), *turns]
 
 
 class _Rendering:
@@ -200,14 +217,15 @@ def _heard(style: _Style, messages: Sequence[Message]) -> Message:
         _result(m, several) if m.role == "tool" else _text(style, m) for m in messages
     )
     if style.mode != "narrated" and messages[-1].role == "tool":
-        text += "\n" + (wording.AFTER_ERROR if messages[-1].is_error else wording.AFTER_RESULT)
+        after = wording.AFTER_RESULTS if several else wording.AFTER_RESULT
+        text += "\n" + (wording.AFTER_ERROR if messages[-1].is_error else after)
     images = [image for message in messages for image in message.images]
     return Message("user", text, images=images, files=[f for m in messages for f in m.files])
 
 
 def _text(style: _Style, message: Message) -> str:
-    calls = [style.call(call.name, call.arguments) for call in message.tool_calls]
-    return "\n".join(filter(None, [message.content, *calls]))
+    calls = style.calls([(call.name, call.arguments) for call in message.tool_calls])
+    return "\n".join(filter(None, [message.content, calls]))
 
 
 def _result(message: Message, one_of_several: bool) -> str:
