@@ -22,7 +22,7 @@ NOT_CORE := thena/providers/local/*
 override QUESTION := $(value QUESTION)
 export QUESTION
 
-.PHONY: help demo test coverage check docs servers test-real test-versions bench
+.PHONY: help demo test coverage check docs servers test-real test-versions bench bench-tools
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /make \1: /p' Makefile
@@ -57,6 +57,9 @@ test-versions: .venv/.uv ## the fast suite on newer Pythons, and on the oldest d
 
 bench: .venv/.extra-dev ## what thena costs over a bare aiohttp loop
 	$(BIN)/python -m tests.benchmarks.compare $(ARGS)
+
+bench-tools: .venv/.extra-dev ## how often a real model calls the right tools, in each tool mode
+	$(BIN)/python -m tests.benchmarks.tools $(ARGS)
 
 .venv/.uv:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit( \
