@@ -2,14 +2,16 @@
 
     python -m tests.benchmarks.compare [overhead] [scale] [features] [peers] [--rounds 7]
 
-Each measurement is a fresh process that checks every answer. Contenders take turns within a round,
-and a figure is the median of the rounds' ratios to the floor, with the least and the greatest.
+In a round each contender is a fresh process that checks every answer. They take turns of 50 ms or
+more, since a shared machine's speed drifts within seconds. A figure is the median of the rounds'
+ratios to the floor, with the least and the greatest.
 """
 
 import argparse
 import json
 import os
 import platform
+import re
 import resource
 import socket
 import subprocess
@@ -17,7 +19,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -29,6 +31,7 @@ HERE = Path(__file__).absolute().parent
 # By default glibc maps and unmaps asyncio's buffer for each read, until the process happens to
 # free a larger block. With its thresholds fixed, no contender pays for that.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": "4000000", "MALLOC_TRIM_THRESHOLD_": "8000000"}
+SAMPLING_SECONDS = 1.0  # For each contender, in each round of a row.
 
 
 class Contender(NamedTuple):
@@ -77,8 +80,8 @@ TABLES = {
         Row("An item of 1,000", "items-1000"),
         Row("An item of 10,000", "items-10000"),
         # A closed connection keeps its port for a minute, and a machine has about 28,000 of them.
-        Row("A run of 1,000, on 1,000 connections", "fanout-1000", variant="pooled"),
-        Row("A run of 10,000, on 1,000 connections", "fanout-10000", variant="pooled"),
+        Row("A run of 1,000, on 100 connections", "queued-1000", variant="pooled"),
+        Row("A run of 10,000, on 100 connections", "queued-10000", variant="pooled"),
     ],
     "features": [
         *(
@@ -132,30 +135,58 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def measure(contender, scenario, variant, port):
-    script = HERE / "contenders" / f"{contender.script}.py"
+@contextmanager
+def started(contender, scenario, variant, port):
+    command = python_of(contender), HERE / "contenders" / f"{contender.script}.py"
     settings = os.environ | ALLOCATOR | {"PYTHONPATH": str(contender.checkout)}
     settings.pop("PYTHONDONTWRITEBYTECODE", None)  # A cold start is no first start.
-    with tempfile.TemporaryDirectory() as folder:
-        command = python_of(contender), script, str(port), scenario, variant
-        return json.loads(execute(*command, cwd=folder, env=settings))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(
+            [*command, str(port), scenario, variant], cwd=folder, env=settings, **pipes
+        ) as process,
+    ):
+        yield process
+
+
+def measure(contenders, scenario, variant, port):
+    """Each contender's figures. Only one of their processes is at work at any time."""
+    with ExitStack() as stack:
+        processes, lines = {}, {}
+        for contender in contenders:
+            processes[contender] = stack.enter_context(started(contender, scenario, variant, port))
+            lines[contender] = processes[contender].stdout.readline()
+        ends = time.monotonic() + SAMPLING_SECONDS * len(contenders)
+        while set(lines.values()) == {"waiting\n"} and time.monotonic() < ends:
+            for contender, process in processes.items():
+                process.stdin.write("\n")
+                lines[contender] = process.stdout.readline()
+        for contender, process in processes.items():
+            lines[contender] = process.communicate()[0] or lines[contender]
+            if process.returncode:
+                sys.exit(f"{contender.name} failed in {scenario}.")
+    return {contender: json.loads(line.splitlines()[-1]) for contender, line in lines.items()}
 
 
 def sample(contenders, rows, port, rounds):
-    """For each contender, scenario and variant, the figures of each round."""
-    samples = defaultdict(list)
-    for contender in contenders:
-        measure(contender, "cold", "", port)  # Compiles its bytecode.
+    """For each contender, scenario and variant, the measurements of each round."""
+    samples = defaultdict(lambda: [[] for _ in range(rounds)])
+    measure(contenders, "cold", "", port)  # Compiles their bytecode.
     for number in range(rounds):
         print(f"round {number + 1} of {rounds}", file=sys.stderr, flush=True)
+        order = contenders if number % 2 else contenders[::-1]
         for case in dict.fromkeys((row.scenario, row.variant) for row in rows):
-            for contender in contenders if number % 2 else reversed(contenders):
-                samples[contender, *case].append(measure(contender, *case, port))
+            ends = time.monotonic() + SAMPLING_SECONDS * len(contenders)
+            while time.monotonic() < ends:  # Only a cold start is short enough to come again.
+                for contender, found in measure(order, *case, port).items():
+                    samples[contender, *case][number].append(found)
     return samples
 
 
 def figures(samples, contender, row):
-    return [one[row.unit] for one in samples[contender, row.scenario, row.variant]]
+    rounds = samples[contender, row.scenario, row.variant]
+    return [median(one[row.unit] for one in measured) for measured in rounds]
 
 
 def ratios(samples, contender, row):
@@ -180,7 +211,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tables", nargs="*", help=f"any of {', '.join(TABLES)} (default: all)")
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--rows", default="", help="only the rows with this text in their names")
+    parser.add_argument("--rows", default="", help="only the rows whose names match this pattern")
     parser.add_argument("--beside", type=Path, help="another checkout of thena, to measure too")
     parser.add_argument("--chart", type=Path, help="where to draw the peers' turns, as SVG")
     args = parser.parse_args()
@@ -196,7 +227,7 @@ def main():
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, {versions(FLOOR)}")
     with model_server() as port:
         for name in args.tables or TABLES:
-            if not (rows := [row for row in TABLES[name] if args.rows in row.name]):
+            if not (rows := [row for row in TABLES[name] if re.search(args.rows, row.name)]):
                 continue
             peers = PEERS if name == "peers" else []
             for peer in peers:

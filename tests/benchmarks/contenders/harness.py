@@ -4,6 +4,7 @@ A contender supplies build(base_url, model, tool, max_turns) -> (run, stream), w
 `await run()` gives the answer and `stream()` yields text deltas. For a stored conversation it adds
 serve(base_url, model, tool) -> (say, answer_client), which do the same on the thread that they are
 given, the second as the bytes of AG-UI events. It may write files in the working directory.
+A scenario that can be repeated prints "waiting" before each slice, and ends when its input does.
 Import this module before any peer: it switches off their phone-home defaults.
 """
 
@@ -29,8 +30,8 @@ os.environ.update(
 
 PROMPT = "Add some numbers."
 VARIANT = "".join(sys.argv[3:4])
-POOL = 1000 if VARIANT == "pooled" else 0  # The most connections, or 0 for no limit.
-SAMPLING_SECONDS = 1.0
+POOL = 100 if VARIANT == "pooled" else 0  # The most connections, or 0 for no limit.
+SLICE_SECONDS = 0.05
 tool_calls = 0
 
 
@@ -42,13 +43,17 @@ async def add(a: int, b: int) -> int:
 
 
 async def cpu_us(action):
-    """The median cost of `action`, which is repeated until its samples add up to enough."""
-    samples, ends = [], time.monotonic() + SAMPLING_SECONDS
-    while not samples or time.monotonic() < ends:
-        start = time.process_time()
-        await action()
-        samples.append(time.process_time() - start)
-    return median(samples) * 1e6
+    """The median cost of `action`. It is sampled in slices, in turn with the other contenders."""
+    samples = []
+    while True:
+        print("waiting", flush=True)
+        if not sys.stdin.readline() and samples:
+            return median(samples) * 1e6
+        ends = time.monotonic() + SLICE_SECONDS
+        while time.monotonic() < ends:
+            start = time.process_time()
+            await action()
+            samples.append(time.process_time() - start)
 
 
 def checked(run, tools, runs=1):
@@ -160,6 +165,19 @@ async def items(make, number):
     return {"us": await cpu_us(batch) / number}
 
 
+async def queued(make, runs):
+    """Many runs at once, which wait for the connections of a pool that is already open."""
+    run, _ = make("tools-1-delay-10")
+
+    async def batch(number=runs):
+        before = tool_calls
+        assert await asyncio.gather(*(run() for _ in range(number))) == ["done"] * number
+        assert tool_calls - before == number
+
+    await batch(POOL)
+    return {"us": await cpu_us(batch) / runs}
+
+
 async def fanout(make, runs):
     def peak_kb():
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # kB on Linux
@@ -182,18 +200,8 @@ async def cold(make):
     return {"ms": time.process_time() * 1000}
 
 
-SCENARIOS = (
-    turn,
-    chunk,
-    thread,
-    front_end,
-    fanout,
-    items,
-    cold,
-    stall_turns,
-    stall_items,
-    stall_texts,
-)
+SCENARIOS = [turn, chunk, thread, front_end, items, queued, fanout, cold]
+SCENARIOS += [stall_turns, stall_items, stall_texts]
 
 
 def main(build, close=None, serve=None):
