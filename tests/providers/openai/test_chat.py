@@ -342,3 +342,27 @@ async def test_a_root_that_is_no_object_is_enforced_by_all_but_openai():
     local = (await sent_by("chat", output_schema=schema)).body["response_format"]
     assert local["json_schema"] == {"name": "answer", "schema": schema, "strict": False}
     assert "response_format" not in await sent_to_host(OpenAIChat("m"), output_schema=schema)
+
+
+@pytest.mark.parametrize(
+    ("in_delta", "in_choice", "in_chunk", "is_seen"),
+    [
+        ({}, {"finish_reason": "length"}, {}, lambda reply: reply.finish == "length"),
+        ({"reasoning": "Hm."}, {}, {}, lambda reply: reply.reasoning == "Hm."),
+        ({}, {}, {"usage": {"prompt_tokens": 7}}, lambda reply: reply.usage.input_tokens == 7),
+        ({}, {}, {"model": "other"}, lambda reply: reply.model == "other"),
+        (
+            {"tool_calls": [{"id": "x", "function": {"name": "f", "arguments": "{}"}}]},
+            {},
+            {},
+            lambda reply: [call.name for call in reply.tool_calls] == ["f"],
+        ),
+    ],
+)
+async def test_what_comes_beside_later_text_is_read_too(in_delta, in_choice, in_chunk, is_seen):
+    plain = {"model": "m", "choices": [{"delta": {"content": "a"}}]}
+    choice = {"delta": {"content": "b", **in_delta}, **in_choice}
+    last = {"model": "m", "choices": [choice], **in_chunk}
+    body = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in (plain, plain, last))
+    reply = await reply_to("chat", Raw(f"{body}data: [DONE]\n\n"), streamed=True)
+    assert reply.content == "aab" and is_seen(reply)

@@ -1,9 +1,10 @@
 """Reading a Chat Completions reply, through the quirks of each compatible server."""
 
 from operator import attrgetter
+from types import GenericAlias
 from typing import Any
 
-from msgspec import Struct, field, json
+from msgspec import DecodeError, Struct, defstruct, field, json
 
 from thena.providers.base import Finish
 from thena.providers.http.faults import reported
@@ -66,6 +67,16 @@ class _Chunk(Event, gc=False):
     x_groq: "_Chunk | None" = None
 
 
+def _only(kind: type[Struct], **wanted: Any) -> Any:
+    """`kind` with these fields alone. Any other of its own must be null or missing."""
+    others = [(name, None, None) for name in kind.__struct_fields__ if name not in wanted]
+    return defstruct(kind.__name__, [*wanted.items(), *others], gc=False)
+
+
+_TEXT_CHOICES: Any = GenericAlias(tuple, _only(_Choice, delta=_only(_Delta, content=str)))
+_decode_text = json.Decoder(_only(_Chunk, model=str, choices=_TEXT_CHOICES)).decode
+
+
 class ChatReader(Reader):
     """A Chat Completions reply. Its `opaque` holds the fields that go back on the message.
 
@@ -81,8 +92,25 @@ class ChatReader(Reader):
     _extra: Any = None
     _refused: bool = False
     _is_astray: bool = False  # A foreign event has come since the last delta.
+    _is_varied: bool = False  # Anything but more text has come since the text began.
 
-    def take(self, event: _Chunk) -> None:
+    def decode(self, data: bytes) -> _Chunk | str:
+        """Most events only add to the text. The decoder sees that faster than `take` would."""
+        if self.text.pieces and not self._is_varied:
+            try:
+                event = _decode_text(data)
+                if event.model == self.model:
+                    text: str = event.choices[0].delta.content
+                    return text
+            except DecodeError:
+                self._is_varied = True
+        chunk: _Chunk = Reader.decode(self, data)
+        return chunk
+
+    def take(self, event: _Chunk | str) -> None:
+        if isinstance(event, str):
+            self.text.add(event)
+            return
         if event.choices:
             choice = event.choices[0]
             if choice.error:
