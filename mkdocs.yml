@@ -77,7 +77,6 @@ nav:
       - Models and providers: providers.md
       - A model on your machine: local-model.md
       - Tool calls from any model: tool-calls.md
-      - Parsers: parsers.md
   - Build something larger:
       - Workflows: workflows.md
       - Vector memory: memory.md

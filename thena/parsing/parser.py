@@ -24,6 +24,9 @@ _LONGEST_MARKER = 64
 class Parser:
     """A format of tool calls. It works on whole replies and on streams alike.
 
+    Earlier parsers have priority. Its calls count as marked, unless the opener is nothing but a
+    tool's name, opening brackets and quotes.
+
     Attributes:
         name: What the format is called.
         openers: The markers that announce it. `{tool}` stands for any declared tool's name, and a

@@ -65,6 +65,14 @@ def rescue(
     """Split a reply into content, reasoning and the tool calls written in it.
 
     With no tools or no parsers, only reasoning is split off.
+
+    Reasoning is what stands in `<think>`, `<thinking>`, `<thought>`, `<reasoning>`, `[THINK]` and
+    their kin, in gpt-oss's `analysis` channel, or in Muse's message to `self`. A lone closing tag
+    ends reasoning that the server's template opened, unless a code fence was left open before it.
+    Kimi and Apertus may leave reasoning open, so their calls end it if they end the reply.
+
+    A call stays content if it is in inline code amid prose, or amid the prose of a message that
+    Muse or Kimi K3 addresses to the user. So do HTML, XML data, and a marker that is only named.
     """
     return Rescued(text) if is_plain(text, parsers) else Scanner(tools, parsers).close(text)
 
@@ -77,7 +85,8 @@ def is_plain(text: str, parsers: Sequence[Parser]) -> bool:
 class Scanner:
     """`rescue` for a reply that arrives in chunks. However it is cut, the result is the same.
 
-    Content goes to `on_text` and reasoning to `on_reasoning` as soon as each is known.
+    Content goes to `on_text` and reasoning to `on_reasoning` as soon as each is known. Once over
+    1,024 characters are held, they are read again only each time that they have about doubled.
 
     Attributes:
         parts: The reply without its reasoning: pieces of content, and the `Markup` between them.

@@ -38,12 +38,13 @@ class Local(Provider):
         model: A name on the Hugging Face Hub, a folder with safetensors weights, or a GGUF file,
             on disk or as `"owner/repository/file.gguf"` on the Hub.
         sampling: Unless set, `temperature` is 0 and `max_tokens` is 1024. `num_ctx` is not used,
-            since the context grows as needed.
+            since the context grows as needed. `reasoning` goes to the chat template.
         parsers: The formats of calls written as text.
         tool_mode: `"native"` uses the model's own tool template, and is `"constrained"` for a
             model that has none.
         pricing: What to count a token as costing.
-        timeout: The longest silence of the loaded model to bear, in seconds, or `None`.
+        timeout: The longest silence of the loaded model to bear, in seconds, or `None`. Waiting
+            for earlier calls does not count.
     """
 
     model: str = field()
