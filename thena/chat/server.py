@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 
 from thena import Agent, App
 from thena.chat.transcripts import Transcripts
-from thena.durable.codec import encoded
+from thena.durable.values.codec import encoded
 from thena.errors import DecisionError, ThenaError
 from thena.graph.as_tool import walk
 from thena.integrations.ag_ui import RequestError, ag_ui

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from thena.durable.codec import encoded
+from thena.durable.values.codec import encoded
 from thena.errors import CheckpointError, DecisionError, DefinitionError
 from thena.graph.agents import Agent
 from thena.graph.as_tool import walk

@@ -8,9 +8,9 @@ from typing import Any, get_args, get_origin
 import msgspec
 from msgspec import Raw, Struct
 
-from thena.durable.codec import Packer, encoded
 from thena.durable.format import Changes, Edit, Progress
-from thena.durable.splices import splices
+from thena.durable.values.codec import Packer, encoded
+from thena.durable.values.splices import splices
 from thena.graph.context import Held
 from thena.prefixes import shared_prefix
 

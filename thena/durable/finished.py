@@ -9,11 +9,11 @@ from typing import Any
 
 import msgspec
 
-from thena.durable.codec import Packer
 from thena.durable.deltas import Tracked, Watched
 from thena.durable.format import Progress
 from thena.durable.journal import Durability
 from thena.durable.reading import entries_of, read_run
+from thena.durable.values.codec import Packer
 from thena.errors import CheckpointError, RunClaimedError, RunExistsError
 from thena.graph.context import Held
 from thena.graph.conversation import Scope

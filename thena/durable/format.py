@@ -10,7 +10,7 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 from msgspec.structs import replace
 
 from thena.durable.repeats import with_repeats, without_repeats
-from thena.durable.splices import Splice, spliced, taken_back
+from thena.durable.values.splices import Splice, spliced, taken_back
 from thena.errors import CheckpointError
 
 VERSION = 2

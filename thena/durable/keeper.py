@@ -13,11 +13,11 @@ from typing import Any
 
 from msgspec import MsgspecError, Struct
 
-from thena.durable.codec import Packer
 from thena.durable.deltas import Tracked, Watched
 from thena.durable.format import Progress
-from thena.durable.item_identity import Location, is_scalar, rejoined
 from thena.durable.lease import Lease
+from thena.durable.values.codec import Packer
+from thena.durable.values.item_identity import Location, is_scalar, rejoined
 from thena.graph.context import Held
 from thena.graph.conversation import Scope
 from thena.graph.tools import Tool

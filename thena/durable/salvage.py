@@ -15,9 +15,9 @@ import msgspec
 from msgspec.structs import replace
 
 from thena import wording
-from thena.durable.codec import encoded
 from thena.durable.format import THREAD, Progress
 from thena.durable.refusals import without_refused
+from thena.durable.values.codec import encoded
 from thena.errors import DefinitionError
 from thena.graph.conversation import Scope
 from thena.graph.tools import EditedResult

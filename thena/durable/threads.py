@@ -15,13 +15,13 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from thena.durable.codec import Packer, as_json
 from thena.durable.format import THREAD, Changes, Edit, Ending, Progress, decode_entry, encode_entry
 from thena.durable.lease import Lease
 from thena.durable.reading import entries_of, read_on_thread, read_progress, thread_of
 from thena.durable.salvage import saved_scope, work_so_far
-from thena.durable.splices import splices
 from thena.durable.store import Checkpoints, record_of
+from thena.durable.values.codec import Packer, as_json
+from thena.durable.values.splices import splices
 from thena.errors import (
     CheckpointError,
     RunClaimedError,

@@ -5,11 +5,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from thena.durable.codec import Packer, as_json
 from thena.durable.journal.effects import Journal
 from thena.durable.journal.owner import Owner, Start
 from thena.durable.lease import Lease, Record
 from thena.durable.store import Checkpoints
+from thena.durable.values.codec import Packer, as_json
 from thena.errors import DefinitionError
 from thena.graph.outline import outline_digest
 from thena.graph.steps import Workflow

@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from thena.durable.codec import as_json
-from thena.durable.item_identity import locations_in
 from thena.durable.journal.owner import Owner, Start
+from thena.durable.values.codec import as_json
+from thena.durable.values.item_identity import locations_in
 from thena.runner.invocation import is_repeatable
 from thena.runner.place import Effect, Handler
 

@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 
 from msgspec import Raw, convert
 
-from thena.durable.codec import Packer, as_json, encoded
 from thena.durable.decisions import fitted, stored
 from thena.durable.deploys import refit
 from thena.durable.forks.origin import Origin
@@ -19,6 +18,7 @@ from thena.durable.refusals import refused_by
 from thena.durable.salvage import heritage, work_so_far
 from thena.durable.store import Checkpoints, is_thread_record
 from thena.durable.threads import Thread
+from thena.durable.values.codec import Packer, as_json, encoded
 from thena.errors import CheckpointError, RunClaimedError
 from thena.graph.agents import Agent
 from thena.graph.as_tool import walk

@@ -14,7 +14,7 @@ from uuid import UUID
 import msgspec
 from msgspec import Raw
 
-from thena.durable.declared import classes_in, declared_by, losses, unsaved_fields
+from thena.durable.values.declared import classes_in, declared_by, losses, unsaved_fields
 from thena.errors import DefinitionError
 from thena.graph.as_tool import walk
 from thena.graph.steps import Workflow
