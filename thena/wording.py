@@ -121,6 +121,13 @@ PROMPT_FORMAT = (
     " within <tool_call></tool_call> tags:\n"
     '<tool_call>\n{"name": <function-name>, "arguments": <args-json-object>}\n</tool_call>'
 )
+# A model with no tool training misses half of its calls if it has only the list in JSON.
+IN_SHORT = (
+    "\n\nIn short, you have these tools:\n{tools}\n\n"
+    'To use a tool, reply <tool_call>{{"name": NAME, "arguments": {{...}}}}</tool_call> and wait '
+    "for its result. If no tool fits, answer in words."
+)
+TOOL_ENTRY = "- {name}({parameters}): {description}"
 CONSTRAINED_FORMAT = ", all in one list:\n[{<function-name>: <args-json-object>}]"
 QUOTED_ANSWER = " Put any such words in double quotes."
 KEYED_ANSWER = ' Write an answer as {{"{key}": <answer>}}.'

@@ -14,7 +14,7 @@ from thena import Agent, Image, Message, Reply, Tool, ToolCall, loop, run, seq, 
 from thena.testing import Scripted
 
 CALLS = {
-    "prompt": '<tool_call>\n{"name": "add", "arguments": {"a": 1, "b": 2}}\n</tool_call>',
+    "prompt": '<tool_call>{"name": "add", "arguments": {"a": 1, "b": 2}}</tool_call>',
     "constrained": '[{"add": {"a": 1, "b": 2}}]',
 }
 PAIRS = {
@@ -68,6 +68,14 @@ async def test_tools_follow_the_users_prompt_in_the_system_message(mode):
         for each in (add, book)
     ]
     assert request.messages[-1] == Message("user", "Go.")
+
+
+async def test_the_prompt_mode_repeats_the_tools_as_signatures():
+    _, model = await turn("Hi.", tools=[add, book], tool_mode="prompt")
+    short = model.requests[0].messages[0].content.partition("In short")[2]
+    assert "- add(a: integer, b: integer): Add two numbers." in short
+    for detail in ("city: string (Where to go.)", '"economy"', '"window"', "nights?: "):
+        assert detail in short
 
 
 @text_modes

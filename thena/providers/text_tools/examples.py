@@ -16,6 +16,12 @@ from thena import wording
 from thena.providers.base import ChatRequest
 from thena.values.messages import ToolCall, ToolSpec
 
+# A schema with any other keyword says more than a signature can, and is shown as it is.
+_SIGNATURE_KEYWORDS = {
+    *("type", "properties", "required", "additionalProperties"),
+    *("title", "description", "$schema"),
+}
+
 
 def as_json(value: object) -> str:
     """JSON with the spacing that models have read most of."""
@@ -28,6 +34,30 @@ def listed(tools: Sequence[ToolSpec]) -> str:
         {"name": t.name, "description": t.description, "parameters": t.schema} for t in tools
     )
     return "\n".join(as_json({"type": "function", "function": each}) for each in functions)
+
+
+def signature(tool: ToolSpec) -> str:
+    """The tool's name, parameters and description. An optional parameter ends in "?"."""
+    schema = tool.schema
+    if schema.keys() - _SIGNATURE_KEYWORDS or schema.get("additionalProperties"):
+        parameters = as_json(schema)
+    else:
+        required = schema.get("required", ())
+        parameters = ", ".join(
+            f"{name}{'' if name in required else '?'}: {_kind(parameter)}"
+            for name, parameter in schema.get("properties", {}).items()
+        )
+    return wording.TOOL_ENTRY.format(
+        name=tool.name, parameters=parameters, description=tool.description
+    )
+
+
+def _kind(schema: Any) -> str:
+    if not isinstance(schema, dict):
+        return "any"
+    rules = {key: schema[key] for key in schema if key not in ("title", "description")}
+    kind = rules["type"] if rules.keys() == {"type"} else as_json(rules)
+    return f"{kind} ({schema['description']})" if "description" in schema else f"{kind}"
 
 
 def example_of(tool: ToolSpec, *positions: int) -> tuple[str, list[dict[str, Any]]]:

@@ -13,13 +13,13 @@ from thena.prefixes import shared_prefix
 from thena.providers.base import ChatRequest
 from thena.providers.choice import with_choice
 from thena.providers.text_tools.constrained import answer_key, answer_schema, envelope_schema
-from thena.providers.text_tools.examples import as_json, example_of, listed
+from thena.providers.text_tools.examples import as_json, example_of, listed, signature
 from thena.schema.refs import Schema
 from thena.values.messages import Message, ToolSpec
 
 TextMode: TypeAlias = Literal["prompt", "constrained"]
 
-_TAGGED = '<tool_call>\n{{"name": "{name}", "arguments": {arguments}}}\n</tool_call>'
+_TAGGED = '<tool_call>{{"name": "{name}", "arguments": {arguments}}}</tool_call>'
 
 
 class _Style(Struct, frozen=True):
@@ -44,7 +44,8 @@ class _Style(Struct, frozen=True):
 
     def rules(self, tools: Sequence[ToolSpec]) -> str:
         if self.mode == "prompt":
-            return wording.TOOL_LIST.format(tools=listed(tools), format=wording.PROMPT_FORMAT)
+            rules = wording.TOOL_LIST.format(tools=listed(tools), format=wording.PROMPT_FORMAT)
+            return rules + wording.IN_SHORT.format(tools="\n".join(map(signature, tools)))
         rules = wording.TOOL_LIST.format(tools=listed(tools), format=wording.CONSTRAINED_FORMAT)
         key = self.answer_key
         return rules + (wording.KEYED_ANSWER.format(key=key) if key else wording.QUOTED_ANSWER)
