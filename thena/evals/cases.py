@@ -1,6 +1,5 @@
 """A case: one prompt, and what its scorers need to know."""
 
-from base64 import b64decode
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from hashlib import sha256
@@ -8,7 +7,8 @@ from os import PathLike
 from typing import Any
 
 from thena.errors import DefinitionError, ReportError
-from thena.recording.reading import read_report
+from thena.recording.entries import MEDIA
+from thena.recording.reading import read_report, unpack_media
 from thena.text import readable
 from thena.values.media import File, Image
 from thena.values.messages import Prompt, user_message
@@ -71,13 +71,4 @@ def _media(report: dict[str, Any], text: str) -> list[Image | File]:
     """The pictures and documents that came with the prompt `text`."""
     asked = (m for m in report["messages"] if m["role"] == "user" and m["content"] == text)
     message: dict[str, Any] = next(asked, {})
-    media: list[Image | File] = []
-    for key, kind in (("images", Image), ("files", File)):
-        for index in message.get(key, ()):
-            fields = dict(report[key][index])
-            if "text" in fields:
-                fields["data"] = fields.pop("text").encode()
-            elif "data" in fields:
-                fields["data"] = b64decode(fields["data"])
-            media.append(kind(**fields))
-    return media
+    return [unpack_media(key, report[key][n]) for key in MEDIA for n in message.get(key, ())]

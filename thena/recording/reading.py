@@ -14,6 +14,7 @@ from thena.recording.entries import Entry, Index, Json
 from thena.recording.report.dedupe import unpack_chat
 from thena.recording.report.tree import VERSION, Node, Opening, Tree, nodes
 from thena.usage import Usage
+from thena.values.media import File, Image
 from thena.values.messages import Role, ToolCall, ToolSpec
 
 __all__ = ["FILE_NAME", "VERSION", "nodes", "read_report", "unpack_chat"]
@@ -203,3 +204,11 @@ def _check(document: Json) -> None:
             r.tools >= len(report.tools) for r in requests
         ):
             raise ValueError(f"the chat {node['path']!r} refers to something that is not there")
+
+
+def unpack_media(kind: str, saved: Json) -> Image | File:
+    """A row of the report's `images` or `files`, as the value that it was."""
+    if kind == "images":
+        return msgspec.convert(saved, Image)
+    data = {"data": saved["text"].encode()} if "text" in saved else {}
+    return msgspec.convert(saved | data, File)

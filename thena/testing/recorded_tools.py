@@ -8,9 +8,8 @@ import msgspec
 
 from thena.errors import ReplayError
 from thena.recording.entries import MEDIA, Json
-from thena.recording.reading import nodes
+from thena.recording.reading import nodes, unpack_media
 from thena.recording.report.dedupe import whole_message
-from thena.values.media import File, Image
 from thena.values.messages import ToolResult
 
 
@@ -40,7 +39,7 @@ class RecordedTools:
                     f'{self._name} lacks it. Replay the run with tools="real".'
                 )
             message = whole_message(self._report, index)
-            media = {key: [_media(key, one) for one in message.get(key, ())] for key in MEDIA}
+            media = {key: [unpack_media(key, one) for one in message.get(key, ())] for key in MEDIA}
         return ToolResult(str(data["result"]), bool(data.get("is_error")), **media)
 
     @cached_property
@@ -76,13 +75,6 @@ def _steps(node: Json) -> list[Json]:
     start = len(node["path"]) + 1
     inner = (one for one in node["children"] if one["path"][start:][:1].isdigit())
     return [node, *(step for one in inner for step in _steps(one))]
-
-
-def _media(kind: str, saved: Json) -> Image | File:
-    if kind == "images":
-        return msgspec.convert(saved, Image)
-    data = {"data": saved["text"].encode()} if "text" in saved else {}
-    return msgspec.convert(saved | data, File)
 
 
 def _canonical(value: object) -> bytes:
