@@ -14,15 +14,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from thena import wording
 from thena.durable.format import THREAD, Progress
 from thena.durable.refusals import without_refused
 from thena.durable.values.codec import encoded
 from thena.errors import DefinitionError
 from thena.graph.conversation import Scope
 from thena.graph.tools import EditedResult
-from thena.runner.invocation import failure
-from thena.runner.tools import OUTCOME_UNKNOWN
+from thena.runner.tools import OUTCOME_UNKNOWN, denial
 from thena.runner.transcript import NOT_RUN, result_message
 from thena.values.messages import Message, ToolResult
 
@@ -135,5 +133,5 @@ def _unbegun(progress: Progress, tool: str) -> ToolResult:
             case {"result": answer}:
                 return msgspec.convert(answer, ToolResult)
             case str() | False as reason:
-                return failure(wording.DENIED.format(reason=reason or "").strip())
+                return denial(reason)
     return NOT_RUN

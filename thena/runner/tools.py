@@ -97,7 +97,7 @@ async def _guarded(
         vetted = vetted.revised(chosen.arguments)
         call, at.record["arguments"] = _as_seen(asked, vetted), vetted.seen
     elif decision is not True:
-        return call, failure(wording.DENIED.format(reason=decision or "").strip())
+        return call, denial(decision)
     if decision is True or call.arguments == asked_for:
         return call, await _invoked(agent, tool, call, vetted, waits, at)
     at.run.shared.notes["edit", at.path] = call.arguments  # For the history, if it is cut short.
@@ -177,3 +177,8 @@ def _refuse_renaming(who: str, name: str, call: ToolCall) -> None:
             f"{who} renamed a call of {name!r} to {call.name!r}, but only its arguments "
             "can be replaced. To keep the tool from running, return a ToolResult."
         )
+
+
+def denial(reason: str | bool) -> ToolResult:
+    """The result of a call that a person refused, with a reason or with `False`."""
+    return failure(wording.DENIED.format(reason=reason or "").strip())
