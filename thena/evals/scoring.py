@@ -1,6 +1,6 @@
 """One run of one case, scored and masked."""
 
-from asyncio import CancelledError, current_task
+from asyncio import CancelledError
 from collections.abc import Awaitable, Callable, Mapping
 from inspect import isawaitable
 from math import isfinite
@@ -10,6 +10,7 @@ from thena.app.handle import Run
 from thena.evals.cases import Case
 from thena.evals.judging import Hearing, hearing
 from thena.evals.results import Trial
+from thena.runner.halts import is_being_cancelled
 from thena.text import described
 from thena.usage import Usage
 from thena.values.results import RunResult
@@ -26,7 +27,7 @@ async def scored(
 
     def cause(raised: BaseException) -> str:
         # A step or a scorer may also have awaited some other task that was cancelled.
-        if isinstance(raised, CancelledError) and (task := current_task()) and task.cancelling():
+        if isinstance(raised, CancelledError) and is_being_cancelled():
             raise raised
         return mask(described(raised)) or type(raised).__name__
 

@@ -27,6 +27,7 @@ from thena.integrations.front_ends.reading import Reading
 from thena.integrations.front_ends.requests import CANCELLED, Consent, Request, RequestError
 from thena.integrations.front_ends.scenes import Ended, Scene, Silence, ticket_of
 from thena.recording.masking.warnings import warn
+from thena.runner.halts import is_being_cancelled
 from thena.values.messages import Message, ToolCall, ToolResult, user_message
 from thena.values.questions import Answer, Decision, Question
 
@@ -176,7 +177,7 @@ async def _followed(
             for scene in [event] if isinstance(event, Silence) else reading.scenes(event):
                 yield scene
     except asyncio.CancelledError:
-        if (reader := asyncio.current_task()) and reader.cancelling():
+        if is_being_cancelled():
             raise
         yield Ended("cancelled")
     except BudgetExceededError:
