@@ -1,6 +1,7 @@
-"""A history mostly grows at its end, so work on it is done once and extended."""
+"""Prefixes: of a history, which mostly grows at its end, and of a path."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 
 
 def shared_prefix(earlier: Sequence[object], later: Sequence[object]) -> int:
@@ -21,6 +22,11 @@ def extends(later: tuple[object, ...], earlier: tuple[object, ...]) -> bool:
 def shared_suffix(one: Sequence[object], other: Sequence[object], most: int) -> int:
     """How many trailing items they have in common, up to `most`."""
     return _longest(most, lambda i, j: one[-j : -i or None] == other[-j : -i or None])
+
+
+def down_to(path: str) -> Iterator[str]:
+    """Each path from the root to this one."""
+    return accumulate(path.split("/"), "{}/{}".format)
 
 
 def _longest(most: int, agree: Callable[[int, int], bool]) -> int:

@@ -5,10 +5,10 @@ effects that gave them. Its conversations and finished steps are read as they ar
 """
 
 import json
-from itertools import accumulate
 from typing import Any
 
 from thena.durable.format import Progress
+from thena.prefixes import down_to
 
 
 def upgrade(progress: Progress) -> None:
@@ -16,7 +16,7 @@ def upgrade(progress: Progress) -> None:
     root, results = progress.root, progress.results
     results.pop(root, None)  # Version 1 called the run itself finished at a pause too.
     for path in (*progress.values, *progress.lists, *results):
-        progress.begun |= dict.fromkeys(accumulate(path.split("/"), "{}/{}".format), True)
+        progress.begun |= dict.fromkeys(down_to(path), True)
     for path in progress.begun:  # A tool counts as begun only once its function has started.
         progress.begun[path] = not path.rpartition("/")[2].removeprefix("tool").isdigit()
     progress.call_ids = progress.edited(root, "call_ids")[1]

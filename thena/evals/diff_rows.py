@@ -3,11 +3,12 @@
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from itertools import accumulate, chain
+from itertools import chain
 
 from msgspec import Struct
 from msgspec.json import encode
 
+from thena.prefixes import down_to
 from thena.recording.entries import Json
 from thena.recording.report.dedupe import whole_message
 
@@ -36,7 +37,7 @@ class Run:
     def has_inherited(self, node: Json | None) -> bool:
         if not (node and self._inherited):
             return False
-        return not self._inherited.isdisjoint(accumulate(node["path"].split("/"), "{}/{}".format))
+        return not self._inherited.isdisjoint(down_to(node["path"]))
 
     def fields(self, node: Json | None) -> Json:
         """What counts of a node. A chat's `messages` are left as ranges of the report's table."""

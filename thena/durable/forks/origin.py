@@ -9,11 +9,11 @@ from typing import Any
 import msgspec
 
 from thena.durable.forks.past import past_of
-from thena.durable.forks.paths import down_to
 from thena.durable.format import Changes, Progress
 from thena.durable.reading import read_base, read_progress
 from thena.durable.store import Checkpoints, is_thread_record
 from thena.errors import DefinitionError, ReportError, UnknownRunError
+from thena.prefixes import down_to
 from thena.recording.entries import Json
 from thena.recording.masking.warnings import warn
 from thena.recording.reading import FILE_NAME, nodes, read_report, sources

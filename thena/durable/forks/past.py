@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import asdict, replace
 
-from thena.durable.forks.paths import down_to, is_tool, is_within
+from thena.durable.forks.paths import is_tool, is_within
 from thena.durable.forks.siblings import Entangled, Part, carried
 from thena.durable.forks.unmarked import places_in, progress_before
 from thena.durable.format import Changes, Edit, Progress, decode_entry
@@ -18,6 +18,7 @@ from thena.durable.reading import fold
 from thena.durable.salvage import heritage
 from thena.durable.values.codec import encoded
 from thena.errors import CheckpointError
+from thena.prefixes import down_to
 from thena.usage import Usage
 
 

@@ -1,8 +1,6 @@
 """How the paths of a saved run lie to each other."""
 
 import re
-from collections.abc import Iterator
-from itertools import accumulate
 
 from thena.prefixes import shared_prefix
 
@@ -13,11 +11,6 @@ def is_within(path: str, outer: str) -> bool:
 
 def is_tool(path: str) -> bool:
     return bool(re.search(r"/tool\d+$", path))
-
-
-def down_to(path: str) -> Iterator[str]:
-    """Each path from the root to this one."""
-    return accumulate(path.split("/"), "{}/{}".format)
 
 
 def beside(path: str, at: str) -> str | None:

@@ -13,10 +13,11 @@ from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
-from thena.durable.forks.paths import beside, down_to, is_tool, is_within
+from thena.durable.forks.paths import beside, is_tool, is_within
 from thena.durable.format import Changes, Edit, Progress
 from thena.durable.values.codec import encoded
 from thena.durable.values.splices import redone, splices
+from thena.prefixes import down_to
 from thena.runner.invocation import AS_TOOL
 
 Part: TypeAlias = tuple[str, Changes]  # Changes, and the path that started after them, if any.

@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
 
-from thena.durable.forks.paths import down_to, is_tool, is_within
+from thena.durable.forks.paths import is_tool, is_within
 from thena.durable.format import Progress
 from thena.durable.salvage import is_step, reached
 from thena.durable.upgrade_v1 import recalls_of
+from thena.prefixes import down_to
 
 
 class _Lost(Exception):

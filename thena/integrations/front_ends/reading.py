@@ -1,7 +1,7 @@
 """The one reading of a run's events, as scenes."""
 
 from collections.abc import Iterator, Mapping
-from itertools import accumulate, count
+from itertools import count
 from os import urandom
 from typing import Any
 
@@ -25,6 +25,7 @@ from thena.integrations.front_ends.scenes import (
     Waiting,
     ticket_of,
 )
+from thena.prefixes import down_to
 from thena.values.questions import Question
 
 _RESULTS = {"ok": "The call ended.", "denied": "The call was denied.", "failed": "The call failed."}
@@ -53,7 +54,7 @@ class Reading:
         self._known, self._answered = request.known, request.results
         self._shown = set(request.known if request.is_continued else ())
         # The calls that go on from before the pause: those that waited, and those around them.
-        self._resumed = {outer for path in waited for outer in _with_outers(path)}
+        self._resumed = {outer for path in waited for outer in down_to(path)}
         prefix = urandom(8).hex()  # A resumed run must not use an id again.
         self._ids = (f"{prefix}-{number}" for number in count(1))
         self._open: dict[str, Opened] = {}
@@ -174,10 +175,6 @@ class Reading:
         if call.id not in self._shown:
             self._shown.add(call.id)
             yield call
-
-
-def _with_outers(path: str) -> Iterator[str]:
-    return accumulate(path.split("/"), "{}/{}".format)
 
 
 def _is_quiet(tool: Tool[..., Any] | None) -> bool:
