@@ -332,14 +332,6 @@ class App(Generic[Own]):
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
 
-    def _equipped(self, checkpoints: Checkpoints, report: "Report") -> Self:
-        """An app like this one in all else, which saves its runs and reports them there."""
-        app, own = copy(self), self._with_options()
-        defaults = replace(own, durability=as_durability(own.workflow, checkpoints))
-        app._with_options = partial(_with_options, defaults, log=own.log, report=report)
-        app._checkpoints, app._resources, app._closing = checkpoints, None, None
-        return app
-
     def _resume(
         self, run_id: str, decisions: Decisions, options: ResumeOptions, *, streams: bool
     ) -> Run[Own]:
@@ -426,6 +418,25 @@ class App(Generic[Own]):
         finally:
             if self.checkpoints is not None:
                 await self.checkpoints.aclose()
+
+
+def launch_of(app: App[Any], **options: Unpack[ResumeOptions]) -> Launch:
+    """What a run with these options starts from, such as its graph, report and masking."""
+    return app._with_options(**options)
+
+
+def start_from(app: App[Own], launch: Launch, prompt: Prompt) -> Run[Own]:
+    """Like `App.start`, but its models are called as by `App.run`, and don't stream."""
+    return app._launch(launch, None, task=user_message(prompt))
+
+
+def equipped(app: App[Own], checkpoints: Checkpoints, report: "Report") -> App[Own]:
+    """An app like this one in all else, which saves its runs and reports them there."""
+    app, own = copy(app), launch_of(app)
+    defaults = replace(own, durability=as_durability(own.workflow, checkpoints))
+    app._with_options = partial(_with_options, defaults, log=own.log, report=report)
+    app._checkpoints, app._resources, app._closing = checkpoints, None, None
+    return app
 
 
 def _with_options(

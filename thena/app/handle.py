@@ -32,6 +32,11 @@ def current_run() -> "Run[Any] | None":
     return run() if run else None
 
 
+def was_cancelled(run: "Run[Any]") -> bool:
+    """Whether it was cancelled from outside, and not by a future that one of its steps awaited."""
+    return run._controls.is_cancelled
+
+
 class Run(Generic[State_co]):
     """What `App.start` returns. Await it for the result, or follow it as it goes.
 

@@ -9,7 +9,8 @@ from typing import Any
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from thena import Agent, App
+from thena import Agent
+from thena.app.app import App, launch_of
 from thena.chat.transcripts import Transcripts
 from thena.durable.values.codec import encoded
 from thena.errors import DecisionError, ThenaError
@@ -42,7 +43,7 @@ class Chat:
     def __init__(self, app: App[Any], *, name: str, reports: Path) -> None:
         assert app.checkpoints is not None
         self._app, self._name, self._reports = app, name, SavedReports(reports)
-        agents = [step for step in walk(app._with_options().workflow) if isinstance(step, Agent)]
+        agents = [step for step in walk(launch_of(app).workflow) if isinstance(step, Agent)]
         speaking = {agent.name for agent in agents if agent.stream is not False}
         silent = {agent.name for agent in agents} - speaking
         self._transcripts = Transcripts(app.checkpoints, f"thena-chat/{name}/", silent)

@@ -6,7 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from thena import App, Report
+from thena import Report
+from thena.app.app import App, equipped, launch_of
 from thena.checkpoints import SqliteCheckpoints
 from thena.cli.target import load
 from thena.graph.steps import as_workflow
@@ -35,9 +36,9 @@ def _completed(target: Any, name: str) -> tuple[App[Any], Report]:
     store, report = SqliteCheckpoints(Path(_STORE).absolute()), Report(Path(_REPORTS).absolute())
     if not isinstance(target, App):
         return App(as_workflow(name, target), checkpoints=store, report=report), report
-    report = target._with_options().report or report
+    report = launch_of(target).report or report
     own = target.checkpoints
-    return target._equipped(store if own is None else own, report), report
+    return equipped(target, store if own is None else own, report), report
 
 
 async def _serve(app: App[Any], name: str, reports: Path, port: int) -> None:

@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from thena.app.app import App
+from thena.app.app import App, launch_of, start_from
 from thena.app.options import ReportOption, as_report
 from thena.app.progress import progress_bar
 from thena.errors import DefinitionError
@@ -68,12 +68,12 @@ async def evaluate(
     check_count("evaluate: repeats", repeats)
     check_count("evaluate: concurrency", concurrency)
     app, place = step if isinstance(step, App) else App(step), as_report(report)
-    launch = app._seeded(budget=budget, data=data)
+    launch = launch_of(app, budget=budget, data=data)
     has_content = all(given.content for given in (place, launch.report) if given)
     folder = Path(place.dir).absolute() if place else None
     if place and folder:
         runs = replace(place, dir=folder / RUNS, content=has_content)
-        launch = app._seeded(budget=budget, data=data, report=runs)
+        launch = launch_of(app, budget=budget, data=data, report=runs)
     mask = _Mask(launch.redact, has_content)
     names, jobs = mask.names(listed), list(product(range(len(listed)), range(repeats)))
     trials: list[list[Trial]] = [[] for _ in listed]
@@ -88,7 +88,7 @@ async def evaluate(
 
     async def run_one(job: tuple[int, int]) -> None:
         case = listed[position := job[0]]
-        run = app._launch(launch, None, task=user_message(case.prompt))
+        run = start_from(app, launch, case.prompt)
         trials[position].append(await scored(run, case, scorers, mask.text))
         note(run.so_far)
         if len(trials[position]) == repeats:

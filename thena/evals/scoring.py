@@ -6,7 +6,7 @@ from inspect import isawaitable
 from math import isfinite
 from typing import Any, SupportsFloat, TypeAlias
 
-from thena.app.handle import Run
+from thena.app.handle import Run, was_cancelled
 from thena.evals.cases import Case
 from thena.evals.judging import Hearing, hearing
 from thena.evals.results import Trial
@@ -35,7 +35,7 @@ async def scored(
         result = await run
         error = None if result.status == "done" else f"It ended as {result.status!r}."
     except (Exception, CancelledError) as raised:
-        if run._controls.is_cancelled:  # As by closing its app.
+        if was_cancelled(run):  # As by closing its app.
             raise
         result, error = run.so_far, cause(raised)
     output, scores, judge_usage = mask(result.output), dict.fromkeys(scorers, 0.0), Usage()

@@ -12,7 +12,8 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from thena import App, Budget, redact_secrets
+from thena import Budget, redact_secrets
+from thena.app.app import App, launch_of
 from thena.checkpoints import Checkpoints, SavedRun, saved_run
 from thena.durable.decisions import fitted
 from thena.durable.format import Changes, Ending, encode_entry
@@ -127,7 +128,7 @@ class Activities:
 
     async def _check(self, submission: Submission, decisions: dict[str, Any]) -> None:
         pending = await pending_in(self.checkpoints, submission.run_id)
-        graph = self._app(submission)._seeded().workflow
+        graph = launch_of(self._app(submission)).workflow
         fitted(submission.run_id, unpacked(decisions), pending, graph)
 
     async def _refuses(self, submission: Submission, id: str, decisions: dict[str, Any]) -> bool:
