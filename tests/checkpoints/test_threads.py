@@ -11,7 +11,20 @@ import pytest
 
 from tests.checkpoints.shop import TOOLS, World, forked, process, spawn
 from tests.models import Responder, add, assert_paired, calls_then_answers
-from thena import Agent, Answer, App, ThreadBusyError, as_tool, ask, loop, parallel, seq, tool
+from thena import (
+    Agent,
+    Answer,
+    App,
+    CheckpointError,
+    RunClaimedError,
+    ThreadBusyError,
+    as_tool,
+    ask,
+    loop,
+    parallel,
+    seq,
+    tool,
+)
 from thena.checkpoints import delete_thread, saved_thread
 from thena.testing import call
 from thena.wording import NOT_RUN, OUTCOME_UNKNOWN
@@ -193,3 +206,58 @@ async def test_two_questions_are_answered_from_another_process_after_a_deploy(ne
     assert [c.arguments["question"] for c in paused.pending] == ["Which order?", "Publish?"]
     assert [m.content for m in thread.history] == ["Help", "", "Order 1042", "done"]
     assert (thread.pending, thread.run_ids) == ([], [paused.run_id])
+
+
+async def crash_in_a_tool(app, world):
+    """Leave the run `crashed` as its killed owner would, with a lease that has run out."""
+    store, append, release = app.checkpoints, app.checkpoints.append, app.checkpoints.release
+
+    async def down(*arguments, **options):
+        raise CheckpointError("The process is dead.")
+
+    async def dying(run_id, owner, entry, **options):
+        await append(run_id, owner, entry, **options)
+        if b"charge ok" in entry:
+            await release(run_id, owner, None)
+            store.append = store.claim = store.release = down
+
+    store.append = dying
+    with pytest.raises(CheckpointError):
+        await app.run("charge", thread="t", run_id="crashed", data=world)
+    del store.append, store.claim, store.release
+
+
+@pytest.mark.parametrize("listed", [None, "cancelled"], ids=["running", "cancelled by a fleet"])
+async def test_a_thread_keeps_the_work_of_a_crashed_run_that_is_deleted(store, world, listed):
+    async with desk(store) as app:
+        await app.run("reserve", thread="t", data=world)
+        await crash_in_a_tool(app, world)
+        await store.claim("crashed", "a cleanup")
+        with pytest.raises(RunClaimedError):
+            await store.delete("crashed")
+        await store.release("crashed", "a cleanup", listed)
+        before = await saved_thread(store, "t")
+        await store.delete("crashed")
+
+        assert await saved_thread(store, "t") == before
+        history = (await app.run("ship", thread="t", data=world)).history
+    told = [message.content for message in history if message.role == "tool"]
+    assert told == ["reserve ok", "charge ok", "ship ok"]
+    assert "crashed" not in [run.run_id for run in await store.runs()]
+
+
+async def test_a_crashed_run_that_is_damaged_can_be_deleted(store, world):
+    async with desk(store) as app:
+        await crash_in_a_tool(app, world)
+        await store.claim("crashed", "a vandal")
+        await store.append("crashed", "a vandal", b"{}")
+        await store.release("crashed", "a vandal", None)
+        await store.delete("crashed")
+        assert (await app.run("ship", thread="t", data=world)).status == "done"
+
+
+async def test_a_thread_is_deleted_with_its_crashed_run(store, world):
+    async with desk(store) as app:
+        await crash_in_a_tool(app, world)
+        await delete_thread(store, "t")
+    assert (await store.runs(), (await saved_thread(store, "t")).history) == ([], [])

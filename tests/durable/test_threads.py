@@ -211,7 +211,10 @@ async def test_deleting_a_paused_run_frees_its_thread_and_keeps_its_work(app, st
 
 async def test_a_failed_run_can_be_resumed_until_its_thread_goes_on(app, store):
     data = Desk()
-    for attempt in (app.run("pay fail", thread="t", run_id="r", data=data), app.resume("r")):
+    for attempt in (
+        app.run("pay fail", thread="t", run_id="r", data=data),
+        app.resume("r", data=data),
+    ):
         with pytest.raises(ProviderError):
             await attempt
     result = await app.run("hi", thread="t")
@@ -533,7 +536,7 @@ async def test_on_error_does_not_answer_in_place_of_calls_from_before_a_resume(s
     async with App(graph, checkpoints=store) as app:
         paused = await app.run("pay refund", thread="t", data=Desk())
         with pytest.raises(AttributeError):
-            await app.resume(paused.run_id, {paused.pending[0].id: True})
+            await app.resume(paused.run_id, {paused.pending[0].id: True}, data=None)
         result = await app.resume(paused.run_id, data=Desk())
     assert told(result.history) == ["paid", "refunded 1"]
 
@@ -613,7 +616,7 @@ def blind(request):
 
 @pytest.mark.parametrize("how", ["stop", "cancel", "crash"])
 @pytest.mark.parametrize("beside", [False, True], ids=["alone", "beside a model that sees"])
-async def test_a_picture_from_an_interrupted_run_fails_only_one_message(how, beside):
+async def test_a_picture_from_an_interrupted_run_fails_no_message(how, beside):
     store, reached = PlainStore(), asyncio.Event()
     sees = [Agent("b", Responder(lambda request: "seen"))] if beside else []
     waiting = seq(*sees, lambda ctx: reached.set() or forever())
@@ -625,10 +628,9 @@ async def test_a_picture_from_an_interrupted_run_fails_only_one_message(how, bes
         await asyncio.gather(running, return_exceptions=True)
     store.restart()
     async with App(Agent("a", Responder(blind)), checkpoints=store) as app:
-        with pytest.raises(ProviderError):
-            await app.run("next", thread="t")
-        result = await app.run("again", thread="t")
-    assert (result.output, result.history[0].content) == ("ok", f"see\n\n{MEDIA_REMOVED}")
+        for prompt in ("next", "again"):
+            result = await app.run(prompt, thread="t")
+            assert (result.output, result.history[0].images) == ("ok", (SCAN,))
 
 
 @pytest.mark.parametrize("prompt", ["look", ["see", SCAN]])
@@ -653,9 +655,9 @@ async def test_a_picture_that_an_early_branch_refused_fails_no_later_message(sto
     [
         (ProviderError("Down.", status=503), 2),
         (ProviderError("No key for images.", status=401), 2),
-        (ProviderError("Unknown parameter.", status=400), 1),
-        (ProviderError("The model gpt-image-1 takes no tools.", status=400), 1),
-        (ContextOverflowError("Too long, with its images."), 1),
+        (ProviderError("Unknown parameter.", status=400), 2),
+        (ProviderError("The model gpt-image-1 takes no tools.", status=400), 2),
+        (ContextOverflowError("Too long, with its images."), 2),
         (ProviderError("Can't download the image.", status=400), 0),
         (ProviderError("Image input is not supported.", status=500), 0),
     ],
@@ -663,7 +665,7 @@ async def test_a_picture_that_an_early_branch_refused_fails_no_later_message(sto
 async def test_a_picture_that_a_model_has_taken_goes_only_if_the_server_blames_it(
     store, error, left
 ):
-    model = Scripted("ok", "ok", error, error, error)
+    model = Scripted("ok", "ok", *[error] * 9)
     async with App(
         seq(Agent("a", model), lambda ctx: ctx.data and ctx.stop()), checkpoints=store
     ) as app:
@@ -673,6 +675,73 @@ async def test_a_picture_that_a_model_has_taken_goes_only_if_the_server_blames_i
             with pytest.raises(ProviderError):
                 await app.run("next", thread="t")
     assert pictures((await saved_thread(store, "t")).history) == left
+
+
+@pytest.mark.parametrize("prompt", ["look", ["see", SCAN]], ids=["a tool's", "the user's"])
+@pytest.mark.parametrize(
+    "error",
+    [
+        ProviderError("Unknown parameter.", status=400),
+        ProviderError("Oops.", status=500, transient=True),
+        ProviderError("Down.", status=503, transient=True),
+        ProviderError("No key.", status=401),
+        RuntimeError("A bug."),
+    ],
+    ids=str,
+)
+async def test_an_unrelated_failure_costs_the_thread_no_picture(store, prompt, error):
+    def model(request):
+        if request.messages[-1].content == "look":
+            return [call("look")]
+        if is_broken:
+            raise error
+        return f"I see {pictures(request.messages)}"
+
+    look, is_broken = tool(lambda: SCAN, name="look", description="Look."), True
+    async with App(loop(Agent("a", Responder(model), tools=[look])), checkpoints=store) as app:
+        for message in (prompt, "Hello?", "Anyone?"):
+            with pytest.raises(type(error)):
+                await app.run(message, thread="t")
+        is_broken = False
+        assert (await app.run("Now?", thread="t")).output == "I see 1"
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        ProviderError("Bad request.", status=400),
+        ProviderError("Oops.", status=500, transient=True),
+    ],
+    ids=str,
+)
+async def test_a_picture_that_is_refused_without_a_word_is_kept_but_not_sent(store, error):
+    def model(request):
+        if any(torn in message.images for message in request.messages):
+            raise error
+        return " | ".join(m.content for m in request.messages if m.images or "[" in m.content)
+
+    torn = Image.from_url("https://example.com/torn.png")
+    async with App(Agent("a", Responder(model)), checkpoints=store) as app:
+        await app.run(["whole", SCAN], thread="t")
+        with pytest.raises(ProviderError):
+            await app.run(["torn", torn], thread="t")
+        result = await app.run(["new", SCAN], thread="t")
+    assert result.output == f"whole | torn\n\n{MEDIA_REMOVED} | new"
+    assert pictures((await saved_thread(store, "t")).history) == 3
+
+
+async def test_a_request_whose_answer_has_begun_to_stream_is_not_sent_again(store):
+    def model(request):
+        request.on_text("Well")
+        raise ProviderError("Broken off.")
+
+    async with App(Agent("a", Responder(model)), checkpoints=store) as app:
+        for prompt in (["see", SCAN], "next"):
+            pieces = []
+            with pytest.raises(ProviderError):
+                async for piece in app.start(prompt, thread="t").text():
+                    pieces.append(piece)
+            assert pieces == ["Well"]
 
 
 @pytest.mark.parametrize(("calls", "most_copies"), [(1, 1.1), (3, 2.1)])
@@ -710,37 +779,66 @@ class SlowToDelete(PlainStore):
         await super().delete(run_id)
 
 
-@pytest.mark.parametrize("later", [0, 1])
-async def test_a_run_that_joins_a_thread_as_it_is_deleted_goes_with_it(later):
-    store, joined = SlowToDelete(), asyncio.Event()
-    graph = seq(lambda ctx: ctx.data and (joined.set() or ctx.data.wait()), clerk())
-    async with App(graph, checkpoints=store) as app:
+async def test_no_run_joins_a_thread_as_it_is_deleted():
+    async with App(clerk(), checkpoints=(store := SlowToDelete())) as app:
         await app.run("a secret", thread="t")
         deleting = asyncio.create_task(delete_thread(store, "t"))
         await store.deleting.wait()
-        running = app.start("late", thread="t", data=(go_on := asyncio.Event()))
-        await joined.wait()
+        with pytest.raises(ThreadBusyError, match="being deleted"):
+            await app.run("late", thread="t")
         store.let_go.set()
         await deleting
-        if later:  # The new thread has just as many entries as the old one had.
-            await app.run("new", thread="t")
-            async with app.start("hang", thread="t", data=asyncio.Event()):
-                joined.clear()
-                await joined.wait()
-                go_on.set()
-                await running
-        go_on.set()
-        await running
-    history = (await saved_thread(store, "t")).history
-    assert [one.content for one in history] == ["new", "ok", "hang"] * later
-    assert len(store.rows) == 3 * later and running.id not in store.rows
+        assert not store.rows
+        assert len((await app.run("new", thread="t")).history) == 2
 
 
-async def test_a_thread_can_be_deleted_twice_at_once():
-    await run(clerk(), "hi", thread="t", checkpoints=(store := SlowToDelete()))
-    first = asyncio.create_task(delete_thread(store, "t"))
-    await store.deleting.wait()
-    await delete_thread(store, "t")
-    store.let_go.set()
-    await first
-    assert not store.rows
+async def test_a_thread_can_be_deleted_twice_at_once(app, store):
+    await app.run("hi", thread="t")
+    await asyncio.gather(delete_thread(store, "t"), delete_thread(store, "t"))
+    assert await store.runs() == []
+
+
+@pytest.mark.parametrize("ticks", range(0, 60, 3))
+async def test_a_message_beside_a_deletion_is_in_the_thread_or_nowhere(ticks):
+    async def send():
+        for _ in range(ticks):
+            await asyncio.sleep(0)
+        await app.run("late", thread="t")
+
+    async with App(clerk(), checkpoints=(store := PlainStore())) as app:
+        await app.run("a secret", thread="t")
+        ends = await asyncio.gather(send(), delete_thread(store, "t"), return_exceptions=True)
+    assert all(isinstance(end, ThreadBusyError | None) for end in ends) and None in ends
+    run_ids = (await saved_thread(store, "t")).run_ids
+    assert [id for id in store.rows if not id.startswith("thena-thread-")] == run_ids
+
+
+async def test_a_deletion_that_dies_at_any_write_leaves_the_thread_usable_and_deletable():
+    for writes in range(100):
+        async with App(clerk(), checkpoints=(store := PlainStore())) as app:
+            await app.run("a secret", thread="t")
+            store.writes_left = writes
+            with suppress(CheckpointError):
+                await delete_thread(store, "t")
+            if not store.restart():
+                break
+            await app.run("a secret too", thread="t")
+        await delete_thread(store, "t")
+        assert not any(b"secret" in entry for row in store.rows.values() for entry in row.entries)
+    assert 5 < writes < 99 and not store.rows
+
+
+@pytest.mark.parametrize("later", [0, 1])
+async def test_a_late_owner_leaves_nothing_of_a_thread_that_was_deleted_under_it(later):
+    async def late(ctx):
+        if ctx.run_id == "late":
+            store.restart()
+            await delete_thread(store, "t")
+            for _ in range(later):
+                await app.run("new", thread="t")
+
+    async with App(seq(late, clerk()), checkpoints=(store := PlainStore())) as app:
+        with pytest.raises(CheckpointError):
+            await app.run("a secret", thread="t", run_id="late")
+    assert [m.content for m in (await saved_thread(store, "t")).history] == ["new", "ok"] * later
+    assert len(store.rows) == 2 * later

@@ -10,6 +10,7 @@ from os import urandom
 from typing import TYPE_CHECKING, Any, Generic, Self, Unpack
 
 from aiohttp import ClientSession
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from thena.app.handle import Run, current_run
@@ -170,7 +171,9 @@ class App(Generic[Own]):
             run_id: The run, in this app's `checkpoints`.
             decisions: For a pending call's id, `True` or an `Approve` to run it, `False` or a
                 reason to deny it, or an `Answer`. An undecided call stays pending.
-            **options: `data`, `budget`, `log` and `report`, as for `run`.
+            **options: `data`, `budget`, `log` and `report`, as for `run`. None of them is saved.
+                If the run began with `data` and gets none here, it raises `CheckpointError` before
+                a tool with a `RunContext` starts, or when a step or a hook reads `ctx.data`.
         """
         check_options("App.resume", options, ResumeOptions, "decisions")
         return await self._resume(run_id, decisions or {}, options, streams=False)
@@ -208,10 +211,7 @@ class App(Generic[Own]):
         from thena.durable.forks.origin import Origin
 
         check_options("App.fork", options, ResumeOptions, "run_id")
-        launch = self._with_options(**options)
-        check_run_id(saved_id)
-        if self.checkpoints is None:
-            raise DefinitionError("To fork a run, give the App the checkpoints= that saved it.")
+        launch = self._for_saved("fork", saved_id, options)
         origin = Origin(saved_id, at, launch.report, self._with_options().report)
         return await self._launch(launch, run_id, origin=origin)
 
@@ -335,11 +335,8 @@ class App(Generic[Own]):
     def _resume(
         self, run_id: str, decisions: Decisions, options: ResumeOptions, *, streams: bool
     ) -> Run[Own]:
-        launch = self._with_options(**options)
-        check_run_id(run_id)
+        launch = self._for_saved("resume", run_id, options)
         check_decisions(decisions)
-        if self.checkpoints is None:
-            raise DefinitionError("To resume a run, give the App the checkpoints= that saved it.")
         return self._launch(launch, run_id, decisions=dict(decisions), streams=streams)
 
     async def _job(self, launch: Launch, run_id: str | None, prompt: Prompt) -> RunResult[Own]:
@@ -368,6 +365,13 @@ class App(Generic[Own]):
             return self._seeded(**options)
         check_thread(thread, self.checkpoints, options)
         return replace(self._seeded(**options), thread=thread)
+
+    def _for_saved(self, verb: str, run_id: str, options: ResumeOptions) -> Launch:
+        launch = replace(self._with_options(**options), data=options.get("data", UNSET))
+        check_run_id(run_id)
+        if self.checkpoints is None:
+            raise DefinitionError(f"To {verb} a run, give the App the checkpoints= that saved it.")
+        return launch
 
     def _seeded(
         self,

@@ -148,7 +148,7 @@ def seam(
         "items": stack(journal.remember_items),
         "hook": stack(journal.around_hook, budget.check_time, replay.hook),
         "chat": stack(journal.around_chat, trace.node, trace.chat, streaming.chat),
-        "request": stack(*chat_plugins, trace.one_try),
+        "request": stack(journal.around_request, *chat_plugins, trace.one_try),
         "send": stack(budget.charge_chat, trace.send, replay.send),
         "tool": stack(journal.remember, trace.node, streaming.tool),
         "invoke": stack(*tool_plugins),

@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from thena.durable.format import Ending
+from thena.durable.reading import thread_of
 from thena.durable.store import StoredRun, is_thread_record
+from thena.durable.threads import Thread
 from thena.errors import (
     CheckpointError,
     DefinitionError,
@@ -63,6 +66,10 @@ _RELEASE = """
 """
 _DELETE = "DELETE FROM thena_runs WHERE run_id = $1 AND lease_until <= {now}"
 _EXISTS = "SELECT 1 FROM thena_runs WHERE run_id = $1"
+_START = """
+    SELECT status, entry FROM thena_runs JOIN thena_entries USING (run_id)
+    WHERE run_id = $1 AND number = 1
+"""
 _READ = """
     SELECT entry_count, entry FROM thena_runs LEFT JOIN thena_entries USING (run_id)
     WHERE run_id = $1 ORDER BY number
@@ -135,8 +142,7 @@ class SqlCheckpoints(ABC):
                 f"The checkpoint of run {run_id!r} is damaged: {self!r} has {len(entries)} of its "
                 f"{written} entries. Restore the store from a backup, or delete the run."
             )
-        # SQLite keeps whatever an editor puts in a column. The entry's checksum then judges it.
-        return [entry if isinstance(entry, bytes) else str(entry).encode() for entry in entries]
+        return [*map(_as_bytes, entries)]
 
     async def runs(self, *, status: str | None = None) -> list[StoredRun]:
         """All stored runs in one list, or those of one status, the most recently written first."""
@@ -154,10 +160,17 @@ class SqlCheckpoints(ABC):
     async def delete(self, run_id: str) -> None:
         """Remove a run. One with a live lease raises `RunClaimedError`.
 
-        Its thread keeps the work of a run that has paused or ended. That of a run that crashed is
-        copied by the thread's next message, and is lost if you delete the run before then.
+        Its thread keeps its work, even if it crashed.
         """
+        for status, first in await self._select(_START, run_id):
+            is_settled = Ending(status).is_final or is_thread_record(run_id)
+            if not is_settled and (thread := thread_of(run_id, [_as_bytes(first)])):
+                await Thread(self, thread).salvage(run_id)
         await self._require(_HELD, _DELETE, run_id)
+
+    @abstractmethod
+    async def aclose(self) -> None:
+        """Close idle connections. The store stays usable, since several apps may share it."""
 
     @abstractmethod
     async def _change(
@@ -187,3 +200,8 @@ class SqlCheckpoints(ABC):
 
     def _unknown(self, run_id: str) -> UnknownRunError:
         return UnknownRunError(f"There is no run {run_id!r} in {self!r}. Its runs() lists them.")
+
+
+def _as_bytes(entry: object) -> bytes:
+    """SQLite keeps whatever an editor puts in a column. The entry's checksum then judges it."""
+    return entry if isinstance(entry, bytes) else str(entry).encode()

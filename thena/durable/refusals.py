@@ -1,13 +1,23 @@
-"""What a failed run's thread leaves out, since it could fail every later run as well."""
+"""Pictures and files that a model's server refuses, and that must not fail a thread for good.
+
+They leave the thread only if the server blames them. After any other refusal they stay, and a
+request that is refused with them is sent again without.
+"""
 
 import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec import UNSET, UnsetType
+from msgspec.structs import replace
 
 from thena import wording
 from thena.durable.format import Progress
 from thena.errors import ContextOverflowError, ProviderError
+from thena.providers.base import ChatRequest
+from thena.runner.halts import raise_if_fatal
+from thena.runner.place import Effect, Handler
+from thena.values.messages import Message
 
 _NAMES_MEDIA = re.compile(
     r"\b(images?|image_url|file_data|pdfs?|multi-?modal|take the file)\b(?!-|:\S)", re.IGNORECASE
@@ -24,29 +34,81 @@ def refused_by(error: BaseException) -> str | UnsetType:
     return UNSET if error.transient else "request"
 
 
-def without_refused(progress: Progress, history: list[Any]) -> list[Any]:
-    """The history without the newest media that may be to blame, so that as little goes as can.
+async def send_with_fewer_media(proceed: Handler, effect: Effect, task: Message) -> Any:
+    """The reply, if need be without the media from before `task`. Else the first failure."""
+    request: ChatRequest = effect.input
+    streamed: list[str] = []
+    if on_text := request.on_text:
 
-    First come those that the run sent just as it failed. After a refusal, next come those since the
-    last run that was done, and if the server blames media, then all.
+        def noting(text: str) -> None:
+            streamed[:1] = streamed or text[:1]
+            on_text(text)
+
+        request = replace(request, on_text=noting)
+    try:
+        return await proceed(replace(effect, input=request))
+    except Exception as refusal:
+        raise_if_fatal(refusal)
+        for messages in _with_fewer_media(request.messages, task, refusal):
+            if streamed:
+                break
+            try:
+                reply = await proceed(replace(effect, input=replace(request, messages=messages)))
+            except Exception as error:
+                raise_if_fatal(error)
+            else:
+                words = "The model answered only without earlier pictures or files of the thread."
+                effect.at.run.shared.warn(words, refusal)
+                return reply
+        raise
+
+
+def _with_fewer_media(
+    messages: Sequence[Message], task: Message, error: Exception
+) -> Iterator[tuple[Message, ...]]:
+    """First without those that never got a reply, and after a plain refusal without the rest."""
+    refused = refused_by(error)
+    is_unrelated = isinstance(error, ProviderError) and refused is UNSET and error.status != 500
+    if is_unrelated or refused == "media" or task not in messages:
+        return
+    earlier, unanswered, has_reply = list[int](), list[int](), False
+    for index in reversed(range(len(messages) - 1 - messages[::-1].index(task))):
+        if (message := messages[index]).images or message.files:
+            earlier.append(index)
+            unanswered += [] if has_reply else [index]
+        if message.role != "tool":
+            has_reply = message.role == "assistant"
+    if unanswered:
+        yield _noted(messages, {*unanswered})
+    if refused == "request" and earlier != unanswered and type(error) is not ContextOverflowError:
+        yield _noted(messages, {*earlier})
+
+
+def _noted(messages: Sequence[Message], indexes: set[int]) -> tuple[Message, ...]:
+    return tuple(
+        replace(one, content=_with_note(one.content), images=(), files=()) if n in indexes else one
+        for n, one in enumerate(messages)
+    )
+
+
+def without_refused(progress: Progress, history: list[Any]) -> list[Any]:
+    """The history without what overflowed the context, or the newest media if they were blamed.
+
+    First come those that the run sent just as it failed, next those since the last run that was
+    done, and then all. So as little goes as can.
     """
     ending = progress.ending
-    if not (ending and ending.error) or ending.error == "CancelledError":
+    is_overflow = ending and ending.error == "ContextOverflowError"
+    if not (is_overflow or (ending and ending.refused == "media")):
         return history
     own = _own_unanswered(history, progress.values[progress.root]["task"])
-    starts = [own]
-    if ending.refused is not UNSET:
-        starts.append(_unanswered(history[: progress.settled]))
-    if ending.refused == "media":
-        starts.append(0)
+    starts = () if is_overflow else (own, _unanswered(history[: progress.settled]), 0)
     start = next((start for start in starts if any(map(_has_media, history[start:]))), own)
-    is_overflow = ending.error == "ContextOverflowError"
-    is_from_model = is_overflow or ending.error == "ProviderError" or ending.refused is not UNSET
     kept = history[:start]
     for index, message in enumerate(history[start:], start):
         if index >= own and message["role"] == "user" and (is_overflow or _has_media(message)):
             continue
-        kept.append(_as_text(message) if is_from_model and _has_media(message) else message)
+        kept.append(_as_text(message) if _has_media(message) else message)
     return kept
 
 
@@ -68,4 +130,8 @@ def _has_media(message: dict[str, Any]) -> bool:
 
 def _as_text(message: dict[str, Any]) -> dict[str, Any]:
     rest = {key: value for key, value in message.items() if key not in ("images", "files")}
-    return rest | {"content": f"{message['content']}\n\n{wording.MEDIA_REMOVED}".lstrip()}
+    return rest | {"content": _with_note(message["content"])}
+
+
+def _with_note(content: str) -> str:
+    return f"{content}\n\n{wording.MEDIA_REMOVED}".lstrip()

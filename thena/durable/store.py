@@ -3,6 +3,7 @@
 import re
 from datetime import datetime
 from hashlib import sha256
+from secrets import token_hex
 from typing import Protocol
 
 from msgspec import Struct
@@ -15,6 +16,11 @@ def record_of(thread: str) -> str:
     if not isinstance(thread, str) or not 1 <= len(thread) <= 256:
         raise DefinitionError(f"A thread's id is text of 1 to 256 characters, not {thread!r:.60}.")
     return f"thena-thread-{sha256(thread.encode(errors='surrogatepass')).hexdigest()[:48]}"
+
+
+def new_guard_id() -> str:
+    """The id of an empty run that holds a thread as it is deleted. No store lists it."""
+    return f"thena-thread-{token_hex(24)}"
 
 
 def is_thread_record(run_id: str) -> bool:
@@ -46,7 +52,9 @@ class Checkpoints(Protocol):
     it should retry `StoreUnavailableError`. Entries are opaque bytes, to be kept as they are.
 
     A thread is kept as one more run, whose status is `thread` and whose id starts with
-    `thena-thread-`. Leave those out of `runs()`.
+    `thena-thread-`. Leave those out of `runs()`. A built-in store's `delete` first gives a thread
+    the work of its crashed run. Yours can't, so delete such a run only after its thread's next
+    message.
 
     In a state, an item or an output, an object comes back as its class only if that is declared:
     as a workflow's `state`, an agent's `output`, the return type of a function step, `items`,

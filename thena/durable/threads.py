@@ -6,11 +6,12 @@ too. The thread is locked only for those two writes. In between, the run's lease
 """
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from random import uniform
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -19,7 +20,7 @@ from thena.durable.format import THREAD, Changes, Edit, Ending, Progress, decode
 from thena.durable.lease import Lease
 from thena.durable.reading import entries_of, read_on_thread, read_progress, thread_of
 from thena.durable.salvage import saved_scope, work_so_far
-from thena.durable.store import Checkpoints, record_of
+from thena.durable.store import Checkpoints, is_thread_record, new_guard_id, record_of
 from thena.durable.values.codec import Packer, as_json
 from thena.durable.values.splices import splices
 from thena.errors import (
@@ -34,6 +35,8 @@ from thena.graph.conversation import Scope
 from thena.prefixes import shared_prefix
 from thena.schema.shape import Mismatch
 from thena.values.messages import Message, ToolCall
+
+Value = TypeVar("Value")
 
 _STATE = f"{THREAD}#state"
 
@@ -55,6 +58,11 @@ class Thread:
                     f"Run {run_id!r} is already in the store. "
                     "Continue it with app.resume, or choose another run_id."
                 )
+            try:
+                await self._clear_guard()
+            except RunClaimedError:
+                words = f"Thread {self.id!r} is being deleted. Try again in a moment."
+                raise ThreadBusyError(words, run_id=self.saved.run) from None
             if last := await self.last_run():
                 await self._take_over(last)
             yield self.saved
@@ -130,18 +138,62 @@ class Thread:
         entries = await self._entries_of(run_id)
         return await self._progress_of(run_id, entries) if entries else None
 
-    async def delete(self) -> None:
-        """The thread goes last, so a second try finds the runs that the first has left."""
+    async def salvage(self, run_id: str) -> None:
+        """Take in the work of a run that is about to be deleted. One that is live raises."""
+        run = Lease(self._store, run_id, None)
+        entries = await run.claim()  # It shuts out an owner that is late, and not dead.
         try:
-            async with self._locked():
-                for run_id in reversed(self.saved.starts):
-                    if await self._entries_of(run_id):
-                        await self._store.delete(run_id)
-            await self._store.delete(self._record)
-        except RunClaimedError:
-            raise self._busy("is under way") from None
+            if await self.read() and self.saved.run == run_id:
+                async with self._locked():
+                    if self.saved.run == run_id:
+                        await self._copy(await self._progress_of(run_id, entries))
+        except CheckpointError as error:  # A damaged run or thread must not keep a run stored.
+            if type(error) is not CheckpointError:
+                raise
+        finally:
+            await run.release(None)
+
+    async def delete(self) -> None:
+        """The thread goes last, so a second try finds the runs that the first has left.
+
+        A store deletes nothing that is locked. So an empty run, the guard, keeps others out.
+        """
+        guard = Lease(self._store, new_guard_id(), None)
+        try:
+            await self._patiently(partial(self._give_to, guard))
+            for run_id in reversed(self.saved.starts):
+                if await self._entries_of(run_id):
+                    await self._patiently(partial(self._remove, run_id))
+            await guard.confirm()
+            await self._patiently(partial(self._remove, self._record))
+        finally:
+            await guard.release(THREAD)
+            with suppress(CheckpointError):
+                await self._store.delete(guard.run_id)
+
+    async def _give_to(self, guard: Lease) -> None:
+        async with self._locked():
+            await self._clear_guard()
+            if self.saved.run and await self._entries_of(self.saved.run):
+                last = Lease(self._store, self.saved.run, None)
+                try:
+                    await last.claim()
+                except RunClaimedError:
+                    raise self._busy("is under way") from None
+                await last.release(None)
+            guard.changes.root = THREAD
+            await self.admit(guard)
+
+    async def _clear_guard(self) -> None:
+        """Remove what a deletion that died has left. One that is under way raises."""
+        if is_thread_record(self.saved.run):
+            await self._remove(self.saved.run)
+
+    async def _remove(self, run_id: str) -> None:
+        try:
+            await self._store.delete(run_id)
         except CheckpointError as error:  # Another may have deleted it meanwhile.
-            if not isinstance(error, UnknownRunError) and await self.read():
+            if isinstance(error, RunClaimedError) or await entries_of(self._store, run_id):
                 raise
 
     async def _entries_of(self, run_id: str) -> list[bytes] | None:
@@ -162,6 +214,8 @@ class Thread:
                 except RunClaimedError:
                     if not (last.ending and last.ending.is_final):
                         raise self._busy("is under way") from None
+                except UnknownRunError:  # It was just deleted, after its work was taken in.
+                    return
             if last.ending and last.ending.status == "paused":
                 raise self._busy(
                     "is paused", "Resume it first, with a decision on each pending call"
@@ -209,43 +263,41 @@ class Thread:
             self.saved = await read_progress(self._record, entries)
         self._entries = list(entries)
 
+    async def _patiently(self, attempt: Callable[[], Awaitable[Value]]) -> Value:
+        """Wait out a claim that is held for moments, or if its holder died for one lease."""
+        deadline = monotonic() + 2 * self._store.lease_seconds + 5
+        while monotonic() < deadline:
+            with suppress(RunClaimedError):
+                return await attempt()
+            await asyncio.sleep(uniform(0.005, 0.05))
+        await self.read()
+        raise self._busy("is under way")
+
     @asynccontextmanager
     async def _locked(self) -> AsyncIterator[None]:
-        """Wait for the lock, which is held for moments, or if its holder died for one lease."""
-        deadline, is_known = monotonic() + 2 * self._store.lease_seconds + 5, False
         try:
-            while True:
-                self._lock = Lease(self._store, self._record, None)
-                self._lock.is_padded = True
-                try:
-                    entries = await self._lock.claim()
-                except RunClaimedError:
-                    if monotonic() > deadline:
-                        await self.read()
-                        raise self._busy("is under way") from None
-                    await asyncio.sleep(uniform(0.005, 0.05))
-                except CheckpointError as error:  # A user's store may not tell why.
-                    if is_known or isinstance(error, StoreUnavailableError):
-                        raise
-                    is_known = True
-                    if await self._create():
-                        break
-                else:
-                    await self._fold(entries)
-                    break
+            await self._patiently(self._take_lock)
             yield
         finally:
             await self._lock.release(THREAD)
 
-    async def _create(self) -> bool:
-        """Whether the thread was new. If so, it is locked."""
-        self._lock.changes = changes = Changes(root=THREAD, thread=as_json(self.id))
-        with suppress(CheckpointError):
-            await self._lock.create()
-            self.saved, self._entries = Progress(), []
-            self._note(changes)
-            return True
-        return False
+    async def _take_lock(self) -> None:
+        """Claim the thread's record, or else create it."""
+        self._lock = lock = Lease(self._store, self._record, None)
+        lock.is_padded = True
+        try:
+            entries = await lock.claim()
+        except (RunClaimedError, StoreUnavailableError):
+            raise
+        except CheckpointError:  # A user's store may not tell why.
+            lock.changes = changes = Changes(root=THREAD, thread=as_json(self.id))
+            with suppress(CheckpointError):
+                await lock.create()
+                self.saved, self._entries = Progress(), []
+                self._note(changes)
+                return
+            entries = await lock.claim()  # Another has just created it.
+        await self._fold(entries)
 
     def _busy(self, state: str, fix: str = "Try again when that run has ended") -> ThreadBusyError:
         return ThreadBusyError(

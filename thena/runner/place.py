@@ -13,8 +13,9 @@ from time import monotonic
 from typing import Any, Literal, TypeAlias, TypeVar, TypeVarTuple
 
 from aiohttp import ClientSession
-from msgspec import Struct, convert, field
+from msgspec import UNSET, Struct, convert, field
 
+from thena.errors import CheckpointError
 from thena.graph.context import Held, Iteration, RunContext
 from thena.graph.conversation import Scope
 from thena.providers.base import Provider
@@ -84,7 +85,7 @@ class Shared(Struct, kw_only=True):
 
     seam: Seam
     run_id: str
-    data: Any
+    data: Any  # It is `UNSET` if the run began with some, and goes on without.
     session: ClientSession
     threads: Callable[[], Executor]
     provider: Provider | None  # Stands in for every agent's.
@@ -98,6 +99,14 @@ class Shared(Struct, kw_only=True):
     spent_before: Usage | None = None  # What it had spent when it was resumed.
     finished: Set[str] = frozenset()  # The paths of the effects that finished before a resume,
     begun: set[str] = set()  # and of the steps that had begun then, and the tools in flight.
+
+    def given_data(self) -> Any:
+        if self.data is UNSET:
+            raise CheckpointError(
+                f"Run {self.run_id!r} began with data=, which is never saved, and may need it now. "
+                "Resume it with data= again, or with data=None to go on without."
+            )
+        return self.data
 
 
 class Standing(Struct):
@@ -209,7 +218,7 @@ class Place(Struct, eq=False):
 
     @property
     def data(self) -> Any:
-        return self.run.shared.data
+        return self.run.shared.given_data()
 
     @property
     def usage(self) -> Usage:

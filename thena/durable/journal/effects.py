@@ -1,12 +1,14 @@
 """What is saved of each kind of effect, and what a resume gives back."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextvars import ContextVar
 from typing import Any
 
 from msgspec import Struct
 
-from thena.durable.journal.owner import Owner, Start
+from thena.durable.journal.owner import Owner, Start, may_read_data
+from thena.durable.refusals import send_with_fewer_media
 from thena.durable.values.codec import as_json
 from thena.durable.values.item_identity import locations_in
 from thena.runner.invocation import is_repeatable
@@ -120,10 +122,16 @@ class Journal:
         self._lease.fall_due()
         return said
 
+    def around_request(self, proceed: Handler, effect: Effect) -> Awaitable[Any]:
+        task = self._owner.thread_task
+        return send_with_fewer_media(proceed, effect, task) if task else proceed(effect)
+
     async def write_ahead(self, proceed: Handler, effect: Effect) -> Any:
         """A tool starts only once the store knows that it may have."""
         at, lease, tool = effect.at, self._lease, effect.input.tool
         attempt = _attempt.get()
+        if may_read_data(tool):  # Once it has started, it could not be run again with data.
+            at.run.shared.given_data()
         if not is_repeatable(tool):  # Neither it nor its middleware will run again.
             self._owner.keeper.look(at, attempt.drafts)
             self._owner.keeper.commit(at)

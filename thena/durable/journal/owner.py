@@ -5,7 +5,7 @@ import json
 from contextlib import ExitStack, suppress
 from typing import Any, TypeAlias
 
-from msgspec import Raw, convert
+from msgspec import UNSET, Raw, convert
 
 from thena.durable.decisions import fitted, stored
 from thena.durable.deploys import refit
@@ -21,29 +21,40 @@ from thena.durable.threads import Thread
 from thena.durable.values.codec import Packer, as_json, encoded
 from thena.errors import CheckpointError, RunClaimedError
 from thena.graph.agents import Agent
-from thena.graph.as_tool import walk
+from thena.graph.as_tool import Delegation, walk
 from thena.graph.conversation import Scope
 from thena.graph.outline import has_digest, outline_digest
-from thena.graph.steps import Workflow
+from thena.graph.tools import Tool
 from thena.runner.halts import regardless, status_after, uninterrupted
 from thena.runner.invocation import AS_TOOL
 from thena.runner.place import Effect, Handler
 from thena.runner.steps import make_state
 from thena.schema.shape import Mismatch
 from thena.values.messages import Message
-from thena.values.questions import Decisions
+from thena.values.questions import Approve, Decisions
 
 Start: TypeAlias = Decisions | Origin | None  # For a resume, a fork or a new run.
 
 
+def may_read_data(tool: Tool[..., Any]) -> bool:
+    """The steps behind an `as_tool` speak for themselves."""
+    return bool(tool.context_parameter) and not isinstance(tool.fn, Delegation)
+
+
 class Owner:
-    """One process's part of a durable run. `progress` is what was saved before it."""
+    """One process's part of a durable run.
+
+    Attributes:
+        progress: What was saved before it.
+        thread_task: The run's prompt, if it is on a thread.
+    """
 
     def __init__(
         self, store: Checkpoints, packer: Packer, shape: str, lease: Lease, thread: str | None
     ) -> None:
         self._store, self._packer, self._shape, self.lease = store, packer, shape, lease
         self._thread = Thread(store, thread) if thread else None
+        self.thread_task: Message | None = None
         self._begin_from(Progress())
 
     def _begin_from(self, progress: Progress) -> None:
@@ -94,16 +105,19 @@ class Owner:
                 await self._fork(start, effect, stack)
             elif start is not None:
                 await self._claim(effect)
-                self._decide(start, effect.input)
+                self._decide(start, effect)
                 stack.enter_context(self.keeper.keeping(at, effect.input))
             else:
                 lease.changes.root, lease.changes.shape = at.path, self._shape
                 lease.changes.call_ids += at.run.shared.call_ids
+                if at.data is not None:
+                    lease.changes.values[at.path] = {"has_data": True}
                 if self._thread:
                     await self._join(self._thread, effect, stack)
                 else:
                     stack.enter_context(self.keeper.keeping(at, effect.input))
                     await lease.create()
+            self.thread_task = at.scope.task if self._thread else None
             at.run.shared.spent_before = at.usage
             at.run.shared.call_ids.update(self.progress.call_ids)
         except Exception:
@@ -165,12 +179,18 @@ class Owner:
         self._begin_from(progress)
         shared.begun = {path for path, is_begun in progress.begun.items() if is_begun}
         shared.finished = set(progress.results)
+        if shared.data is UNSET and not progress.values[progress.root].get("has_data"):
+            shared.data = None
 
-    def _decide(self, decisions: Decisions, graph: Workflow[Any]) -> None:
+    def _decide(self, decisions: Decisions, effect: Effect) -> None:
         """A decision is the result of the effect that paused for it."""
         pending, changes = self.progress.pending, self.lease.changes
-        hooked = tuple(f":{s.name}" for s in walk(graph) if isinstance(s, Agent) and s.after_tool)
-        for path, decision in fitted(self.lease.run_id, decisions, pending, graph).items():
+        agents = [step for step in walk(effect.input) if isinstance(step, Agent)]
+        hooked = tuple(f":{agent.name}" for agent in agents if agent.after_tool)
+        curious = {one.name for a in agents for one in a._tools.values() if may_read_data(one)}
+        for path, decision in fitted(self.lease.run_id, decisions, pending, effect.input).items():
+            if (decision is True or type(decision) is Approve) and pending[path]["name"] in curious:
+                effect.at.run.shared.given_data()  # It fails here, so that the run stays paused.
             written = changes.results[path] = self._packer.written(decision)
             self.progress.results[path] = json.loads(bytes(written))
             del pending[path]
