@@ -11,11 +11,9 @@ from typing import Any
 import aiohttp
 from aiohttp import ClientRequest, ClientResponse, ClientSession, DummyCookieJar, TCPConnector, hdrs
 from aiohttp.connector import Connection
-from aiohttp.http import SERVER_SOFTWARE, StreamWriter
-from multidict import CIMultiDict
 from yarl import URL
 
-_SMALL_BYTES = 60_000  # With its headers, it stays under the size at which asyncio pauses a writer.
+SMALL_BYTES = 60_000  # With its headers, it stays under the size at which asyncio pauses a writer.
 # The headers that would change how a body is sent.
 FRAMING = hdrs.CONTENT_LENGTH, hdrs.TRANSFER_ENCODING, hdrs.EXPECT
 
@@ -26,62 +24,61 @@ _IS_KNOWN_RELEASE = aiohttp.__version__.startswith("3.14.")
 def own_session(connector: TCPConnector | None = None) -> ClientSession:
     """A session for the calls that were lent none."""
     # Each session has its own cache, which holds keys, and so must not outlive it.
-    kind: Any = partial(_request, lru_cache(64)(_head)) if _IS_KNOWN_RELEASE else ClientRequest
+    kind: Any = partial(_request, lru_cache(64)(_route)) if _IS_KNOWN_RELEASE else ClientRequest
     return ClientSession(connector=connector, cookie_jar=DummyCookieJar(), request_class=kind)
 
 
-class _Small(bytes):
-    """Marks a request as thena's, since a provider of the user's may share the session."""
+class Small(bytes):
+    """Marks a request as thena's, with no header of `FRAMING`. Others may share the session."""
 
     __slots__ = ()
 
 
-def marked(body: bytes) -> bytes:
-    """The body of a request that has no header of `FRAMING`, to be written at once if it can be."""
-    return _Small(body) if len(body) < _SMALL_BYTES else body
-
-
-def _request(head_of: Callable[..., bytes], method: str, url: URL, **given: Any) -> ClientRequest:
+def _request(route_of: Callable[..., Any], method: str, url: URL, /, **given: Any) -> ClientRequest:
     # Instrumentation may have given the session traces or a proxy.
-    if type(given["data"]) is not _Small or given["traces"] or given["proxy"] or given["auth"]:
+    if type(given["data"]) is not Small or given["traces"] or given["proxy"] or given["auth"]:
         return ClientRequest(method, url, **given)
-    return _SmallPost(url, head_of(url, *given["headers"].items()), given)
+    return _SmallPost(route_of(url, given["loop"], given["ssl"], *given["headers"].items()), given)
 
 
-def _head(url: URL, *given: tuple[str, str]) -> bytes:
-    """A request up to the value of its last header, which is the length."""
-    usual = {hdrs.HOST: url.host_port_subcomponent, **ClientRequest.DEFAULT_HEADERS}
-    headers = CIMultiDict({**usual, hdrs.USER_AGENT: SERVER_SOFTWARE})
-    headers.update(given)
-    if not all(f"{name}{value}".isprintable() for name, value in headers.items()):
+def _route(url: URL, loop: Any, ssl: Any, *headers: tuple[str, str]) -> tuple[Any, ...]:
+    """What aiohttp works out for a request, and its bytes up to the value of its length."""
+    usual = ClientRequest("POST", url, headers=headers, loop=loop, ssl=ssl)
+    usual.headers.pop(hdrs.CONTENT_LENGTH, None)
+    lines = [f"{name}: {value}" for name, value in usual.headers.items()]
+    if not all(map(str.isprintable, lines)):
         raise ValueError("A header has a control character.")
-    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-    return f"POST {url.raw_path_qs} HTTP/1.1\r\n{lines}Content-Length: ".encode()
+    head = "\r\n".join([f"POST {url.raw_path_qs} HTTP/1.1", *lines, "Content-Length: "])
+    return url, ssl, usual.connection_key, usual.request_info, head.encode()
 
 
 class _SmallPost(ClientRequest):
-    method = "POST"
-    proxy = proxy_auth = proxy_headers = server_hostname = None
+    """It is also the writer that its response asks for, which has nothing left to write."""
 
-    def __init__(self, url: URL, head: bytes, given: dict[str, Any]) -> None:
-        self.url = self.original_url = url
-        self._head, self._data, self.headers = head, given["data"], given["headers"]
-        self._ssl, self._timer = given["ssl"], given["timer"]
-        self._session, self.loop = given["session"], given["loop"]
+    method, output_size = "POST", 0
+    proxy = proxy_auth = proxy_headers = server_hostname = None
+    ssl: Any = None  # These three are properties of the base class, and here plain attributes.
+    connection_key: Any = None
+    request_info: Any = None
+
+    def __init__(self, route: tuple[Any, ...], given: dict[str, Any]) -> None:
+        self.url, self.ssl, self.connection_key, self.request_info, self.head = route
+        self.data, self.headers = given["data"], given["headers"]
+        self.timer, self.owner, self.loop = given["timer"], given["session"], given["loop"]
 
     async def send(self, conn: Connection) -> ClientResponse:
-        writer = StreamWriter(conn.protocol, self.loop)  # type: ignore[arg-type]
-        whole = b"%b%d\r\n\r\n%b" % (self._head, len(self._data), self._data)
-        await writer.write(whole, drain=False)
+        if (transport := conn.transport) is None or transport.is_closing():
+            raise aiohttp.ClientConnectionResetError("Cannot write to closing transport")
+        transport.write(b"%b%d\r\n\r\n%b" % (self.head, len(self.data), self.data))
         return ClientResponse(
             "POST",
             self.url,
             writer=None,
             continue100=None,
-            timer=self._timer,
+            timer=self.timer,
             request_info=self.request_info,
             traces=[],
             loop=self.loop,
-            session=self._session,
-            stream_writer=writer,
+            session=self.owner,
+            stream_writer=self,  # type: ignore[arg-type]
         )
