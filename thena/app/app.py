@@ -359,8 +359,9 @@ class App(Generic[Own]):
         return self._seeded(**options)
 
     def _for_one(self, call: str, thread: str | None, options: RunOptions[Own]) -> Launch:
-        if options:
-            check_options(call, options, RunOptions, "run_id", "thread")
+        if not options and thread is None:
+            return self._with_options()
+        check_options(call, options, RunOptions, "run_id", "thread")
         if thread is None:
             return self._seeded(**options)
         check_thread(thread, self.checkpoints, options)

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from hashlib import blake2s
-from itertools import count
 from operator import attrgetter
 from types import MethodType
 from typing import Any
@@ -162,7 +161,8 @@ async def _send(send: Send, at: Place) -> Reply:
         send.is_priced = cost is not None
         raw = replace(raw, usage=replace(raw.usage, cost_usd=cost or 0.0))
     send.raw, reply = raw, exchange.read(raw)
-    send.question, send.settle = exchange.question, exchange.settle
+    if exchange.question:
+        send.question, send.settle = exchange.question, exchange.settle
     return reply
 
 
@@ -196,16 +196,14 @@ def _fits(shape: Shape, text: str) -> bool:
 
 def _identified(asked: Sequence[ToolCall], at: Place) -> tuple[ToolCall, ...]:
     """The calls, each with a name, and with an id that no other in the run has."""
-    taken, salts, calls = at.run.shared.call_ids, count(), []
+    taken, salt, calls = at.run.shared.call_ids, 0, []
     for call in asked:
-        call_id = call.id
-        while not call_id or call_id in taken:
+        while not call.id or call.id in taken:
             # Nine alphanumerics is the one form that every server accepts.
-            call_id = blake2s(f"{at.path}#{next(salts)}".encode()).hexdigest()[:9]
-        taken.add(call_id)
-        is_whole = call_id is call.id and call.name
-        name = call.name or wording.UNNAMED_TOOL
-        calls.append(call if is_whole else replace(call, id=call_id, name=name))
+            call = replace(call, id=blake2s(f"{at.path}#{salt}".encode()).hexdigest()[:9])
+            salt += 1
+        taken.add(call.id)
+        calls.append(call if call.name else replace(call, name=wording.UNNAMED_TOOL))
     return tuple(calls)
 
 

@@ -4,7 +4,7 @@ The same code starts a run and resumes one: on a resume, each finished effect re
 """
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from typing import Any
 
 from thena.errors import DefinitionError, OutputError
@@ -26,7 +26,7 @@ from thena.graph.steps import (
 from thena.runner.halts import FellShort, OverBudget, raise_if_fatal, together
 from thena.runner.place import Place
 from thena.runner.questions import ask
-from thena.runner.turn import take_turn
+from thena.runner.turn import end_if_short, take_turn
 from thena.runner.verdict import Verdict, verdict
 from thena.text import readable
 from thena.values.attachments import as_message
@@ -56,38 +56,27 @@ async def run_step(step: Step[Any], at: Place) -> None:
         raise
 
 
-async def _run(step: Step[Any], at: Place) -> None:
+def _run(step: Step[Any], at: Place) -> Awaitable[None]:
     match step:
         case Agent():
-            await take_turn(step, at)
-            _end_if_short(at)
+            return take_turn(step, at)
         case Loop():
-            await _run_loop(step, at)
+            return _run_loop(step, at)
         case Seq():
-            for index, inner in enumerate(step.steps):
-                await run_step(inner, place_of(inner, at, index))
+            return _run_seq(step, at)
         case Parallel():
-            await _run_parallel(step, at)
+            return _run_parallel(step, at)
         case Branch():
-            route = await at.recall("route", _route, step)
-            at.record["route"] = str([*step.routes, "default"][route])
-            inner = children(step)[route]
-            await run_step(inner, place_of(inner, at, route))
+            return _run_branch(step, at)
         case Each():
-            await _run_each(step, at)
+            return _run_each(step, at)
         case Ask():
-            await ask(step, at)
+            return ask(step, at)
         case Workflow():
             make_state(step, at)
-            await run_step(step.step, place_of(step.step, at, 0))
+            return run_step(step.step, place_of(step.step, at, 0))
         case _:
-            await _run_function(step, at)
-
-
-def _end_if_short(at: Place) -> None:
-    """Work that fell short feeds no later step. In a loop's body, the loop may yet mend it."""
-    if at.scope.fell_short and not (at.parent and at.parent.iteration.number):
-        raise FellShort(at.scope.status)
+            return _run_function(step, at)
 
 
 def make_state(workflow: Workflow[Any], at: Place) -> None:
@@ -109,6 +98,18 @@ async def _run_function(function: Any, at: Place) -> None:
     if value is not None:
         at.scope.conclude(value, "done")
         at.record["output"] = value
+
+
+async def _run_seq(seq: Seq[Any], at: Place) -> None:
+    for index, step in enumerate(seq.steps):
+        await run_step(step, place_of(step, at, index))
+
+
+async def _run_branch(branch: Branch[Any], at: Place) -> None:
+    route = await at.recall("route", _route, branch)
+    at.record["route"] = str([*branch.routes, "default"][route])
+    step = children(branch)[route]
+    await run_step(step, place_of(step, at, route))
 
 
 async def _route(branch: Branch[Any], at: Place) -> int:
@@ -142,7 +143,7 @@ async def _run_loop(loop: Loop[Any], at: Place) -> None:
         at.scope.fell_short = not loop.on_exhausted
         if loop.on_exhausted:
             await at.hook("on_exhausted", loop.on_exhausted, after=(n,))
-    _end_if_short(at)
+    end_if_short(at)
 
 
 def _end_loop(at: Place, stopped_by: StoppedBy) -> None:

@@ -70,43 +70,59 @@ class Transcript:
     two in a row. So each gets the cue after it, where it stays, which keeps prompt caches valid.
     """
 
-    __slots__ = ("_cue", "_marks", "_notes", "_origin", "_prepared", "_seen", "_untouched")
-
     def __init__(self, origin: str, cue: str) -> None:
         self._origin, self._cue = origin, _as_message(cue)
-        self._seen: tuple[Message, ...] = ()
+        self._given: tuple[Message, ...] = ()  # The last request's messages,
+        self._sent: tuple[Message, ...] = ()  # and what became of them.
+        self._seen: tuple[Message, ...] = ()  # The last history that had to be gone through.
         self._prepared: list[Message] = []
         self._notes: list[Message] = []  # System messages inside the history.
         self._marks = [(0, 0, 0)]  # The lengths of those three after each turn, to go back to.
-        self._untouched = 0  # How many of the first messages needed no change.
 
     def prepare(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
+        given, sent = self._given, self._sent
+        if self._prepared and extends(messages, given) and self._is_turn(messages[len(given) :]):
+            sent = messages if sent is given else sent + messages[len(given) :]
+        elif (sent := self._mended(messages)) == messages:
+            sent = messages
+        self._given, self._sent = messages, sent
+        return sent
+
+    def _is_turn(self, new: tuple[Message, ...]) -> bool:
+        """Whether these are a reply's calls and then their results, which go as they are."""
+        reply = new[0] if new else None
+        if type(reply) is not Message or not 0 < len(reply.tool_calls) == len(new) - 1:
+            return False
+        for index, call in enumerate(reply.tool_calls, 1):
+            one = new[index]
+            if type(one) is not Message or one.role != "tool" or one.tool_call_id != call.id:
+                return False
+        is_odd = reply.role != "assistant" or reply.images or reply.files
+        return not is_odd and reply.origin in (None, self._origin)
+
+    def _mended(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
         has_head = getattr(messages and messages[0], "role", None) == "system"
         head, body, prepared = messages[:has_head], messages[has_head:], self._prepared
         if not extends(body, self._seen):
             self._go_back(shared_prefix(self._seen, body))
-        start = self._marks[-1][0]
-        for message in paired(new := body[start:]):
+        for message in paired(body[self._marks[-1][0] :]):
             if message.role == "assistant":
                 self._add_reply(message)
             else:
                 (self._notes if message.role == "system" else prepared).append(message)
         self._seen = body
         self._marks.append((len(body), len(prepared), len(self._notes)))
-        if self._untouched == start and (*prepared[start:],) == new:
-            self._untouched = len(body)
         if self._notes:
             head = (Message("system", "\n\n".join(one.content for one in (*head, *self._notes))),)
         if not prepared or prepared[-1].role == "assistant":
             return (*head, *prepared, self._cue)
-        return messages if self._untouched == len(body) else (*head, *prepared)
+        return (*head, *prepared)
 
     def _go_back(self, kept: int) -> None:
         """Forget the turns from the one in which the history was edited, or merged with another."""
         while self._marks[-1][0] > kept:
             self._marks.pop()
-        seen, prepared, noted = self._marks[-1]
-        self._untouched = min(self._untouched, seen)
+        _, prepared, noted = self._marks[-1]
         del self._prepared[prepared:], self._notes[noted:]
 
     def _add_reply(self, message: Message) -> None:

@@ -10,7 +10,7 @@ from thena.graph.conversation import Scope
 from thena.providers.base import Finish, Provider
 from thena.runner.answers import answer, answer_with, is_answer
 from thena.runner.calls import act, only_offered
-from thena.runner.halts import raise_if_fatal
+from thena.runner.halts import FellShort, raise_if_fatal
 from thena.runner.model import chat, made_provider
 from thena.runner.place import Place
 from thena.schema.shape import Mismatch
@@ -26,6 +26,7 @@ async def take_turn(agent: Agent[Any], at: Place) -> None:
         last = at.scope.history[-1].content if at.scope.history else ""
         if (given := await at.hook("run", agent.run, last)) is not None:
             answer_with(agent, at, given)
+        end_if_short(at)
         return
     n = 0
     try:
@@ -52,6 +53,13 @@ async def take_turn(agent: Agent[Any], at: Place) -> None:
             raise
         at.record["recovered_from"] = described(error)
         answer_with(agent, at, given)
+    end_if_short(at)
+
+
+def end_if_short(at: Place) -> None:
+    """Work that fell short feeds no later step. In a loop's body, the loop may yet mend it."""
+    if at.scope.fell_short and not (at.parent and at.parent.iteration.number):
+        raise FellShort(at.scope.status)
 
 
 async def _ask(agent: Agent[Any], repairs: tuple[Message, ...], at: Place) -> _Reply:

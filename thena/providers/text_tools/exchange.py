@@ -80,9 +80,12 @@ class Exchange:
             self._preview = Preview(request, provider.parsers, enveloped=self._enveloped)
             sent = replace(sent, on_text=self._preview.feed)
         self.sent = sent
+        self._is_as_asked = mode == "native" and not (self._names or self._preview or self._is_barred)
 
     def read(self, reply: Reply) -> Reply:
         """The reply with its reasoning split off, and its calls found or marked as broken."""
+        if self._is_as_asked and reply.tool_calls and not reply.content and reply.finish == "stop":
+            return reply
         self.raw = reply
         if reply.tool_calls or reply.finish == "refusal":
             reply = self._read_native(reply)

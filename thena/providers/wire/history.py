@@ -47,22 +47,21 @@ class SentHistory:
         """The items for `messages`, which hold no system message, to put in a JSON array."""
         earlier, ends, encoded = self._messages, self._ends, self._encoded
         shared = len(earlier) if extends(messages, earlier) else shared_prefix(earlier, messages)
-        while (start := ends[-1][0]) > shared or (start and not _is_break(messages, start)):
+        count = len(messages)
+        while (start := ends[-1][0]) > shared or (
+            0 < start < count and messages[start].role != "assistant"  # That round goes on.
+        ):
             ends.pop()
             del encoded[ends[-1][1] :]
         self._messages = ()  # In case writing fails halfway.
-        for end in range(start + 1, len(messages) + 1):
-            if end == len(messages) or messages[end].role == "assistant":
+        for end in range(start + 1, count + 1):
+            if end == count or messages[end].role == "assistant":
                 if items := self._write(_round(messages[start:end], self._takes_id)):
                     encoded += b"," + encode(items)[1:-1]
                 ends.append((end, len(encoded)))
                 start = end
         self._messages = messages
         return [Raw(encoded[1:])] if encoded else []
-
-
-def _is_break(messages: Sequence[Message], index: int) -> bool:
-    return index == len(messages) or messages[index].role == "assistant"
 
 
 def _round(messages: Sequence[Message], takes_id: TakesId) -> Round:
