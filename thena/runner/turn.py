@@ -1,6 +1,5 @@
 """An agent's turn: ask the model, then either run its calls or take its answer."""
 
-from itertools import count
 from typing import Any, TypeAlias
 
 from thena import wording
@@ -33,7 +32,8 @@ async def take_turn(agent: Agent[Any], at: Place) -> None:
         if callable(agent.tools):  # Tools can't be stored, so a resume asks for them again.
             agent = equipped(agent, await at.hook("tools", agent.tools))
         repairs: tuple[Message, ...] = ()
-        for n in count(1):
+        while True:
+            n += 1
             reply, finish, offered, repair = await at.recall(f"reply{n}", _ask, agent, repairs)
             if reply.tool_calls:
                 await act(agent, at, reply, finish, offered)

@@ -42,14 +42,14 @@ def _request(route_of: Callable[..., Any], method: str, url: URL, /, **given: An
 
 
 def _route(url: URL, loop: Any, ssl: Any, *headers: tuple[str, str]) -> tuple[Any, ...]:
-    """What aiohttp works out for a request, and its bytes up to the value of its length."""
+    """What aiohttp works out for a request, and its head up to the value of its length."""
     usual = ClientRequest("POST", url, headers=headers, loop=loop, ssl=ssl)
     usual.headers.pop(hdrs.CONTENT_LENGTH, None)
     lines = [f"{name}: {value}" for name, value in usual.headers.items()]
     if not all(map(str.isprintable, lines)):
         raise ValueError("A header has a control character.")
     head = "\r\n".join([f"POST {url.raw_path_qs} HTTP/1.1", *lines, "Content-Length: "])
-    return url, ssl, usual.connection_key, usual.request_info, head.encode()
+    return url, ssl, usual.connection_key, usual.request_info, head
 
 
 class _SmallPost(ClientRequest):
@@ -69,7 +69,7 @@ class _SmallPost(ClientRequest):
     async def send(self, conn: Connection) -> ClientResponse:
         if (transport := conn.transport) is None or transport.is_closing():
             raise aiohttp.ClientConnectionResetError("Cannot write to closing transport")
-        transport.write(b"%b%d\r\n\r\n%b" % (self.head, len(self.data), self.data))
+        transport.write(f"{self.head}{len(self.data)}\r\n\r\n".encode() + self.data)
         return ClientResponse(
             "POST",
             self.url,

@@ -1,6 +1,5 @@
 """Reading a Chat Completions reply, through the quirks of each compatible server."""
 
-from operator import attrgetter
 from types import GenericAlias
 from typing import Any
 
@@ -11,8 +10,6 @@ from thena.providers.http.faults import reported
 from thena.providers.openai.call_fragments import joined
 from thena.providers.wire.calls import NO_FUNCTION, Function, WireCall, once_each
 from thena.providers.wire.reader import Event, Reader, finish_of
-
-_extra_of = attrgetter("extra_content")
 
 
 class _Part(Struct, gc=False):
@@ -155,8 +152,9 @@ class ChatReader(Reader):
             kept[self._reasoning_field] = self.reasoning.whole()
         if self._extra:
             kept["own_extra_content"] = self._extra
-        if self.calls and any(map(_extra_of, self.calls)):
-            kept["extra_content"] = list(map(_extra_of, self.calls))
+        for call in self.calls:
+            if call.extra_content and "extra_content" not in kept:
+                kept["extra_content"] = [each.extra_content for each in self.calls]
         return kept or None
 
     def _is_all_in(self, choice: _Choice, delta: _Delta) -> bool:

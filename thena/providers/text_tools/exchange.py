@@ -80,7 +80,9 @@ class Exchange:
             self._preview = Preview(request, provider.parsers, enveloped=self._enveloped)
             sent = replace(sent, on_text=self._preview.feed)
         self.sent = sent
-        self._is_as_asked = mode == "native" and not (self._names or self._preview or self._is_barred)
+        self._is_as_asked = mode == "native" and not (
+            self._names or self._preview or self._is_barred
+        )
 
     def read(self, reply: Reply) -> Reply:
         """The reply with its reasoning split off, and its calls found or marked as broken."""

@@ -1,6 +1,5 @@
 """A history on its way to a server: cut into rounds, made safe to send, and encoded once."""
 
-import re
 from collections.abc import Callable, Sequence
 from hashlib import blake2s
 from typing import Any, TypeAlias
@@ -16,8 +15,6 @@ from thena.text import encodable
 from thena.values.messages import Message, ToolCall
 
 TakesId: TypeAlias = Callable[[str, Message], object]
-
-_is_tool_name = re.compile(r"[a-zA-Z0-9_-]{1,64}").fullmatch
 
 
 class Round(Struct):
@@ -82,6 +79,11 @@ def _round(messages: Sequence[Message], takes_id: TakesId) -> Round:
         if not (takes_id(call.id, first) and _is_tool_name(call.name)):
             return _made_safe(round, first, takes_id)
     return round
+
+
+def _is_tool_name(name: str) -> bool:
+    """Whether it has 1 to 64 ASCII letters, digits, `_` and `-`. A pattern is slower."""
+    return len(name) <= 64 and name.isascii() and name.replace("_", "a").replace("-", "a").isalnum()
 
 
 def _made_safe(round: Round, assistant: Message, takes_id: TakesId) -> Round:
