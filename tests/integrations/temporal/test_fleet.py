@@ -253,6 +253,25 @@ async def test_the_cause_of_a_fatal_error_reaches_neither_temporal_nor_a_log(fle
 
 
 @real
+@pytest.mark.parametrize("kind", [FatalToolError, KeyError])
+async def test_an_error_is_masked_by_the_rules_of_its_app(fleet, caplog, kind):
+    def redact(text):
+        return text.replace("hunter2", "[hidden]")
+
+    def log_in(ctx):
+        raise kind(f"{ctx.data} was refused.")
+
+    app = App(log_in, checkpoints=fleet.checkpoints, redact=redact)
+    async with working(fleet, "hunter2", app):
+        run_id = await fleet.submit("shop", "ship")
+        with pytest.raises(ThenaError, match=kind.__name__):
+            await fleet.wait(run_id)
+
+    told = await stored_by_temporal(fleet, run_id) + caplog.text.encode()
+    assert b"[hidden] was refused." in told and b"hunter2" not in told
+
+
+@real
 async def test_the_words_of_your_own_exception_stay_on_the_worker(fleet, caplog):
     async with working(fleet, data=lambda submission: {}["vault-path"]):
         run_id = await fleet.submit("shop", "ship")

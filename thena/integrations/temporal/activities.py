@@ -33,6 +33,7 @@ from thena.errors import (
 from thena.integrations.temporal.decisions import pending_in, unpacked
 from thena.integrations.temporal.workflow import ADVANCE, CHECK, MARK_CANCELLED, Submission
 from thena.runner.halts import outlast, resolve
+from thena.text import masked
 from thena.values.questions import Decisions
 
 # `cancelled` is also how a worker that shuts down leaves its runs.
@@ -61,7 +62,7 @@ class Activities:
 
         Returns its status. If some decisions do not fit, it does nothing and returns their ids.
         """
-        async with self._attempt():
+        async with self._attempt(submission):
             saved = await self._saved(submission.run_id)
             if saved and saved.status not in UNFINISHED:
                 # The last attempt died as it finished, maybe before it told the store's list.
@@ -78,11 +79,10 @@ class Activities:
             try:
                 return await self._run_or_resume(submission, saved, unpacked(unused))
             except DecisionError as error:
-                if not (
-                    refused := [id for id in unused if await self._refuses(submission, id, unused)]
-                ):
+                refused = [id for id in unused if await self._refuses(submission, id, unused)]
+                if not refused:
                     raise
-                activity.logger.warning(redact_secrets(str(error)))
+                activity.logger.warning(self._masked(error, submission))
                 return refused
 
     @activity.defn(name=CHECK)
@@ -91,12 +91,12 @@ class Activities:
         try:
             await self._check(submission, decisions)
         except Exception as error:
-            raise self._for_temporal(error) from None
+            raise self._for_temporal(error, submission) from None
 
     @activity.defn(name=MARK_CANCELLED)
     async def mark_cancelled(self, run_id: str) -> str:
         """Fails until the run has stopped. Returns `cancelled`, unless it had already finished."""
-        async with self._attempt():
+        async with self._attempt(None):
             if await self._saved(run_id) is None:
                 return "cancelled"
             return await self._list_as(run_id, "cancelled")
@@ -157,13 +157,13 @@ class Activities:
         return status
 
     @asynccontextmanager
-    async def _attempt(self) -> AsyncIterator[None]:
+    async def _attempt(self, submission: Submission | None) -> AsyncIterator[None]:
         """Show Temporal that the worker is alive, and tell it no more of a failure than is safe."""
         beating = asyncio.create_task(self._beat())
         try:
             yield
         except Exception as error:
-            raise self._for_temporal(error) from None
+            raise self._for_temporal(error, submission) from None
         finally:
             beating.cancel()
             await outlast([beating])
@@ -173,13 +173,19 @@ class Activities:
             activity.heartbeat()
             await asyncio.sleep(self.heartbeat_seconds)
 
-    def _for_temporal(self, error: Exception) -> ApplicationError:
+    def _masked(self, text: object, submission: Submission | None) -> str:
+        """By the default rules, and by those of the run's app."""
+        app = submission and self.apps.get(submission.app)
+        return redact_secrets(masked(text, launch_of(app).redact if app else None))
+
+    def _for_temporal(self, error: Exception, submission: Submission | None) -> ApplicationError:
         """The error without its cause and, if thena did not word it, without its message."""
         if isinstance(error, ThenaError):
-            message = redact_secrets(str(error))[:_MAX_MESSAGE_CHARS]
+            message = self._masked(error, submission)[:_MAX_MESSAGE_CHARS]
         else:
             message = "The worker's log has the details."
-            activity.logger.error(redact_secrets("".join(format_exception(error, chain=False))))
+            trace = "".join(format_exception(error, chain=False))
+            activity.logger.error(self._masked(trace, submission))
         lease = timedelta(seconds=self.checkpoints.lease_seconds)
         return ApplicationError(
             message,
