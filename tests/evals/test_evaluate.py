@@ -20,6 +20,7 @@ from thena import (
     ReportError,
     loop,
     run,
+    seq,
 )
 from thena.evals import Case, compare, evaluate, judge, load_evaluation
 from thena.testing import Scripted, call
@@ -235,6 +236,19 @@ async def test_a_case_comes_from_a_report_with_its_attachments(tmp_path):
     assert case == Case(prompt, "It is 5.", name=result.run_id)
     assert Case.from_report(result.report_path, expected=5, name="a") == Case(prompt, 5, name="a")
     assert Case(prompt).name != Case(prompt[:2]).name
+
+
+@pytest.mark.parametrize("media", [[], [File.from_bytes(b"Milk.", name="b.txt")]])
+async def test_a_case_does_not_take_the_media_of_another_message_with_its_words(tmp_path, media):
+    other = ["What is this?", File.from_bytes(b"Tea.", name="a.txt")]
+
+    async def look_first(ctx):
+        await ctx.run(FIVE, other)
+
+    history = (await run(FIVE, other)).history
+    prompt = ["What is this?", *media] if media else "What is this?"
+    result = await run(seq(look_first, FIVE), prompt, history=history, report=tmp_path)
+    assert Case.from_report(result.report_path).prompt == prompt
 
 
 async def test_a_case_from_a_failed_run_expects_nothing(tmp_path):

@@ -1,5 +1,6 @@
 """A case: one prompt, and what its scorers need to know."""
 
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from hashlib import sha256
@@ -8,7 +9,9 @@ from typing import Any
 
 from thena.errors import DefinitionError, ReportError
 from thena.recording.entries import MEDIA
-from thena.recording.reading import read_report, unpack_media
+from thena.recording.reading import nodes, read_report, unpack_media
+from thena.recording.report.dedupe import whole_message
+from thena.testing.recorded import NESTED_RUN
 from thena.text import readable
 from thena.values.media import File, Image
 from thena.values.messages import Prompt, user_message
@@ -68,7 +71,16 @@ class Case:
 
 
 def _media(report: dict[str, Any], text: str) -> list[Image | File]:
-    """The pictures and documents that came with the prompt `text`."""
-    asked = (m for m in report["messages"] if m["role"] == "user" and m["content"] == text)
-    message: dict[str, Any] = next(asked, {})
-    return [unpack_media(key, report[key][n]) for key in MEDIA for n in message.get(key, ())]
+    """The pictures and documents that came with the prompt `text`.
+
+    An earlier message or a nested run's prompt may have the same words, and other media.
+    """
+    messages = report["messages"]
+    asked = [n for n, one in enumerate(messages) if (one["role"], one["content"]) == ("user", text)]
+    chats = [node for node in nodes(report["root"]) if node["kind"] == "chat"]
+    for chat in sorted(chats, key=lambda node: bool(NESTED_RUN.search(node["path"]))):
+        for start, end in reversed(chat["data"].get("request", {}).get("messages", [])):
+            if sent := asked[bisect_left(asked, start) : bisect_left(asked, end)]:
+                message = whole_message(report, sent[-1])
+                return [unpack_media(key, one) for key in MEDIA for one in message.get(key, ())]
+    return []

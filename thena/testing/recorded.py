@@ -13,7 +13,7 @@ from thena.recording.reading import nodes, read_report
 from thena.testing.fingerprints import RecordedRequests
 from thena.values.messages import Message
 
-_NESTED_RUN = re.compile(r"(/[^/:\d][^/:]*)\.(\d+)'*:")
+NESTED_RUN = re.compile(r"(/[^/:\d][^/:]*)\.(\d+)'*:")
 
 
 class Call(Struct):
@@ -112,9 +112,9 @@ def _replies(data: Json, messages: list[Json]) -> Iterator[Json]:
 
 def _unnumbered(path: str) -> str:
     """A path without the numbers that nested runs got in the order that they started."""
-    return _NESTED_RUN.sub(r"\1:", path)
+    return NESTED_RUN.sub(r"\1:", path)
 
 
 def _places(path: str) -> list[tuple[str, str]]:
     """Each nested run on a path, as its caller and its number."""
-    return [(_unnumbered(path[: run.end(1)]), run[2]) for run in _NESTED_RUN.finditer(path)]
+    return [(_unnumbered(path[: run.end(1)]), run[2]) for run in NESTED_RUN.finditer(path)]
