@@ -1,13 +1,12 @@
 """Two runs side by side, as a page that has no script and needs no network."""
 
-from base64 import b64encode
 from collections.abc import Iterator
-from hashlib import sha256
 from html import escape
-from importlib.resources import files
+from pathlib import Path
 
 from thena.evals.diff_rows import Row, Run
 from thena.evals.diff_text import Texts
+from thena.evals.tables import Markup, element, write_page
 from thena.prefixes import shared_prefix, shared_suffix
 
 _STYLE = """
@@ -36,20 +35,15 @@ summary .tag { margin-left: 6px; }
 """
 
 
-def page(a: Run, b: Run, root: Row, first: Row | None, verdict: str) -> str:
-    base = files("thena.recording.display") / "page" / "base.css"
-    style = base.read_text(encoding="utf-8") + _STYLE
-    digest = b64encode(sha256(style.encode()).digest()).decode()
-    policy = f"default-src 'none'; style-src 'sha256-{digest}'; img-src data:; base-uri 'none'"
-    notice = f'<a href="#first">{escape(verdict)}</a>' if first else escape(verdict)
-    return (
-        '<!doctype html><meta name="generator" content="thena"><html lang="en">'
-        f'<meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{policy}">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f'<title>Two runs · thena</title><link rel="icon" href="data:,"><style>{style}</style>'
-        f'<main><h1>Two runs</h1><p class="notice {"amber" if first else "green"}">{notice}</p>'
-        f'<div class="panel runs sides">{_heading("A", a)}{_heading("B", b)}</div>'
-        f'<div class="panel steps">{"".join(_row(root, "", first, Texts(a, b)))}</div></main>\n'
+def write_diff(file: Path, a: Run, b: Run, root: Row, first: Row | None, verdict: str) -> None:
+    notice = element("a", verdict, href="#first") if first else verdict
+    write_page(
+        file,
+        "Two runs",
+        _STYLE,
+        element("p", notice, kind="notice amber" if first else "notice green"),
+        element("div", _heading("A", a), _heading("B", b), kind="panel runs sides"),
+        element("div", Markup("".join(_row(root, "", first, Texts(a, b)))), kind="panel steps"),
     )
 
 
@@ -66,17 +60,15 @@ def marked(old: str, new: str) -> tuple[str, str]:
     return one(old), one(new)
 
 
-def _heading(letter: str, run: Run) -> str:
+def _heading(letter: str, run: Run) -> Markup:
     report, usage = run.report, run.report["usage"]
     new = "new " if "forked_from" in report["root"]["data"] else ""
     facts = (
         f"{report['status']} · {usage.get('chat_calls', 0)} {new}model calls · "
         f"{usage.get('tool_calls', 0)} {new}tool calls"
     )
-    return (
-        f"<div><b>{letter}: {escape(report['name'])}</b> {escape(report['run_id'])}"
-        f'<p class="muted">{escape(facts)}</p></div>'
-    )
+    name = element("b", f"{letter}: {report['name']}")
+    return element("div", name, f" {report['run_id']}", element("p", facts, kind="muted"))
 
 
 def _row(row: Row, outer: str, first: Row | None, texts: Texts) -> Iterator[str]:

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from itertools import chain
 
 from msgspec import Struct
-from msgspec.json import encode
 
 from thena.prefixes import down_to
 from thena.recording.entries import Json
 from thena.recording.report.dedupe import whole_message
+from thena.testing.fingerprints import canonical
+from thena.testing.recorded import NESTED_RUN
 
 # Ids, amounts, and how a call was carried or a run began: none of it is what the run did.
 _UNCOUNTED = {"call_id", "source", "usage", "forked_from", "forked_at", "inherited"}
 _UNCOUNTED |= {"traceback", "failed_at"}
 _OF_A_MESSAGE = ("role", "content", "is_error", "images", "files")
-_NESTED_RUN = re.compile(r"([^/:\d][^/:]*)\.\d+'*:")
 
 
 class Run:
@@ -121,11 +121,6 @@ def lined_up(one: Run, other: Run, a: Json | None, b: Json | None) -> Row:
     return Row(a, b, changed, children, bool(changed) or any(row.differs for row in children))
 
 
-def canonical(value: object) -> bytes:
-    """Equal for equal JSON. Unlike `==`, it tells 1 from true."""
-    return encode(value, order="sorted")
-
-
 def _said(message: Json) -> Json:
     said = {key: message[key] for key in _OF_A_MESSAGE if message.get(key)}
     if calls := message.get("tool_calls"):
@@ -166,7 +161,7 @@ def _positioned(node: Json | None) -> list[tuple[str, Json]]:
     """Each child with its path from `node`, less the names and a nested run's number."""
 
     def position(path: str) -> str:
-        if nested := _NESTED_RUN.match(path):
+        if nested := NESTED_RUN.match(f"/{path}"):
             return f"{nested[1]}."
         return "/".join(re.findall(r"(?:^|/)(\d+(?:\.\d+)?):", path)) or path
 

@@ -5,8 +5,9 @@ from hashlib import blake2s
 
 import msgspec
 
-from thena.evals.diff_rows import Row, Run, canonical
+from thena.evals.diff_rows import Row, Run
 from thena.recording.entries import MEDIA, Json
+from thena.testing.fingerprints import canonical
 
 _ONLY_IF_CHANGED = ("name", "kind", "tools", "status", "is_error", "finish")
 

@@ -1,24 +1,21 @@
 """Where two recorded runs part."""
 
-from difflib import unified_diff
 from html import escape
-from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from thena.evals.diff_page import marked, page
+from thena.evals.diff_page import marked, write_diff
 from thena.evals.diff_rows import Run, lined_up
 from thena.evals.diff_text import Texts
-from thena.prefixes import shared_prefix
+from thena.evals.tables import first_few
 from thena.recording.reading import read_report
 from thena.recording.report.content import WithoutContent
+from thena.testing.difference import changed_lines
 from thena.text import printable
 from thena.values.results import RunResult
 
 Recorded: TypeAlias = str | PathLike[str] | RunResult[Any]
-
-_LINES, _WIDTH, _LISTED = 20, 160, 8
 
 
 class Diff:
@@ -40,9 +37,7 @@ class Diff:
 
     def write_html(self, path: str | PathLike[str]) -> Path:
         """Write an offline page of the runs side by side, opened where they first part."""
-        file = Path(path)
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(page(*self._runs, self._root, self._first, self._verdict()).encode())
+        write_diff(file := Path(path), *self._runs, self._root, self._first, self._verdict())
         return file
 
     def __bool__(self) -> bool:
@@ -51,10 +46,10 @@ class Diff:
     def __repr__(self) -> str:
         lines = [self._verdict()]
         for key, old, new in self._changes():
-            lines += "", f"{key}:", *(f"  {line}" for line in _changed_lines(old, new))
+            changed = changed_lines(old.split("\n"), new.split("\n"), context=1, most=20)
+            lines += "", f"{key}:", *(f"  {line[0]} {line[1:]}" for line in changed)
         if others := [path for path in self.paths if path != self.first]:
-            lines += "", "They also differ at:", *(f"  {path}" for path in others[:_LISTED])
-            lines += [f"  and {len(others) - _LISTED} more"] if len(others) > _LISTED else []
+            lines += "", "They also differ at:", *(f"  {path}" for path in first_few(others))
         return "\n".join(map(printable, lines))
 
     def _repr_html_(self) -> str:
@@ -90,28 +85,9 @@ def diff(report_a: Recorded, report_b: Recorded) -> Diff:
     Raises:
         ReportError: If a report is missing or damaged.
     """
-    reports = [read_report(_path_of(given)) for given in (report_a, report_b)]
+    given: list[Any] = [report_a, report_b]
+    reports = [read_report(one.report_path if isinstance(one, RunResult) else one) for one in given]
     if not all(report["content"] for report in reports):
         for report in reports:
             WithoutContent(report)
     return Diff(*map(Run, reports))
-
-
-def _path_of(given: Recorded) -> Any:
-    return given.report_path if isinstance(given, RunResult) else given
-
-
-def _changed_lines(old: str, new: str) -> list[str]:
-    """The first lines that differ, with A's after a minus. A long one is shown where it changes."""
-    a, b = old.split("\n"), new.split("\n")
-    line = shared_prefix(a, b)
-    pair = [lines[line] if line < len(lines) else "" for lines in (a, b)]
-    window, column = slice(max(line - 1, 0), line + _LINES * 10), shared_prefix(*pair)
-
-    def clipped(text: str) -> str:
-        if text in pair and column > _WIDTH - 40:
-            text = f"…{text[column - 40 :]}"
-        return text if len(text) <= _WIDTH else f"{text[:_WIDTH]}…"
-
-    lines = islice(unified_diff(a[window], b[window], n=1, lineterm=""), 2, 2 + _LINES)
-    return [f"{one[0]} {clipped(one[1:])}" for one in lines if not one.startswith("@@")]

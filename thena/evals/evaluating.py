@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from hashlib import sha256
-from itertools import product
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -68,14 +67,13 @@ async def evaluate(
     check_count("evaluate: repeats", repeats)
     check_count("evaluate: concurrency", concurrency)
     app, place = step if isinstance(step, App) else App(step), as_report(report)
-    launch = launch_of(app, budget=budget, data=data)
-    has_content = all(given.content for given in (place, launch.report) if given)
+    own = launch_of(app).report
+    has_content = all(given.content for given in (place, own) if given)
     folder = Path(place.dir).absolute() if place else None
-    if place and folder:
-        runs = replace(place, dir=folder / RUNS, content=has_content)
-        launch = launch_of(app, budget=budget, data=data, report=runs)
+    runs = replace(place, dir=folder / RUNS, content=has_content) if place and folder else own
+    launch = launch_of(app, budget=budget, data=data, report=runs)
     mask = _Mask(launch.redact, has_content)
-    names, jobs = mask.names(listed), list(product(range(len(listed)), range(repeats)))
+    names, jobs = mask.names(listed), [n for n in range(len(listed)) for _ in range(repeats)]
     trials: list[list[Trial]] = [[] for _ in listed]
     evaluation = Evaluation(
         name=launch.workflow.name,
@@ -86,8 +84,8 @@ async def evaluate(
         folder=folder,
     )
 
-    async def run_one(job: tuple[int, int]) -> None:
-        case = listed[position := job[0]]
+    async def run_one(position: int) -> None:
+        case = listed[position]
         run = start_from(app, launch, case.prompt)
         trials[position].append(await scored(run, case, scorers, mask.text))
         note(run.so_far)

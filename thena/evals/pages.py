@@ -1,10 +1,8 @@
 """The pages of an evaluation and of a comparison. They need no network, and run no script."""
 
 import os
-from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from functools import partial
-from hashlib import sha256
 from importlib.resources import files
 from pathlib import Path
 from statistics import fmean
@@ -15,7 +13,16 @@ from thena.evals.comparison import Comparison, caveats, compared_score, doubts, 
 from thena.evals.diffs import diff
 from thena.evals.results import CaseResult, Evaluation, Trial, extent, run_folder
 from thena.evals.statistics import Interval
-from thena.evals.tables import Markup, between, cost, counted, element, figure, html_table
+from thena.evals.tables import (
+    Markup,
+    between,
+    cost,
+    counted,
+    element,
+    figure,
+    html_table,
+    write_page,
+)
 from thena.text import readable, shortened
 
 PAGE = "evaluation.html"
@@ -176,16 +183,5 @@ def _address(file: Path, folder: Path) -> str:
 
 
 def _write(file: Path, title: str, *content: Markup) -> None:
-    sheets = files("thena.recording.display") / "page/base.css", files("thena.evals") / "pages.css"
-    style = "".join(sheet.read_text(encoding="utf-8") for sheet in sheets)
-    digest = b64encode(sha256(style.encode()).digest()).decode()
-    policy = f"default-src 'none'; style-src 'sha256-{digest}'; img-src data:; base-uri 'none'"
-    page = (
-        '<!doctype html><html lang="en"><meta charset="utf-8">'
-        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f'{element("title", title)}<link rel="icon" href="data:,"><style>{style}</style>'
-        f"{element('main', element('h1', title), *content)}\n"
-    )
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_bytes(page.encode())
+    style = (files("thena.evals") / "pages.css").read_text(encoding="utf-8")
+    write_page(file, title, style, *content)

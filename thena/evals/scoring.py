@@ -2,15 +2,13 @@
 
 from asyncio import CancelledError
 from collections.abc import Awaitable, Callable, Mapping
-from inspect import isawaitable
-from math import isfinite
 from typing import Any, SupportsFloat, TypeAlias
 
 from thena.app.handle import Run, was_cancelled
 from thena.evals.cases import Case
 from thena.evals.judging import Hearing, hearing
 from thena.evals.results import Trial
-from thena.runner.halts import is_being_cancelled
+from thena.runner.halts import is_being_cancelled, resolve
 from thena.text import described
 from thena.usage import Usage
 from thena.values.results import RunResult
@@ -43,8 +41,7 @@ async def scored(
     for name, scorer in scorers.items() if error is None else ():
         token = hearing.set(heard := Hearing())
         try:
-            score = scorer(result, case)
-            scores[name] = _number(await score if isawaitable(score) else score)
+            scores[name] = _number(await resolve(scorer(result, case)))
         except (Exception, CancelledError) as raised:
             errors[name] = cause(raised)
         finally:
@@ -68,8 +65,6 @@ async def scored(
 def _number(score: object) -> float:
     if isinstance(score, str) or not isinstance(score, SupportsFloat):
         raise TypeError(f"a score is a bool or a number, not {type(score).__name__}")
-    if not isfinite(number := float(score)):
-        raise ValueError(f"a score is a finite number, not {number}")
-    if abs(number) > _LARGEST:
-        raise ValueError(f"a score is within ±{_LARGEST}, not {number}")
+    if not abs(number := float(score)) <= _LARGEST:  # Nor is NaN.
+        raise ValueError(f"a score is a finite number within ±{_LARGEST}, not {number}")
     return number

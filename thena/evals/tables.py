@@ -1,9 +1,12 @@
 """Figures and tables as a terminal and a page show them. Whatever goes in stays text."""
 
+from base64 import b64encode
 from collections.abc import Iterable, Sequence
+from hashlib import sha256
 from html import escape
-from itertools import islice
+from importlib.resources import files
 from math import inf, trunc
+from pathlib import Path
 
 from thena.text import encodable, printable, shortened
 from thena.usage import Usage
@@ -35,6 +38,22 @@ def html_table(rows: Sequence[Sequence[object]]) -> Markup:
         element("thead", element("tr", *(element("th", name) for name in heading))),
         element("tbody", *(element("tr", *map(cell, heading, row)) for row in body)),
     )
+
+
+def write_page(file: Path, title: str, style: str, *content: Markup) -> None:
+    """A page that needs no network and runs no script. `style` adds to that of the reports."""
+    style = (files("thena.recording.display") / "page/base.css").read_text(encoding="utf-8") + style
+    digest = b64encode(sha256(style.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'sha256-{digest}'; img-src data:; base-uri 'none'"
+    page = (
+        '<!doctype html><html lang="en"><meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f'{element("title", title)}<link rel="icon" href="data:,"><style>{style}</style>'
+        f"{element('main', element('h1', title), *content)}\n"
+    )
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(page.encode())
 
 
 def for_terminal(rows: Sequence[Sequence[str]], notes: Iterable[str]) -> str:
@@ -81,7 +100,7 @@ def counted(count: int, noun: str) -> str:
 
 def first_few(lines: Sequence[str]) -> list[str]:
     more = [f"and {len(lines) - _LISTED} more"] if len(lines) > _LISTED else []
-    return [*islice(lines, _LISTED), *more]
+    return [*lines[:_LISTED], *more]
 
 
 def quoted(names: Sequence[str]) -> str:

@@ -11,24 +11,26 @@ from thena.recording.entries import Json
 from thena.testing.fingerprints import comparable
 from thena.text import printable
 
-_MAX_LINES = 60
 _WIDTH = 160
 
 
 def difference(recorded: Json, asked: Json) -> str:
+    changed = changed_lines([*_lines(recorded)], [*_lines(asked)], context=2, most=58)
+    return "\n".join(["--- recorded", "+++ now", *map(printable, changed)])
+
+
+def changed_lines(before: list[str], after: list[str], *, context: int, most: int) -> list[str]:
     """A unified diff that starts at the first change, and shows a long line where it changed."""
-    before, after = list(_lines(recorded)), list(_lines(asked))
     line = shared_prefix(before, after)
     old, new = (lines[line] if line < len(lines) else "" for lines in (before, after))
     column = shared_prefix(old, new)
-    window = slice(max(line - 2, 0), line + _MAX_LINES * 10)
-    diff = difflib.unified_diff(before[window], after[window], "recorded", "now", n=2, lineterm="")
-    shown = [
+    window = slice(max(line - context, 0), line + most * 10)
+    diff = difflib.unified_diff(before[window], after[window], n=context, lineterm="")
+    return [
         entry[0] + _clipped(entry[1:], column if entry[1:] in (old, new) else 0)
-        for entry in islice(diff, _MAX_LINES)
+        for entry in islice(diff, 2, 2 + most)
         if not entry.startswith("@@")
     ]
-    return "\n".join(printable(entry) for entry in shown)
 
 
 def _lines(request: Json) -> Iterator[str]:

@@ -83,6 +83,11 @@ def comparable(message: Json) -> Json:
     return {key: value for key, value in message.items() if key not in ("agent", "reasoning")}
 
 
+def canonical(value: object) -> bytes:
+    """Equal for equal JSON. Unlike `==`, it tells 1 from true."""
+    return msgspec.json.encode(value, order="sorted")
+
+
 def _fingerprint(system: list[bytes], history: bytes, tools: bytes, settings: Json) -> bytes:
     """The system message stays out of the history, since it may change on every turn."""
     return _digest([system, history, tools, settings["sampling"], settings["output_schema"]])
@@ -99,4 +104,4 @@ def _last(chain: list[bytes]) -> bytes:
 
 
 def _digest(value: object) -> bytes:
-    return blake2b(msgspec.json.encode(value, order="sorted"), digest_size=16).digest()
+    return blake2b(canonical(value), digest_size=16).digest()

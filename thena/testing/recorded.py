@@ -55,11 +55,9 @@ class Recorded:
         calls = self.chats[path] = []
         for data in chat.get(TRIES, [chat | {"error": node["error"]}]):
             if request := data.get("request"):
-                call = Call(
-                    data, requests.fingerprint(request), next(_replies(data, messages), None)
-                )
-                self._twins.setdefault((_unnumbered(path), call.fingerprint), []).append(path)
-                calls.append(call)
+                fingerprint = requests.fingerprint(request)
+                self._twins.setdefault((_unnumbered(path), fingerprint), []).append(path)
+                calls.append(Call(data, fingerprint, next(_replies(data, messages), None)))
         for data in with_tries(chat):
             self.said.update(reply["content"] for reply in _replies(data, messages))
 
@@ -74,10 +72,8 @@ class Recorded:
             return ()
         ranges = calls[0].data["request"]["messages"] if calls else []
         last = [index for ends in ranges[-2:] for index in range(*ends)[-2:]][-2:]
-        asked = (self.report["messages"][index] for index in last)
-        return tuple(Message(one["role"], one["content"]) for one in asked) or (
-            Message("user", ""),
-        )
+        asked = [self.report["messages"][n] for n in last] or [{"role": "user", "content": ""}]
+        return tuple(Message(one["role"], one["content"]) for one in asked)
 
     @cached_property
     def only_passed_on(self) -> set[str]:

@@ -4,12 +4,11 @@ import re
 from functools import cached_property
 from typing import Any
 
-import msgspec
-
 from thena.errors import ReplayError
 from thena.recording.entries import MEDIA, Json
 from thena.recording.reading import nodes, unpack_media
 from thena.recording.report.dedupe import whole_message
+from thena.testing.fingerprints import canonical
 from thena.values.messages import ToolResult
 
 
@@ -28,7 +27,7 @@ class RecordedTools:
         """`changed` is what a hook, a person or a plugin has now put in place of the model's."""
         asked = self._asked.get(call["data"].get("call_id"))
         now, then = asked if changed is None else changed, call["data"].get("arguments")
-        return _canonical(now) != _canonical(then)
+        return canonical(now) != canonical(then)
 
     def result(self, call: Json) -> ToolResult:
         data, media = call["data"], dict[str, Any]()
@@ -75,7 +74,3 @@ def _steps(node: Json) -> list[Json]:
     start = len(node["path"]) + 1
     inner = (one for one in node["children"] if one["path"][start:][:1].isdigit())
     return [node, *(step for one in inner for step in _steps(one))]
-
-
-def _canonical(value: object) -> bytes:
-    return msgspec.json.encode(value, order="sorted")

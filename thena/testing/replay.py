@@ -149,12 +149,10 @@ class _Playback(Playback):
             )
         if "result" not in call["data"]:
             kind, _, words = (call["error"] or "").partition(": ")
+            if kind == "FatalToolError":
+                raise FatalToolError(words)
             if kind:
-                raise (
-                    FatalToolError(words)
-                    if kind == "FatalToolError"
-                    else RuntimeError(call["error"])
-                )
+                raise RuntimeError(call["error"])
             await self._wait_to_be_cancelled(at.path)
         if turn in self._tools.last_turns:
             at.stop()

@@ -3,16 +3,16 @@
 import asyncio
 import socket
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
-from inspect import isawaitable
 
 from aiohttp import web
 
 from thena import Plugin
 from thena.errors import DefinitionError
 from thena.recording.display.html import shell
+from thena.runner.halts import resolve
 from thena.viewer.loopback import listen, page, serving, url_of
 from thena.viewer.runs import Runs
 
@@ -48,8 +48,8 @@ def viewer(
     @asynccontextmanager
     async def lifespan() -> AsyncIterator[None]:
         async with shared.use() as url:
-            if on_ready and isawaitable(result := on_ready(url)):
-                await result
+            if on_ready:
+                await resolve(on_ready(url))
             yield
 
     return Plugin("viewer", on_event=runs, lifespan=lifespan)
@@ -104,29 +104,22 @@ class _Server(threading.Thread):
 
     async def _serve(self) -> None:
         routes = [
-            web.get("/", self._list_page),
-            web.get("/events", self._list_events, allow_head=False),
-            web.get("/runs/{run_id}/", self._run_page),
-            web.get("/runs/{run_id}/events", self._run_events, allow_head=False),
+            web.get("/", self._page),
+            web.get("/events", self._events, allow_head=False),
+            web.get("/runs/{run_id}/", self._page),
+            web.get("/runs/{run_id}/events", self._events, allow_head=False),
         ]
         self._stopped = asyncio.wrap_future(self.stopping)
         async with serving(self._listener, routes):
             await self._stopped
 
-    async def _list_page(self, request: web.Request) -> web.Response:
-        return page(shell("index", live=True))
+    async def _page(self, request: web.Request) -> web.Response:
+        return page(shell("run" if "run_id" in request.match_info else "index", live=True))
 
-    async def _run_page(self, request: web.Request) -> web.Response:
-        return page(shell("run", live=True))
-
-    async def _list_events(self, request: web.Request) -> web.StreamResponse:
-        return await self._stream(request, self._runs.follow_list())
-
-    async def _run_events(self, request: web.Request) -> web.StreamResponse:
-        return await self._stream(request, self._runs.follow(request.match_info["run_id"]))
-
-    async def _stream(self, request: web.Request, news: Iterator[bytes]) -> web.StreamResponse:
+    async def _events(self, request: web.Request) -> web.StreamResponse:
         """Send what is new at each tick. The browser sets the pace, and no run waits for it."""
+        run_id = request.match_info.get("run_id")
+        news = self._runs.follow(run_id) if run_id else self._runs.follow_list()
         headers = {"Content-Type": "text/event-stream", "Cache-Control": "no-store"}
         response = web.StreamResponse(headers=headers)
         with suppress(ConnectionError):
