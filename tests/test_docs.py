@@ -124,5 +124,5 @@ def test_every_recipe_has_a_test():
     tested = set()
     for test in (ROOT / "tests" / "cookbook").glob("test_*.py"):
         tested.add(test.stem.removeprefix("test_"))
-        tested.update(re.findall(r"^import (\w+)$", text_of(test), re.MULTILINE))
+        tested.update(re.findall(r"^(?:import|from) (\w+)(?: |$)", text_of(test), re.MULTILINE))
     assert [recipe.name for recipe in RECIPES if recipe.stem not in tested] == []

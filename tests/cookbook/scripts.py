@@ -1,14 +1,16 @@
 """Runs a cookbook script as its user does, but on a scripted model."""
 
 import sys
+from contextlib import nullcontext
 from unittest.mock import patch
 
 from tests.models import Responder
 
 
 def run_script(script, model, *arguments):
+    """With no `model`, the script chooses its own."""
     with (
-        patch.object(script, "chosen_model", lambda args: model),
+        patch.object(script, "chosen_model", lambda args: model) if model else nullcontext(),
         patch.object(sys, "argv", [script.__file__, *map(str, arguments)]),
     ):
         script.main()

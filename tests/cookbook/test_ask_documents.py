@@ -1,8 +1,7 @@
-import sys
-
 import ask_documents
 import pytest
 
+from tests.cookbook.scripts import run_script
 from tests.memory.embedders import WordCounts
 from thena.testing import Scripted
 
@@ -43,12 +42,9 @@ async def test_a_folder_without_readable_documents_is_named(tmp_path):
 
 
 @pytest.mark.real
-def test_the_script_runs_on_real_models(folder, ollama, monkeypatch, capsys):
+def test_the_script_runs_on_real_models(folder, ollama, capsys):
     flags = ["--server=ollama", f"--url={ollama}", "--model=smol360", "--embedding-model=minilm"]
-    monkeypatch.setattr(
-        sys, "argv", ["ask_documents.py", str(folder), "Can my puppy come?", *flags]
-    )
-    ask_documents.main()
+    run_script(ask_documents, None, folder, "Can my puppy come?", *flags)
     answer, _, sources = capsys.readouterr().out.rpartition("Read: ")
     assert answer.strip()
     assert sources.startswith("rules/pets.MD")

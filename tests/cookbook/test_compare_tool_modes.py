@@ -1,5 +1,4 @@
 import json
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +6,7 @@ import compare_tool_modes
 import jsonschema
 import pytest
 
+from tests.cookbook.scripts import run_script
 from thena import Provider, ProviderError, Reply
 from thena.testing import call
 
@@ -49,50 +49,45 @@ class NeverCalls(NativeOnly):
 
 
 @pytest.fixture
-def run_script(monkeypatch, capsys, tmp_path):
-    def run_script(*arguments):
+def compare_modes(capsys, tmp_path):
+    def compare_modes(*arguments):
         tasks = [{"question": name, "expected": ["35"], **row[0]} for name, row in SCRIPT.items()]
         path = tmp_path / "tasks.json"
         path.write_text(json.dumps([{**TASK_SETS[0], "tasks": tasks}]))
-        monkeypatch.setattr(compare_tool_modes, "chosen_model", lambda args: NativeOnly())
-        monkeypatch.setattr(sys, "argv", ["compare.py", "--tasks", str(path), *arguments])
-        compare_tool_modes.main()
+        run_script(compare_tool_modes, NativeOnly(), "--tasks", path, *arguments)
         return capsys.readouterr()
 
-    return run_script
+    return compare_modes
 
 
-def test_each_outcome_is_counted_and_the_best_mode_is_named(run_script):
-    shown = run_script("--show-failures")
+def test_each_outcome_is_counted_and_the_best_mode_is_named(compare_modes):
+    shown = compare_modes("--show-failures")
     assert shown.out.splitlines()[1].split() == ["native", "3", "1", "5", "1", "1", "1", "1", "1"]
     assert 'tool_mode="native" solved the most: 3 of 8.' in shown.out
     assert "8/8" in shown.err and "135 minutes." in shown.err
     assert "prompt can't be used. Not on this model." in shown.err
 
 
-def test_it_fails_if_no_mode_can_be_used(run_script):
+def test_it_fails_if_no_mode_can_be_used(compare_modes):
     with pytest.raises(SystemExit, match="1"):
-        run_script("--tool-mode", "prompt")
+        compare_modes("--tool-mode", "prompt")
 
 
-def test_tasks_that_cannot_be_read_are_named(run_script):
+def test_tasks_that_cannot_be_read_are_named(compare_modes):
     with pytest.raises(SystemExit, match=r"missing\.json"):
-        run_script("--tasks", "missing.json")
+        compare_modes("--tasks", "missing.json")
 
 
 @pytest.mark.parametrize("mistake", [{"args": {}}, {"expected": []}, {"expected": [" "]}])
-def test_a_task_that_would_be_misjudged_is_refused(run_script, tmp_path, mistake):
+def test_a_task_that_would_be_misjudged_is_refused(compare_modes, tmp_path, mistake):
     tasks = [{"question": "Why?", "expected": ["35"], **mistake}]
     (tmp_path / "mine.json").write_text(json.dumps([{**TASK_SETS[0], "tasks": tasks}]))
     with pytest.raises(SystemExit, match=next(iter(mistake))):
-        run_script("--tasks", str(tmp_path / "mine.json"))
+        compare_modes("--tasks", str(tmp_path / "mine.json"))
 
 
-def test_the_shipped_tasks_are_read(monkeypatch, capsys):
-    model = NeverCalls()
-    monkeypatch.setattr(compare_tool_modes, "chosen_model", lambda args: model)
-    monkeypatch.setattr(sys, "argv", ["compare.py", "--tool-mode", "native"])
-    compare_tool_modes.main()
+def test_the_shipped_tasks_are_read(capsys):
+    run_script(compare_tool_modes, NeverCalls(), "--tool-mode", "native")
     greetings = sum(task["expected"] is None for each in TASK_SETS for task in each["tasks"])
     assert f"solved the most: {greetings} of 60." in capsys.readouterr().out
 

@@ -5,48 +5,40 @@ from pathlib import Path
 import pytest
 import quickstart
 
+from tests.cookbook.scripts import last_message, run_script
 from thena import ProviderError
 from thena.testing import Scripted, call
 
 
-@pytest.fixture
-def run_script(monkeypatch, capsys, tmp_path):
-    def run_script(model, *arguments):
-        monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(quickstart, "chosen_model", lambda args: model)
-        monkeypatch.setattr(sys, "argv", ["quickstart.py", *arguments])
-        quickstart.main()
-        return capsys.readouterr()
-
-    return run_script
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
 
 
-def last_message(request):
-    return request.messages[-1].content
-
-
-def test_it_shows_the_tree_the_answer_and_the_report(run_script):
-    shown = run_script(Scripted(call("locker_code", locker=12), last_message))
+def test_it_shows_the_tree_the_answer_and_the_report(capsys):
+    run_script(quickstart, Scripted(call("locker_code", locker=12), last_message))
+    shown = capsys.readouterr()
     assert "tool locker_code" in shown.err
     assert "Answer: 4817\n" in shown.out
     report = Path(shown.out.partition("Report: ")[2].strip())
     assert report.name == "report.html" and report.is_file()
 
 
-def test_it_takes_a_question(run_script):
+def test_it_takes_a_question(capsys):
     model = Scripted(call("multiply", a=6, b=7), last_message)
-    assert "Answer: 42\n" in run_script(model, "--", "-6 * -7?").out
+    run_script(quickstart, model, "--", "-6 * -7?")
+    assert "Answer: 42\n" in capsys.readouterr().out
     assert last_message(model.requests[0]) == "-6 * -7?"
 
 
-def test_an_error_is_one_line(run_script):
+def test_an_error_is_one_line():
     with pytest.raises(SystemExit, match=r"^Error: The server is down\.$"):
-        run_script(Scripted(ProviderError("The server is down.")))
+        run_script(quickstart, Scripted(ProviderError("The server is down.")))
 
 
-def test_it_fails_without_an_answer(run_script):
+def test_it_fails_without_an_answer():
     with pytest.raises(SystemExit, match="No answer"):
-        run_script(Scripted(*[call("locker_code", locker=99)] * 10))
+        run_script(quickstart, Scripted(*[call("locker_code", locker=99)] * 10))
 
 
 @pytest.mark.real

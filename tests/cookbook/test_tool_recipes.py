@@ -1,6 +1,5 @@
 import asyncio
 import os
-import sys
 from dataclasses import replace
 
 import pytest
@@ -10,6 +9,7 @@ from aiohttp.test_utils import RawTestServer
 from tool_recipes import MAX_BYTES, command_runner, file_reader, on_site, web_reader
 from yarl import URL
 
+from tests.cookbook.scripts import run_script
 from thena import Agent, ToolResult, run
 from thena.testing import Scripted, call
 
@@ -141,12 +141,10 @@ async def test_a_command_that_floods_or_never_ends_is_stopped(folder):
     assert "timed out" in result.history[-1].content
 
 
-def test_the_script_gives_an_agent_the_tools(folder, monkeypatch, capsys):
+def test_the_script_gives_an_agent_the_tools(folder, capsys):
     model = Scripted(
         call("run_command", command="count_lines", path="notes.txt"),
         lambda request: f"It says: {request.messages[-1].content.strip()}",
     )
-    monkeypatch.setattr(tool_recipes, "chosen_model", lambda args: model)
-    monkeypatch.setattr(sys, "argv", ["tool_recipes.py", str(folder), "How long is notes.txt?"])
-    tool_recipes.main()
+    run_script(tool_recipes, model, folder, "How long is notes.txt?")
     assert capsys.readouterr().out == "It says: 2 ./notes.txt\n"
