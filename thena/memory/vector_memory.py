@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from thena.errors import DefinitionError
+from thena.graph.checks import check_count
 from thena.memory.arguments import (
     checked_list,
     checked_name,
@@ -113,8 +114,7 @@ class VectorMemory:
             where: Keys that the payload must have, with these values.
             score_threshold: The lowest score to give.
         """
-        if not isinstance(limit, int) or limit < 1:
-            raise DefinitionError(f"limit must be a whole number from 1, not {limit!r:.60}.")
+        check_count("limit", limit)
         if not isinstance(score_threshold, int | float | None):
             raise DefinitionError(f"score_threshold must be a number, not {score_threshold!r:.60}.")
         selector = checked_selector(None, dataset, where)
