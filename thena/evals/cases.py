@@ -49,6 +49,8 @@ class Case:
     ) -> "Case":
         """The prompt of a recorded run, as it was masked, without any conversation before it.
 
+        A report has the prompt's pictures and documents only if a model was sent them.
+
         Args:
             path: The run's folder, or its `report.json`.
             expected: The default is the text of the run's output, if the run was `done`.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from thena.evals.diff_rows import Row, Run
 from thena.evals.diff_text import Texts
-from thena.evals.tables import Markup, element, write_page
+from thena.evals.tables import Markup, counted, element, write_page
 from thena.prefixes import shared_prefix, shared_suffix
 
 _STYLE = """
@@ -63,10 +63,9 @@ def marked(old: str, new: str) -> tuple[str, str]:
 def _heading(letter: str, run: Run) -> Markup:
     report, usage = run.report, run.report["usage"]
     new = "new " if "forked_from" in report["root"]["data"] else ""
-    facts = (
-        f"{report['status']} · {usage.get('chat_calls', 0)} {new}model calls · "
-        f"{usage.get('tool_calls', 0)} {new}tool calls"
-    )
+    chats = counted(usage.get("chat_calls", 0), f"{new}model call")
+    tools = counted(usage.get("tool_calls", 0), f"{new}tool call")
+    facts = f"{report['status']} · {chats} · {tools}"
     name = element("b", f"{letter}: {report['name']}")
     return element("div", name, f" {report['run_id']}", element("p", facts, kind="muted"))
 

@@ -85,8 +85,8 @@ def diff(report_a: Recorded, report_b: Recorded) -> Diff:
     Raises:
         ReportError: If a report is missing or damaged.
     """
-    given: list[Any] = [report_a, report_b]
-    reports = [read_report(one.report_path if isinstance(one, RunResult) else one) for one in given]
+    paths: Any = (x.report_path if isinstance(x, RunResult) else x for x in (report_a, report_b))
+    reports = [*map(read_report, paths)]
     if not all(report["content"] for report in reports):
         for report in reports:
             WithoutContent(report)
