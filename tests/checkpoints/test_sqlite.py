@@ -8,8 +8,10 @@ from functools import partial
 
 import pytest
 
-from thena import CheckpointError, DefinitionError
+from tests.models import add
+from thena import Agent, App, CheckpointError, DefinitionError, loop
 from thena.checkpoints import SqliteCheckpoints, sqlite_thread
+from thena.testing import Scripted, call
 
 NORMAL, FULL = 1, 2  # Levels of PRAGMA synchronous.
 
@@ -116,7 +118,7 @@ def test_a_process_that_never_closes_its_store_exits_quietly(tmp_path):
 
 
 @pytest.mark.parametrize(("options", "level"), [({}, FULL), ({"fsync": False}, NORMAL)])
-async def test_every_commit_is_flushed_by_default(tmp_path, monkeypatch, options, level):
+async def test_every_save_is_flushed_by_default(tmp_path, monkeypatch, options, level):
     levels, connect = [], sqlite3.connect
 
     class Watched(sqlite3.Connection):
@@ -143,3 +145,26 @@ async def test_writes_keep_their_order_across_a_close(tmp_path):
         await asyncio.gather(*calls)
 
         assert await store.read("run") == [b"first", *entries]
+
+
+async def test_a_message_flushes_each_of_its_saves_and_none_of_its_locks(tmp_path, monkeypatch):
+    commits, connect = [], sqlite3.connect
+
+    class Watched(sqlite3.Connection):
+        saved = 0
+
+        def __exit__(self, *exception):
+            [(saved,)] = self.execute("SELECT count(*) FROM thena_entries")
+            commits.append((saved > self.saved, *self.execute("PRAGMA synchronous").fetchone()))
+            self.saved = saved
+            return super().__exit__(*exception)
+
+    monkeypatch.setattr(sqlite3, "connect", partial(connect, factory=Watched))
+    agent = Agent("a", Scripted("Hi.", call("add", a=1, b=2), "Three."), tools=[add])
+    async with App(loop(agent), checkpoints=SqliteCheckpoints(tmp_path / "runs.db")) as app:
+        await app.run("Hello.", thread="t")
+        commits.clear()
+        await app.run("1 + 2?", thread="t")
+
+    lock, save, ending = (False, NORMAL), (True, FULL), (False, FULL)
+    assert commits == [lock, save, save, lock, save, save, save, lock, save, lock, ending]

@@ -391,7 +391,7 @@ class App(Generic[Own]):
     def _launch(self, launch: Launch, run_id: str | None, **own: Any) -> Run[Own]:
         if run_id is not None:
             check_run_id(run_id)
-        launch = replace(launch, **own)
+        launch = replace(launch, is_named=run_id is not None, **own)
         if launch.durability and launch.state is not None:
             launch.durability.packer.check_seed(launch.state)
         resources = self._current_resources()

@@ -66,6 +66,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     memory: Sequence[str] = ()
     history: Sequence[Message] = ()
     thread: str | None = None
+    is_named: bool = False  # Whether its caller chose its id, which the store may then have.
     budget: Budget | None = None
 
 
@@ -122,7 +123,9 @@ def _seam_of(launch: Launch, run: Run[Any], recorder: "Recorder | None") -> Seam
     start = None if launch.task else launch.origin or launch.decisions
     journal = _OFF
     if launch.durability:
-        journal = launch.durability.journal(run.id, start, recorder, launch.thread, launch.report)
+        journal = launch.durability.journal(
+            run.id, start, recorder, launch.thread, launch.report, launch.is_named
+        )
     has_listeners = any(plugin.on_event for plugin in launch.plugins)
     emit = recorder.emit if recorder and has_listeners else run._receive
     streaming = Streaming(emit, run._agents, run._media) if launch.streams else _OFF

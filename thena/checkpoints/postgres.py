@@ -62,8 +62,14 @@ class PostgresCheckpoints(SqlCheckpoints):
         await self._pool.aclose()
 
     async def _change(
-        self, statement: str, run_id: str, *arguments: object, entry: bytes | None = None
+        self,
+        statement: str,
+        run_id: str,
+        *arguments: object,
+        entry: bytes | None = None,
+        flush: bool = True,
     ) -> bool:
+        # All is flushed, since an owner on another machine outlives the server's power cut.
         statement = re.sub(r"\$1\b", _FLUSHED_ID, _in_dialect(statement))
         arguments = (run_id, *arguments)
         if entry is not None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from thena.durable.format import Ending
+from thena.durable.format import THREAD, Ending
 from thena.durable.reading import thread_of
 from thena.durable.store import StoredRun, is_thread_record
 from thena.durable.threads import Thread
@@ -45,7 +45,7 @@ _CREATE = """
     INSERT INTO thena_runs (run_id, status, owner, lease_until, updated_at, entry_count)
     VALUES ($1, 'running', $2, {now} + $3, {now}, 1) ON CONFLICT DO NOTHING
 """
-_CLAIM = """
+CLAIM = """
     UPDATE thena_runs SET owner = $2, lease_until = {now} + $3
     WHERE run_id = $1 AND lease_until <= {now}
 """
@@ -70,7 +70,7 @@ _START = """
     SELECT status, entry FROM thena_runs JOIN thena_entries USING (run_id)
     WHERE run_id = $1 AND number = 1
 """
-_READ = """
+READ = """
     SELECT entry_count, entry FROM thena_runs LEFT JOIN thena_entries USING (run_id)
     WHERE run_id = $1 ORDER BY number
 """
@@ -79,7 +79,7 @@ _LIST = """
     WHERE status = coalesce($1, status) ORDER BY updated_at DESC, run_id
 """
 
-_HELD = (
+HELD = (
     "has an owner at work on it. Try again when that one has finished; "
     "if its process died, its lease runs out by itself."
 )
@@ -109,7 +109,7 @@ class SqlCheckpoints(ABC):
 
     async def claim(self, run_id: str, owner: str) -> list[bytes]:
         """Take a run that has no live lease, or raise `RunClaimedError`. Returns its entries."""
-        await self._require(_HELD, _CLAIM, run_id, owner, self.lease_seconds)
+        await self._require(HELD, CLAIM, run_id, owner, self.lease_seconds)
         try:
             return await self.read(run_id)
         except CheckpointError:
@@ -119,21 +119,23 @@ class SqlCheckpoints(ABC):
     async def append(self, run_id: str, owner: str, entry: bytes, *, flush: bool = True) -> None:
         """Store the next entry, mark the run `running` and renew the lease.
 
-        Every write is flushed to the disk, whatever `flush` is.
+        Every entry is flushed to the disk, whatever `flush` is.
         """
         await self._require(_LOST, _APPEND, run_id, owner, self.lease_seconds, entry=entry)
 
     async def renew(self, run_id: str, owner: str) -> None:
         """Extend the lease."""
-        await self._require(_LOST, _RENEW, run_id, owner, self.lease_seconds)
+        await self._require(_LOST, _RENEW, run_id, owner, self.lease_seconds, flush=False)
 
     async def release(self, run_id: str, owner: str, status: str | None) -> None:
         """Give the run up, and set its status unless that is `None`."""
-        await self._require(_LOST, _RELEASE, run_id, owner, status)
+        await self._require(_LOST, _RELEASE, run_id, owner, status, flush=status != THREAD)
 
     async def read(self, run_id: str) -> list[bytes]:
         """The run's entries in order, without claiming it."""
-        rows = await self._select(_READ, run_id)
+        return self._entries(run_id, await self._select(READ, run_id))
+
+    def _entries(self, run_id: str, rows: Sequence[Any]) -> list[bytes]:
         if not rows:
             raise self._unknown(run_id)
         written, entries = rows[0][0], [entry for _, entry in rows if entry is not None]
@@ -166,7 +168,7 @@ class SqlCheckpoints(ABC):
             is_settled = Ending(status).is_final or is_thread_record(run_id)
             if not is_settled and (thread := thread_of(run_id, [_as_bytes(first)])):
                 await Thread(self, thread).salvage(run_id)
-        await self._require(_HELD, _DELETE, run_id)
+        await self._require(HELD, _DELETE, run_id)
 
     @abstractmethod
     async def aclose(self) -> None:
@@ -174,9 +176,17 @@ class SqlCheckpoints(ABC):
 
     @abstractmethod
     async def _change(
-        self, statement: str, run_id: str, *arguments: object, entry: bytes | None = None
+        self,
+        statement: str,
+        run_id: str,
+        *arguments: object,
+        entry: bytes | None = None,
+        flush: bool = True,
     ) -> bool:
-        """Whether `statement` changed the run's row. If so, `entry` is stored with it, as one."""
+        """Whether `statement` changed the run's row. If so, `entry` is stored with it, as one.
+
+        Without `flush` it changes only a lease, which matters only while its owner lives.
+        """
 
     @abstractmethod
     async def _select(self, query: str, argument: object) -> Sequence[Any]:
@@ -190,13 +200,16 @@ class SqlCheckpoints(ABC):
             )
 
     async def _require(
-        self, reason: str, statement: str, run_id: str, *values: object, entry: bytes | None = None
+        self, reason: str, statement: str, run_id: str, *values: object, **options: Any
     ) -> None:
         """Make a change to a run. If the run exists and is not changed, `reason` is why."""
-        if not await self._change(statement, run_id, *values, entry=entry):
-            if await self._select(_EXISTS, run_id):
-                raise RunClaimedError(f"Run {run_id!r} {reason}")
-            raise self._unknown(run_id)
+        if not await self._change(statement, run_id, *values, **options):
+            raise await self._refusal(run_id, reason)
+
+    async def _refusal(self, run_id: str, reason: str) -> CheckpointError:
+        if await self._select(_EXISTS, run_id):
+            return RunClaimedError(f"Run {run_id!r} {reason}")
+        return self._unknown(run_id)
 
     def _unknown(self, run_id: str) -> UnknownRunError:
         return UnknownRunError(f"There is no run {run_id!r} in {self!r}. Its runs() lists them.")

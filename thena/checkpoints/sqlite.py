@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from thena.checkpoints.sql import CREATE_TABLES, READ_VERSION, SqlCheckpoints
+from thena.checkpoints.sql import CLAIM, CREATE_TABLES, HELD, READ, READ_VERSION, SqlCheckpoints
 from thena.checkpoints.sqlite_thread import SqliteThread, Work
 from thena.errors import DefinitionError, StoreUnavailableError
 
@@ -70,8 +70,26 @@ class SqliteCheckpoints(SqlCheckpoints):
         if thread := self._thread.stop():
             await asyncio.to_thread(thread.join)
 
+    async def claim(self, run_id: str, owner: str) -> list[bytes]:
+        """Take a run that has no live lease, or raise `RunClaimedError`. Returns its entries."""
+
+        def claim(connection: sqlite3.Connection) -> list[bytes]:
+            claiming = connection.execute(_in_dialect(CLAIM), (run_id, owner, self.lease_seconds))
+            if not claiming.rowcount:
+                return []
+            return self._entries(run_id, [*connection.execute(_in_dialect(READ), [run_id])])
+
+        if entries := await self._run(claim):
+            return list(entries)
+        raise await self._refusal(run_id, HELD)
+
     async def _change(
-        self, statement: str, run_id: str, *arguments: object, entry: bytes | None = None
+        self,
+        statement: str,
+        run_id: str,
+        *arguments: object,
+        entry: bytes | None = None,
+        flush: bool = True,
     ) -> bool:
         def change(connection: sqlite3.Connection) -> bool:
             changed = connection.execute(_in_dialect(statement), (run_id, *arguments)).rowcount > 0
@@ -79,15 +97,15 @@ class SqliteCheckpoints(SqlCheckpoints):
                 connection.execute(_ADD_ENTRY, (run_id, entry))
             return changed
 
-        return bool(await self._run(change))
+        return bool(await self._run(change, flush=flush))
 
     async def _select(self, query: str, argument: object) -> Sequence[Any]:
         query = _in_dialect(query)
         return list(await self._run(lambda connection: [*connection.execute(query, [argument])]))
 
-    async def _run(self, work: Work) -> Any:
+    async def _run(self, work: Work, *, flush: bool = False) -> Any:
         try:
-            return await self._thread.run(work)
+            return await self._thread.run(work, flush=flush)
         except (sqlite3.Error, OSError, ValueError) as error:
             raise StoreUnavailableError(
                 f"{self!r} failed: {error}. "
@@ -129,7 +147,7 @@ class MemoryCheckpoints(SqliteCheckpoints):
     async def aclose(self) -> None:
         """Nothing is lost: the store stays usable."""
 
-    async def _run(self, work: Work) -> Any:
+    async def _run(self, work: Work, *, flush: bool = False) -> Any:
         with self._lock, self._database:
             return work(self._database)
 

@@ -4,19 +4,29 @@ import asyncio
 import os
 import sqlite3
 from collections.abc import Callable
-from concurrent.futures import Future
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from threading import RLock, Thread
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakSet
 
 Work: TypeAlias = Callable[[sqlite3.Connection], Any]
-_Job: TypeAlias = tuple[Work, Future[Any]]
 
 _IDLE_SECONDS = 10
+_UNFLUSHED = 1  # In WAL mode, a commit at this level reaches the disk with the next flushed one.
 
 _queueing = RLock()
 _started: WeakSet["SqliteThread"] = WeakSet()
+
+
+class _Job(NamedTuple):
+    work: Work
+    flush: bool
+    outcome: asyncio.Future[Any]
+
+    def settle(self, how: Callable[[Any], object], value: object) -> None:
+        with suppress(RuntimeError):  # Its loop has closed.
+            self.outcome.get_loop().call_soon_threadsafe(lambda: self.outcome.done() or how(value))
 
 
 class SqliteThread:
@@ -29,13 +39,17 @@ class SqliteThread:
     def __init__(self, connect: Callable[[], sqlite3.Connection]) -> None:
         self._connect = connect
         self._connection: sqlite3.Connection | None = None
+        self._levels: dict[bool, int] = {}  # Of `synchronous`, by whether a commit is flushed.
+        self._level = 0
         self._jobs: SimpleQueue[_Job | None] | None = None  # A `None` in it is its last item.
         self._thread: Thread | None = None
 
-    def run(self, work: Work) -> asyncio.Future[Any]:
-        """The result of `work`, once it is committed. If it fails, it changes nothing."""
-        outcome: Future[Any] = Future()
-        outcome.set_running_or_notify_cancel()  # It is done even if nobody waits for it any more.
+    def run(self, work: Work, *, flush: bool) -> asyncio.Future[Any]:
+        """The result of `work`, once it is committed. If it fails, it changes nothing.
+
+        It is done even if nobody waits for it any more.
+        """
+        job = _Job(work, flush, asyncio.get_running_loop().create_future())
         with _queueing:
             if not (jobs := self._jobs):
                 jobs = SimpleQueue()
@@ -44,8 +58,8 @@ class SqliteThread:
                 thread.start()
                 self._jobs, self._thread = jobs, thread
                 _started.add(self)
-            jobs.put((work, outcome))
-        return asyncio.wrap_future(outcome)
+            jobs.put(job)
+        return job.outcome
 
     def stop(self) -> Thread | None:
         """Have the thread close its connection after the work so far. Later work starts another."""
@@ -76,19 +90,29 @@ class SqliteThread:
 
     def _commit(self, batch: list[_Job]) -> None:
         try:
-            connection = self._connection = self._connection or self._connect()
+            connection = self._connection = self._connection or self._open()
+            if (level := self._levels[any(job.flush for job in batch)]) != self._level:
+                connection.execute(f"PRAGMA synchronous = {level}")
+                self._level = level
             with connection:
-                results = [work(connection) for work, _ in batch]
+                results = [job.work(connection) for job in batch]
         except Exception as error:
             # A locked or full database fails every job. Any other error is the fault of one.
-            for work, outcome in batch:
+            for job in batch:
                 if len(batch) == 1 or isinstance(error, sqlite3.OperationalError):
-                    outcome.set_exception(error)
+                    job.settle(job.outcome.set_exception, error)
                 else:
-                    self._commit([(work, outcome)])
+                    self._commit([job])
         else:
-            for (_, outcome), result in zip(batch, results, strict=True):
-                outcome.set_result(result)
+            for job, result in zip(batch, results, strict=True):
+                job.settle(job.outcome.set_result, result)
+
+    def _open(self) -> sqlite3.Connection:
+        connection = self._connect()
+        [(self._level,)] = connection.execute("PRAGMA synchronous")
+        [(mode,)] = connection.execute("PRAGMA journal_mode")
+        self._levels = {True: self._level, False: _UNFLUSHED if mode == "wal" else self._level}
+        return connection
 
 
 def _close_before_fork() -> None:

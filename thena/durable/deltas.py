@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterator
 from functools import cache
+from itertools import compress, count
+from operator import is_not
 from typing import Any, get_args, get_origin
 
 import msgspec
@@ -75,7 +77,7 @@ def _fields(kind: type[Struct]) -> tuple[_Field, ...]:
 
 def _check_items(field: _Field, items: list[Any]) -> None:
     """A user may put anything in a history or a memory, and its thread could then not be read."""
-    [kind] = get_args(field.type)
+    [kind] = field.type.__args__
     for item in items:
         if not isinstance(item, kind):
             raise TypeError(
@@ -100,13 +102,15 @@ class Tracked:
         self._saved = list(map(self._copy, msgspec.structs.astuple(start), self._fields))
 
     def add_changes(self, changes: Changes) -> None:
-        for index, value in enumerate(msgspec.structs.astuple(self._live)):
-            old, field = self._saved[index], self._fields[index]
+        values = msgspec.structs.astuple(self._live)
+        # Most fields are the very object that they were, and are passed over in C.
+        for index in compress(count(), map(is_not, values, self._saved)):
+            value, old, field = values[index], self._saved[index], self._fields[index]
             if field.is_users:  # It may have been changed in place, or for an equal of other type.
                 now = self._saved[index] = self._copy(value, field)
                 if old[0] is not value or old[1] != now[1]:
                     self._write(changes, field, self.packer.written(value))
-            elif old is value or old == value:
+            elif old == value:
                 continue
             elif field.is_list:
                 kept = shared_prefix(old, value)

@@ -94,7 +94,7 @@ def _with_padded_counts(changes: Changes) -> Changes:
 
 def decode_entry(run_id: str, number: int, data: bytes) -> tuple[int, Any]:
     """An entry's version and its changes."""
-    match json.loads(data):  # Unlike msgspec, it reads a lone surrogate, as in a file's name.
+    match decoded(data):
         case {"version": int(version)} if version > VERSION:
             raise CheckpointError(
                 f"The checkpoint of run {run_id!r} has format version {version}, and this thena "
@@ -102,10 +102,18 @@ def decode_entry(run_id: str, number: int, data: bytes) -> tuple[int, Any]:
             )
         case {"version": int(version), "number": found, "crc32": crc, "changes": changes, **rest}:
             repeats: Any = rest.get("repeats", ())
-            body = with_repeats(data.partition(b'"changes":')[2][:-1], repeats)
+            text = data.partition(b'"changes":')[2][:-1]
+            body = with_repeats(text, repeats) if repeats else text
             if (found, crc) == (number, zlib.crc32(body)):
-                return version, json.loads(body) if repeats else changes
+                return version, decoded(body) if repeats else changes
     raise damaged(run_id, f"entry {number} is missing or was altered")
+
+
+def decoded(text: bytes | bytearray) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, ValueError):  # It reads no lone surrogate, as in a file's name.
+        return json.loads(text)
 
 
 def damaged(run_id: str, cause: str) -> CheckpointError:

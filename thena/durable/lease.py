@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from secrets import token_hex
 from typing import Protocol
 
@@ -28,20 +28,21 @@ class Lease:
         complete: Adds what is gathered only as an entry is written.
         has_written: Whether this owner has changed the stored run.
         is_padded: Whether its entries are a thread's, or those of a run on one.
+        entries: Those that it claimed, and if it `is_padded`, those that it has written since.
     """
 
-    def __init__(self, store: Checkpoints, run_id: str, record: Record | None) -> None:
+    def __init__(self, store: Checkpoints, run_id: str, record: Record | None = None) -> None:
         self.run_id, self.changes, self.has_written = run_id, Changes(), False
-        self.is_padded = False
+        self.is_padded, self.entries = False, list[bytes]()
         self.complete: Callable[[], object] = lambda: None
         self.failure: CheckpointError | None = None
         self._store, self._token, self._record = store, token_hex(16), record
-        self._entries = 0
+        self._count = 0
         self._is_due = self._flush = False
         self._is_queued = False  # Whether the latest write has yet to take the changes.
         self._latest: asyncio.Task[None] | None = None
         self._written = asyncio.Event()  # Set by the latest write. A waiter can't cancel it.
-        self._renewing: asyncio.Task[None] | None = None
+        self._renewal: asyncio.TimerHandle | asyncio.Task[None] | None = None  # While it is held.
 
     @property
     def _owner(self) -> str:
@@ -49,11 +50,12 @@ class Lease:
 
     async def create(self) -> None:
         await self._store.create(self.run_id, self._owner, self._next_entry())
-        self._renewing = asyncio.create_task(self._renew())
+        self._renew_later()
 
     async def claim(self) -> list[bytes]:
         entries = await self._store.claim(self.run_id, self._owner)
-        self._renewing, self._entries = asyncio.create_task(self._renew()), len(entries)
+        self.entries, self._count = list(entries), len(entries)
+        self._renew_later()
         return entries
 
     async def take_record(self, *, resumed: bool) -> None:
@@ -64,13 +66,17 @@ class Lease:
         """Raise unless this is still the owner."""
         await self._store.renew(self.run_id, self._owner)
 
-    async def release(self, status: str | None) -> None:
-        """Give the run up, if it is held. If the store can't be told, the lease runs out."""
-        renewing, self._renewing = self._renewing, None
-        if renewing:
-            renewing.cancel()
-            await outlast([renewing])
-            with suppress(CheckpointError):
+    async def release(self, status: str | None, *, confirm: bool = False) -> None:
+        """Give the run up, if it is held. If the store can't be told, the lease runs out.
+
+        With `confirm`, raise unless this was the owner to the last.
+        """
+        renewal, self._renewal = self._renewal, None
+        if renewal:
+            renewal.cancel()
+            if isinstance(renewal, asyncio.Task):
+                await outlast([renewal])
+            with nullcontext() if confirm else suppress(CheckpointError):
                 await self._store.release(self.run_id, self._owner, status)
 
     def fail(self, problem: str) -> CheckpointError:
@@ -129,11 +135,22 @@ class Lease:
         if self.failure:
             raise self.failure
         changes, self.changes = self.changes, Changes()
-        self._entries, self.has_written = self._entries + 1, True
-        return encode_entry(self._entries - 1, changes, padded=self.is_padded)
+        entry = encode_entry(self._count, changes, padded=self.is_padded)
+        self._count, self.has_written = self._count + 1, True
+        if self.is_padded:
+            self.entries.append(entry)
+        return entry
+
+    def _renew_later(self) -> None:
+        """Most leases end before their first renewal, and so need no task."""
+
+        def start() -> None:
+            self._renewal = asyncio.create_task(self._renew())
+
+        self._renewal = asyncio.get_running_loop().call_later(self._store.lease_seconds / 3, start)
 
     async def _renew(self) -> None:
-        while True:
-            await asyncio.sleep(self._store.lease_seconds / 3)
-            with suppress(CheckpointError):  # The next save finds out whether the lease is lost.
-                await self.confirm()
+        with suppress(CheckpointError):  # The next save finds out whether the lease is lost.
+            await self.confirm()
+        if self._renewal:  # A store may have swallowed the cancellation.
+            self._renew_later()

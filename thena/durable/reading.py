@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import MsgspecError, Struct
 
 from thena.durable.format import Changes, Ending, Progress, damaged, decode_entry
 from thena.durable.salvage import heritage, work_so_far
@@ -17,6 +17,7 @@ from thena.text import readable
 from thena.usage import Usage
 from thena.values.messages import Message, ToolCall
 
+_UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, MsgspecError)
 _FOLDED_ON_THE_LOOP = 65_536  # Bytes. So few are quicker to fold than to wait for a free thread.
 
 
@@ -45,7 +46,7 @@ async def entries_of(store: Checkpoints, run_id: str, *, sure: bool = True) -> l
 
 def thread_of(run_id: str, entries: Sequence[bytes]) -> str | None:
     if entries and b'"thread":' in entries[0]:
-        with suppress(ValueError, TypeError, AttributeError):  # The fold tells of the damage.
+        with suppress(*_UNREADABLE):  # The fold tells of the damage.
             thread: str | None = decode_entry(run_id, 0, entries[0])[1].get("thread")
             return thread
     return None
@@ -105,7 +106,7 @@ def fold(run_id: str, entries: Sequence[bytes], thread: Progress | None) -> Prog
             upgrade(progress)
         if not (progress.ending and progress.ending.is_final):  # Else its result holds them.
             progress.take_back_drafts()
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except _UNREADABLE as error:
         raise damaged(run_id, f"entry {number} can't be read: {error}") from None
     return progress
 

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from thena.durable.format import THREAD, Changes, Edit, Ending, Progress, decode_entry, encode_entry
+from thena.durable.format import THREAD, Changes, Edit, Ending, Progress, decode_entry
 from thena.durable.lease import Lease
 from thena.durable.reading import entries_of, read_on_thread, read_progress, thread_of
 from thena.durable.salvage import saved_scope, work_so_far
@@ -42,18 +42,21 @@ _STATE = f"{THREAD}#state"
 
 
 class Thread:
-    """One thread of a store. `saved` is the fold of its entries, as they were last read."""
+    """One thread of a store. `saved` is the fold of its entries, as they were last read.
 
-    def __init__(self, store: Checkpoints, id: str) -> None:
-        self.id, self.saved = id, Progress()
+    Without `checks_id`, a new run's id is taken to be new, as a random one is.
+    """
+
+    def __init__(self, store: Checkpoints, id: str, *, checks_id: bool = True) -> None:
+        self.id, self.saved, self._checks_id = id, Progress(), checks_id
         self._store, self._record, self._entries = store, record_of(id), list[bytes]()
-        self._lock = Lease(store, self._record, None)
+        self._lock = Lease(store, self._record)
 
     @asynccontextmanager
     async def vacated(self, run_id: str) -> AsyncIterator[Progress]:
         """Lock the thread for a new run, with the work of the last one taken in."""
         async with self._locked():
-            if await entries_of(self._store, run_id, sure=False):
+            if self._checks_id and await entries_of(self._store, run_id, sure=False):
                 raise RunExistsError(
                     f"Run {run_id!r} is already in the store. "
                     "Continue it with app.resume, or choose another run_id."
@@ -83,7 +86,7 @@ class Thread:
             raise run.failure
         await self._append(Changes(run=run.run_id))
         await run.create()
-        await self._lock.confirm()  # Whoever locks the thread from now on finds the run.
+        await self._lock.release(THREAD, confirm=True)  # Whoever locks it next finds the run.
 
     async def rejoin(self, run: Lease, entries: list[bytes]) -> Progress:
         """The progress of a run that was claimed to be resumed, unless the thread has left it."""
@@ -112,8 +115,10 @@ class Thread:
             with suppress(CheckpointError):
                 if status:
                     async with self._locked():
-                        if self.saved.run == run.run_id and (last := await self.last_run()):
-                            await self._copy(last)
+                        if self.saved.run == run.run_id:
+                            known = None if run.failure else run.entries
+                            if last := await self.last_run(known):
+                                await self._copy(last)
                 listed = status
         finally:
             await run.release(listed)
@@ -130,17 +135,17 @@ class Thread:
             await self._fold(entries)
         return bool(entries)
 
-    async def last_run(self) -> Progress | None:
+    async def last_run(self, entries: list[bytes] | None = None) -> Progress | None:
         """The progress of the latest run, if it may hold work that the thread's entries lack."""
         run_id, ending = self.saved.run, self.saved.ending
         if not run_id or (ending and ending.is_final):
             return None
-        entries = await self._entries_of(run_id)
+        entries = entries or await self._entries_of(run_id)
         return await self._progress_of(run_id, entries) if entries else None
 
     async def salvage(self, run_id: str) -> None:
         """Take in the work of a run that is about to be deleted. One that is live raises."""
-        run = Lease(self._store, run_id, None)
+        run = Lease(self._store, run_id)
         entries = await run.claim()  # It shuts out an owner that is late, and not dead.
         try:
             if await self.read() and self.saved.run == run_id:
@@ -158,7 +163,7 @@ class Thread:
 
         A store deletes nothing that is locked. So an empty run, the guard, keeps others out.
         """
-        guard = Lease(self._store, new_guard_id(), None)
+        guard = Lease(self._store, new_guard_id())
         try:
             await self._patiently(partial(self._give_to, guard))
             for run_id in reversed(self.saved.starts):
@@ -175,7 +180,7 @@ class Thread:
         async with self._locked():
             await self._clear_guard()
             if self.saved.run and await self._entries_of(self.saved.run):
-                last = Lease(self._store, self.saved.run, None)
+                last = Lease(self._store, self.saved.run)
                 try:
                     await last.claim()
                 except RunClaimedError:
@@ -206,7 +211,7 @@ class Thread:
 
     async def _take_over(self, last: Progress) -> None:
         """Take in the work of the last run, unless that is live or paused."""
-        run, status = Lease(self._store, self.saved.run, None), None
+        run, status = Lease(self._store, self.saved.run), None
         try:
             if not (last.ending and last.ending.status == "paused"):
                 try:  # The claim shuts out an owner that is late, and not dead.
@@ -250,13 +255,9 @@ class Thread:
         self._lock.changes = changes
         self._lock.fall_due(flush=True)
         await self._lock.save()
-        self._note(changes)
-
-    def _note(self, changes: Changes) -> None:
-        """Fold in an entry that was just written."""
-        number = self.saved.count
-        self._entries.append(entry := encode_entry(number, changes, padded=True))
-        self.saved.add(msgspec.convert(decode_entry(self._record, number, entry)[1], Changes))
+        self._entries.append(entry := self._lock.entries[-1])
+        _, written = decode_entry(self._record, self.saved.count, entry)
+        self.saved.add(msgspec.convert(written, Changes))
 
     async def _fold(self, entries: list[bytes]) -> None:
         if list(entries) != self._entries:  # It may have been deleted, and grown as long again.
@@ -283,21 +284,19 @@ class Thread:
 
     async def _take_lock(self) -> None:
         """Claim the thread's record, or else create it."""
-        self._lock = lock = Lease(self._store, self._record, None)
+        self._lock = lock = Lease(self._store, self._record)
         lock.is_padded = True
         try:
-            entries = await lock.claim()
+            await lock.claim()
         except (RunClaimedError, StoreUnavailableError):
             raise
         except CheckpointError:  # A user's store may not tell why.
-            lock.changes = changes = Changes(root=THREAD, thread=as_json(self.id))
-            with suppress(CheckpointError):
+            lock.changes = Changes(root=THREAD, thread=as_json(self.id))
+            try:
                 await lock.create()
-                self.saved, self._entries = Progress(), []
-                self._note(changes)
-                return
-            entries = await lock.claim()  # Another has just created it.
-        await self._fold(entries)
+            except CheckpointError:  # Another has just done so.
+                await lock.claim()
+        await self._fold(lock.entries)
 
     def _busy(self, state: str, fix: str = "Try again when that run has ended") -> ThreadBusyError:
         return ThreadBusyError(

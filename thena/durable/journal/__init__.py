@@ -9,6 +9,7 @@ from thena.durable.journal.effects import Journal
 from thena.durable.journal.owner import Owner, Start
 from thena.durable.lease import Lease, Record
 from thena.durable.store import Checkpoints
+from thena.durable.threads import Thread
 from thena.durable.values.codec import Packer, as_json
 from thena.errors import DefinitionError
 from thena.graph.outline import outline_digest
@@ -30,11 +31,13 @@ class Durability(Struct, frozen=True):
         record: Record | None,
         thread: str | None,
         report: Report | None,
+        is_named: bool,
     ) -> Journal:
         lease = Lease(self.store, run_id, record)
         if report:  # A fork looks there for the past of its own report.
             lease.changes.report = as_json(os.path.abspath(report.dir))
-        return Journal(Owner(self.store, self.packer, self.shape, lease, thread), start)
+        joins = Thread(self.store, thread, checks_id=is_named) if thread else None
+        return Journal(Owner(self.store, self.packer, self.shape, lease, joins), start)
 
 
 def durability_of(workflow: Workflow[Any], store: Checkpoints) -> Durability:

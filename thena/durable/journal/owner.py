@@ -50,10 +50,10 @@ class Owner:
     """
 
     def __init__(
-        self, store: Checkpoints, packer: Packer, shape: str, lease: Lease, thread: str | None
+        self, store: Checkpoints, packer: Packer, shape: str, lease: Lease, thread: Thread | None
     ) -> None:
         self._store, self._packer, self._shape, self.lease = store, packer, shape, lease
-        self._thread = Thread(store, thread) if thread else None
+        self._thread = thread
         self.thread_task: Message | None = None
         self._begin_from(Progress())
 
