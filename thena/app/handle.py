@@ -162,12 +162,17 @@ class Run(Generic[State_co]):
         The turns follow each other with nothing between them, and without `agent` parallel branches
         interleave. An answer that no model streamed comes as one piece.
         """
-        events, seen = self._events, 0
-        while seen < len(events) or await self._has_more(seen):
+        events, seen, task = self._events, 0, self._task
+        while seen < len(events) or not task.done():
+            if seen == len(events):  # A coroutine to wait in would add a fiftieth to each piece.
+                self._following.append(changed := task.get_loop().create_future())
+                await changed
+                continue
             event = events[seen]
             seen += 1
             if type(event) is TextDelta and (agent is None or event.agent == agent):
                 yield event.text
+        task.result()
 
     def __await__(self) -> Generator[Any, None, RunResult[State_co]]:
         try:

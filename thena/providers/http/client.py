@@ -80,7 +80,7 @@ class Endpoint:
     async def post(
         self,
         body: bytes,
-        read: Callable[[StreamReader], Awaitable[T]],
+        read: Callable[[ClientResponse], Awaitable[T]],
         session: ClientSession | None,
         load: Load[T] | None = None,
     ) -> tuple[T, int]:
@@ -109,7 +109,7 @@ class Endpoint:
                     if response.status >= 300:
                         said = await _start_of(response.content)
                         raise faults.refused(response.status, response.headers, said)
-                    value = await read(response.content)
+                    value = await read(response)
                     if slot and load and load.used:
                         slot.used(load.used(value))
                     if pace.slowed or len(pace.flying) > 1:
@@ -212,10 +212,14 @@ async def read_piece(content: StreamReader) -> bytes:
         piece = await content.readany()
     except BROKEN_CONNECTION as error:
         raise faults.disconnected(error) from None
+    check_size(content)
+    return piece
+
+
+def check_size(content: StreamReader) -> None:
     if content.total_bytes > MAX_REPLY_BYTES:
         fix = "Set Sampling(max_tokens=...) if the model never stops."
         raise Fault(f"sent a reply past the size limit of {MAX_REPLY_BYTES // 2**20} MiB", fix=fix)
-    return piece
 
 
 async def read_body(content: StreamReader) -> bytes:
@@ -228,9 +232,9 @@ async def read_body(content: StreamReader) -> bytes:
     return b"".join(pieces)
 
 
-async def read_json(content: StreamReader, into: type[T]) -> T:
+async def read_json(response: ClientResponse, into: type[T]) -> T:
     """A whole body as `into`, unless it reports an error."""
-    body = await read_body(content)
+    body = await read_body(response.content)
     try:
         try:
             value = msgspec.json.decode(body)

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from operator import itemgetter
 
-from aiohttp import ClientSession, StreamReader
+from aiohttp import ClientResponse, ClientSession
 from msgspec import Struct
 
 from thena.errors import DefinitionError
@@ -84,10 +84,10 @@ class EmbeddingProvider(HttpProvider):
 
 
 async def _read(
-    count: int, estimate: int, earlier: Vectors, content: StreamReader
+    count: int, estimate: int, earlier: Vectors, response: ClientResponse
 ) -> tuple[Vectors, int]:
     """The vectors, and the tokens that they took."""
-    answer = await read_json(content, _Answer)
+    answer = await read_json(response, _Answer)
     rows = sorted(answer.data, key=lambda row: row.index)
     found = answer.embeddings or [row.embedding for row in rows]
     if any(indexes := [row.index for row in rows]) and indexes != list(range(len(rows))):

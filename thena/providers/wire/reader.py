@@ -8,13 +8,14 @@ from functools import lru_cache
 from typing import Any, ClassVar
 
 import msgspec
-from aiohttp import StreamReader
+from aiohttp import ClientResponse
 
 from thena.providers.base import ChatRequest, Finish, Reply
 from thena.providers.http.client import read_body, read_piece
 from thena.providers.http.encoding import UNREADABLE, decode_with_halves, rejoined
 from thena.providers.http.faults import BROKEN_CONNECTION, Fault, reported, unreadable
 from thena.providers.http.sse import DONE, Events
+from thena.providers.http.tap import tap
 from thena.providers.wire.calls import WireCall, tool_call
 from thena.usage import Usage
 
@@ -169,9 +170,9 @@ def finish_of(reason: str | None) -> Finish:
     raise reported(f"generation ended with {reason!r}")
 
 
-async def read_whole(kind: type[Reader], request: ChatRequest, content: StreamReader) -> Reply:
+async def read_whole(kind: type[Reader], request: ChatRequest, response: ClientResponse) -> Reply:
     """The reply in a body that is one JSON value."""
-    reader, body = kind(request), await read_body(content)
+    reader, body = kind(request), await read_body(response.content)
     try:
         event = reader.decode(body)
     except UNREADABLE as problem:
@@ -182,12 +183,11 @@ async def read_whole(kind: type[Reader], request: ChatRequest, content: StreamRe
     return reader.reply()
 
 
-async def read_stream(kind: type[Reader], request: ChatRequest, content: StreamReader) -> Reply:
+async def read_stream(kind: type[Reader], request: ChatRequest, response: ClientResponse) -> Reply:
     """The reply in a stream, or in the whole body of a server that would not stream."""
-    reader = kind(request)
+    reader, content = kind(request), response.content
     try:
-        # In a task of its own, each piece wakes three coroutines and not the whole run's twenty.
-        await asyncio.create_task(_read_events(reader, content))
+        await _read_events(reader, response)
     except Fault as fault:
         fault.transient = fault.transient and not reader.heard
         raise
@@ -199,15 +199,11 @@ async def read_stream(kind: type[Reader], request: ChatRequest, content: StreamR
     return reader.reply()
 
 
-async def _read_events(reader: Reader, content: StreamReader) -> None:
+async def _read_events(reader: Reader, response: ClientResponse) -> None:
     events, start, piece = Events(reader.decode), b"", None
-    while piece != b"" and not reader.ended:
-        try:
-            piece = await read_piece(content)
-        except Fault as fault:
-            if reader.finish and fault.transient:
-                return  # Only the token counts are lost.
-            raise
+
+    def take(piece: bytes) -> bool:
+        nonlocal start
         start = start or piece[:8192].strip()
         for event in events.feed(piece):
             if event is DONE:
@@ -216,6 +212,17 @@ async def _read_events(reader: Reader, content: StreamReader) -> None:
                 reader.take(event)
             if reader.ended:
                 break
+        return reader.ended
+
+    await tap(response, take)
+    while piece != b"" and not reader.ended:
+        try:
+            piece = await read_piece(response.content)
+        except Fault as fault:
+            if reader.finish and fault.transient:
+                return  # Only the token counts are lost.
+            raise
+        take(piece)
     if reader.finish is None:
         if reader.ended or (start and not (events.has_fields or reader.model or reader.heard)):
             raise unreadable(start, events.problem or "no finished message")
