@@ -284,6 +284,9 @@ import sys, thena, thena.testing
 assert thena.run_sync(thena.Agent("a", thena.testing.Scripted("hi")), "go").output == "hi"
 heavy = "jsonschema jinja2 structlog aiohttp.web xllamacpp mcp qdrant_client asyncpg tqdm pydantic"
 assert not sys.modules.keys() & {*heavy.split(), "temporalio", "opentelemetry"}
+from thena.checkpoints import MemoryCheckpoints
+thena.run_sync(lambda ctx: 1, "go", checkpoints=MemoryCheckpoints())
+assert not sys.modules.keys() & {"thena.durable.forks", "thena.recording.writing"}
 """
     done = subprocess.run([sys.executable, "-X", "dev", "-c", script], capture_output=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")

@@ -252,7 +252,10 @@ async def test_a_crashed_run_that_is_damaged_can_be_deleted(store, world):
         await store.claim("crashed", "a vandal")
         await store.append("crashed", "a vandal", b"{}")
         await store.release("crashed", "a vandal", None)
-        await store.delete("crashed")
+        await store.create("torn", "a vandal", b'{"thread":"t"}')
+        await store.release("torn", "a vandal", None)
+        for run_id in ("crashed", "torn"):
+            await store.delete(run_id)
         assert (await app.run("ship", thread="t", data=world)).status == "done"
 
 

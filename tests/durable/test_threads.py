@@ -730,6 +730,18 @@ async def test_a_picture_that_is_refused_without_a_word_is_kept_but_not_sent(sto
     assert pictures((await saved_thread(store, "t")).history) == 3
 
 
+async def test_a_run_that_left_a_picture_out_says_so_and_is_replayed(tmp_path, caplog):
+    async def converse(model, **options):
+        store = MemoryCheckpoints()
+        await run(lambda ctx: None, ["see", SCAN], thread="t", checkpoints=store)
+        return await run(Agent("a", model), "next", thread="t", checkpoints=store, **options)
+
+    result = await converse(Responder(blind), report=tmp_path)
+    assert "only without earlier pictures" in caplog.text
+    replayed = await converse(Scripted(), provider=Replay(result.report_path))
+    assert (result.output, replayed.output) == ("ok", "ok")
+
+
 async def test_a_request_whose_answer_has_begun_to_stream_is_not_sent_again(store):
     def model(request):
         request.on_text("Well")

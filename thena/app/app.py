@@ -25,6 +25,7 @@ from thena.app.options import (
     check_options,
     check_run_id,
     check_thread,
+    checked,
 )
 from thena.app.progress import progress_bar
 from thena.app.resources import Resources
@@ -41,8 +42,7 @@ from thena.recording.masking.secrets import Redact, redact_secrets
 from thena.recording.masking.warnings import warn
 from thena.runner.halts import is_being_cancelled, outlast, together, uninterrupted
 from thena.usage import Usage
-from thena.values.budget import Budget
-from thena.values.messages import Message, Prompt, user_message
+from thena.values.messages import Prompt, user_message
 from thena.values.questions import Decisions
 from thena.values.results import RunResult
 
@@ -89,9 +89,8 @@ class App(Generic[Own]):
             check_callback("App: redact", redact, "text")
         if not isinstance(provider := as_provider(provider), Provider | None):
             raise DefinitionError("App: provider= takes a Provider. Give a function to the Agent.")
-        self._total = Total()
-        defaults = Launch(
-            total=self._total,
+        self._defaults = Launch(
+            total=Total(),
             workflow=workflow,
             plugins=tuple(plugins),
             plain_seam=seam(plugins),
@@ -103,20 +102,20 @@ class App(Generic[Own]):
             mask=partial(masked_by, redact),
             warn=partial(warn, redact=redact),
         )
-        self._with_options = partial(_with_options, defaults, log=log, report=defaults.report)
-        self._checkpoints, self._session, self._plugins = checkpoints, session, tuple(plugins)
+        self._session = session
         self._resources: Resources | None = None
         self._closing: Resources | None = None  # So that a second `aclose` waits too.
 
     @property
     def checkpoints(self) -> Checkpoints | None:
         """The store that this app's runs are saved in."""
-        return self._checkpoints
+        durability = self._defaults.durability
+        return durability.store if durability else None
 
     @property
     def usage(self) -> Usage:
         """What this app's runs have spent by their ends, those that failed included."""
-        return self._total.usage
+        return self._defaults.total.usage
 
     async def run(
         self,
@@ -212,7 +211,7 @@ class App(Generic[Own]):
 
         check_options("App.fork", options, ResumeOptions, "run_id")
         launch = self._for_saved("fork", saved_id, options)
-        origin = Origin(saved_id, at, launch.report, self._with_options().report)
+        origin = Origin(saved_id, at, launch.report, self._defaults.report)
         return await self._launch(launch, run_id, origin=origin)
 
     async def map(
@@ -356,37 +355,21 @@ class App(Generic[Own]):
             raise DefinitionError("A thread has one run at a time, so a batch takes no thread=.")
         check_options(call, options, RunOptions, "concurrency", "progress")
         check_count(f"{call}: concurrency", concurrency)
-        return self._seeded(**options)
+        return replace(self._defaults, **checked(options))
 
     def _for_one(self, call: str, thread: str | None, options: RunOptions[Own]) -> Launch:
         if not options and thread is None:
-            return self._with_options()
+            return self._defaults
         check_options(call, options, RunOptions, "run_id", "thread")
-        if thread is None:
-            return self._seeded(**options)
-        check_thread(thread, self.checkpoints, options)
-        return replace(self._seeded(**options), thread=thread)
+        if thread is not None:
+            check_thread(thread, self.checkpoints, options)
+        return replace(self._defaults, thread=thread, **checked(options))
 
     def _for_saved(self, verb: str, run_id: str, options: ResumeOptions) -> Launch:
-        launch = replace(self._with_options(**options), data=options.get("data", UNSET))
         check_run_id(run_id)
         if self.checkpoints is None:
             raise DefinitionError(f"To {verb} a run, give the App the checkpoints= that saved it.")
-        return launch
-
-    def _seeded(
-        self,
-        *,
-        state: Any = None,
-        memory: Sequence[str] = (),
-        history: Sequence[Message] = (),
-        **options: Any,
-    ) -> Launch:
-        """What a new run starts from. The lists are copied, since the caller may edit them."""
-        check_list("memory=", memory, str)
-        check_list("history=", history, Message, " Use Message(role, content).")
-        launch = self._with_options(**options)
-        return replace(launch, state=state, memory=tuple(memory), history=tuple(history))
+        return replace(self._defaults, **{"data": UNSET} | checked(options))
 
     def _launch(self, launch: Launch, run_id: str | None, **own: Any) -> Run[Own]:
         if run_id is not None:
@@ -411,7 +394,7 @@ class App(Generic[Own]):
                 raise DefinitionError(
                     "This App has runs on another event loop. Make one App for each loop."
                 )
-            self._resources = held = Resources(self._session, self._plugins)
+            self._resources = held = Resources(self._session, self._defaults.plugins)
         return held
 
     async def _close(self, resources: Resources) -> None:
@@ -427,7 +410,7 @@ class App(Generic[Own]):
 
 def launch_of(app: App[Any], **options: Unpack[ResumeOptions]) -> Launch:
     """What a run with these options starts from, such as its graph, report and masking."""
-    return app._with_options(**options)
+    return replace(app._defaults, **checked(options))
 
 
 def start_from(app: App[Own], launch: Launch, prompt: Prompt) -> Run[Own]:
@@ -437,23 +420,7 @@ def start_from(app: App[Own], launch: Launch, prompt: Prompt) -> Run[Own]:
 
 def equipped(app: App[Own], checkpoints: Checkpoints, report: "Report") -> App[Own]:
     """An app like this one in all else, which saves its runs and reports them there."""
-    app, own = copy(app), launch_of(app)
-    defaults = replace(own, durability=as_durability(own.workflow, checkpoints))
-    app._with_options = partial(_with_options, defaults, log=own.log, report=report)
-    app._checkpoints, app._resources, app._closing = checkpoints, None, None
+    app, durability = copy(app), as_durability(app._defaults.workflow, checkpoints)
+    app._defaults = replace(app._defaults, durability=durability, report=report)
+    app._resources = app._closing = None
     return app
-
-
-def _with_options(
-    launch: Launch,
-    /,
-    *,
-    log: Log,
-    report: ReportOption,
-    data: Any = None,
-    budget: Budget | None = None,
-) -> Launch:
-    check_log(log)
-    if not isinstance(budget, Budget | None):
-        raise DefinitionError("Pass budget=Budget(...).")
-    return replace(launch, log=log, report=as_report(report), data=data, budget=budget)

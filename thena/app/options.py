@@ -12,11 +12,12 @@ from thena.durable.store import Checkpoints, record_of
 from thena.errors import DefinitionError
 from thena.graph.agents import Agent
 from thena.graph.as_tool import walk
+from thena.graph.checks import check_list
 from thena.graph.context import Own
 from thena.graph.plugins import Plugin
 from thena.graph.steps import Ask, Workflow
 from thena.providers.base import Provider
-from thena.recording.display.log import Log
+from thena.recording.display.log import Log, check_log
 from thena.recording.masking.secrets import Redact
 from thena.values.budget import Budget
 from thena.values.messages import Message
@@ -72,6 +73,21 @@ def check_options(call: str, given: Iterable[str], kind: Any, *others: str) -> N
             near = get_close_matches(name, [*kind.__optional_keys__, *others], n=1, cutoff=0.7)
             advice = f". Did you mean {near[0]!r}?" if near else ""
             raise TypeError(f"{call}() got an unexpected keyword argument {name!r}{advice}")
+
+
+def checked(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's options as a `Launch` takes them. Lists are copied, as the caller may edit them."""
+    given = dict(options)
+    if "memory" in given:
+        check_list("memory=", given["memory"], str)
+    if "history" in given:
+        check_list("history=", given["history"], Message, " Use Message(role, content).")
+    check_log(given.get("log", False))
+    if not isinstance(given.get("budget"), Budget | None):
+        raise DefinitionError("Pass budget=Budget(...).")
+    if "report" in given:
+        given["report"] = as_report(given["report"])
+    return given | {name: tuple(given[name]) for name in given.keys() & {"memory", "history"}}
 
 
 def check_run_id(run_id: object) -> None:

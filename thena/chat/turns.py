@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from thena import wording
-from thena.durable.format import Changes, Ending, Progress, decode_entry
+from thena.durable.format import Changes, Progress, decode_entry
 from thena.durable.reading import read_progress
 from thena.durable.salvage import heritage, saved_scope, work_so_far
 from thena.graph.conversation import Scope
@@ -34,7 +34,7 @@ async def turn_of(
 ) -> dict[str, Any]:
     """`base` is the thread as the run began. `silent` names the agents whose text is left out."""
     progress = await read_progress(run_id, entries, base)
-    ending, messages = progress.ending or Ending("running"), _own_messages(progress)
+    ending, messages = progress.ending, _own_messages(progress)
     # The thread's next run marks one that crashed as failed, with no error.
     has_crashed = ending.status == "failed" and not ending.error
     status = "crashed" if has_crashed else status_of(ending.status, is_claimed=is_claimed)
@@ -57,7 +57,7 @@ async def turn_of(
 
 def changes_in(run_id: str, entries: list[bytes]) -> Iterator[Changes]:
     for number, entry in enumerate(entries):
-        yield msgspec.convert(decode_entry(run_id, number, entry)[1], Changes)
+        yield decode_entry(run_id, number, entry)[1]
 
 
 def status_of(saved: str, *, is_claimed: bool) -> str:

@@ -2,9 +2,10 @@
 
 from thena.checkpoints.postgres import PostgresCheckpoints
 from thena.checkpoints.sqlite import MemoryCheckpoints, SqliteCheckpoints
+from thena.durable.deletion import delete_thread
 from thena.durable.reading import SavedRun, saved_run
 from thena.durable.store import Checkpoints, StoredRun
-from thena.durable.threads import SavedThread, delete_thread, saved_thread
+from thena.durable.threads import SavedThread, saved_thread
 
 __all__ = [
     "Checkpoints",

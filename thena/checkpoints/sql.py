@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from thena.durable.deletion import leave_to_thread
 from thena.durable.format import THREAD, Ending
-from thena.durable.reading import thread_of
 from thena.durable.store import StoredRun, is_thread_record
-from thena.durable.threads import Thread
 from thena.errors import (
     CheckpointError,
     DefinitionError,
@@ -165,9 +164,8 @@ class SqlCheckpoints(ABC):
         Its thread keeps its work, even if it crashed.
         """
         for status, first in await self._select(_START, run_id):
-            is_settled = Ending(status).is_final or is_thread_record(run_id)
-            if not is_settled and (thread := thread_of(run_id, [_as_bytes(first)])):
-                await Thread(self, thread).salvage(run_id)
+            if not Ending(status).is_final:  # Else its thread has all of it.
+                await leave_to_thread(self, run_id, _as_bytes(first))
         await self._require(HELD, _DELETE, run_id)
 
     @abstractmethod

@@ -79,7 +79,7 @@ def _result(
         raise RunExistsError(
             f"The store has a run {run_id!r} with another prompt. Use a new key, or delete it."
         )
-    if not (progress.ending and progress.ending.is_final):
+    if not progress.ending.is_final:
         return None
     status: Any = progress.ending.status
     return RunResult(

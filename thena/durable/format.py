@@ -28,6 +28,9 @@ class Ending(Struct, frozen=True):
         return self.status not in ("running", "paused", "over_budget", "failed", "cancelled")
 
 
+RUNNING = Ending("running")  # Or crashed.
+
+
 class Edit(Struct, array_like=True, omit_defaults=True):
     """The JSON text of a state or an item: whole, or as splices into its last form."""
 
@@ -55,6 +58,7 @@ class Changes(Struct, omit_defaults=True):
     call_ids: list[str] = []
     pending: Any = None  # By the path of its decision, each call that waits for one.
     ending: Ending | None = None
+    finished: list[str] = []  # In version 1, in place of results.
 
 
 def encode_entry(number: int, changes: Changes, *, padded: bool = False) -> bytes:
@@ -92,7 +96,7 @@ def _with_padded_counts(changes: Changes) -> Changes:
     )
 
 
-def decode_entry(run_id: str, number: int, data: bytes) -> tuple[int, Any]:
+def decode_entry(run_id: str, number: int, data: bytes) -> tuple[int, Changes]:
     """An entry's version and its changes."""
     match decoded(data):
         case {"version": int(version)} if version > VERSION:
@@ -105,7 +109,7 @@ def decode_entry(run_id: str, number: int, data: bytes) -> tuple[int, Any]:
             text = data.partition(b'"changes":')[2][:-1]
             body = with_repeats(text, repeats) if repeats else text
             if (found, crc) == (number, zlib.crc32(body)):
-                return version, decoded(body) if repeats else changes
+                return version, msgspec.convert(decoded(body) if repeats else changes, Changes)
     raise damaged(run_id, f"entry {number} is missing or was altered")
 
 
@@ -146,7 +150,11 @@ class Progress(Struct):
     drafts: dict[int, tuple[str, str, str]] = {}  # Those not kept: a key, before and after.
     call_ids: list[str] = []
     pending: dict[str, Any] = {}
-    ending: Ending | None = None
+    ending: Ending = RUNNING
+
+    @property
+    def begun_paths(self) -> set[str]:
+        return {path for path, is_begun in self.begun.items() if is_begun}
 
     def add(self, changes: Changes) -> None:
         self.count, self.thread = self.count + 1, changes.thread or self.thread
@@ -157,7 +165,7 @@ class Progress(Struct):
         for _, part in changes.before:
             self._take(part)
         self._take(changes)
-        if self.run and self.ending and self.ending.status == "done":
+        if self.run and self.ending.status == "done":
             kept, added = self.lists.get(THREAD, {}).get("history", [(0, [])])[-1]
             self.settled = kept + len(added)
 
@@ -169,7 +177,7 @@ class Progress(Struct):
         self.results |= changes.results
         self.call_ids += changes.call_ids
         self.pending = self.pending if changes.pending is None else changes.pending
-        self.ending = changes.ending
+        self.ending = changes.ending or RUNNING
         for path, values in changes.values.items():
             self.values.setdefault(path, {}).update(values)
         for path, lists in changes.lists.items():

@@ -7,6 +7,7 @@ effect that made it. The draft is kept when that effect ends well, and else a re
 
 from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import count
 from types import coroutine
 from typing import Any
@@ -54,14 +55,15 @@ class Keeper:
         """Restore what `at` has of its own, and follow it. A run comes with its `graph`."""
         outer, owned = None if graph else at.parent, list[Held]()
         has_scope = outer is None or at.scope is not outer.scope
+        tracked = partial(Tracked, at.path, progress=self._progress, inherits=graph is None)
         try:
             with self.restoring(at.path):
                 packer = self.packer(at.parent or at)
                 if graph:
                     packer = packer.extended(graph) if at.parent else packer
-                    self._standings[id(at.run)] = self._tracked(at, at.run.standing, packer, graph)
+                    self._standings[id(at.run)] = tracked(at.run.standing, packer)
                 if has_scope:
-                    self._scopes[id(at.scope)] = self._tracked(at, at.scope, packer, graph)
+                    self._scopes[id(at.scope)] = tracked(at.scope, packer)
                     if at.scope.outputs and at.path in self._progress.lists:
                         _share_outputs(at.scope, packer)
                 if outer is None or at.path not in self._progress.results:
@@ -84,9 +86,6 @@ class Keeper:
                 self._scopes.pop(id(at.scope), None)
             for held in owned:
                 del self._watched[id(held)]
-
-    def _tracked(self, at: Place, live: Struct, packer: Packer, graph: Any) -> Tracked:
-        return Tracked(at.path, live, packer, self._progress, inherits=graph is None)
 
     def _watch_own(self, at: Place, outer: Place | None, packer: Packer, owned: list[Held]) -> None:
         has_state = outer is None or at.state is not outer.state
@@ -123,10 +122,8 @@ class Keeper:
         if watched := self._of(_reach(effect.at)):
             editor = _Editor(drafts, False, effect.at.path)
             if tool:
-                editor.on_thread, editor.has_context = (
-                    not tool.is_async,
-                    bool(tool.context_parameter),
-                )
+                editor.on_thread = not tool.is_async
+                editor.has_context = bool(tool.context_parameter)
             return self._watching(proceed, effect, watched, editor)
         return proceed(effect)
 

@@ -110,6 +110,11 @@ class Lease:
         if self.failure:
             raise self.failure
 
+    async def save_now(self) -> None:
+        """Return once the store holds the changes, whether or not they were due."""
+        self.fall_due(flush=True)
+        await self.save()
+
     async def _write(self, previous: asyncio.Task[None] | None, written: asyncio.Event) -> None:
         try:
             if previous:

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import MsgspecError, Struct
 
-from thena.durable.format import Changes, Ending, Progress, damaged, decode_entry
+from thena.durable.format import Progress, damaged, decode_entry
 from thena.durable.salvage import heritage, work_so_far
 from thena.durable.store import Checkpoints, record_of
 from thena.durable.upgrade_v1 import upgrade
@@ -47,7 +47,7 @@ async def entries_of(store: Checkpoints, run_id: str, *, sure: bool = True) -> l
 def thread_of(run_id: str, entries: Sequence[bytes]) -> str | None:
     if entries and b'"thread":' in entries[0]:
         with suppress(*_UNREADABLE):  # The fold tells of the damage.
-            thread: str | None = decode_entry(run_id, 0, entries[0])[1].get("thread")
+            thread: str | None = decode_entry(run_id, 0, entries[0])[1].thread
             return thread
     return None
 
@@ -63,17 +63,11 @@ async def read_base(store: Checkpoints, run_id: str, entries: Sequence[bytes]) -
         return None
     record = record_of(thread)
     log = await entries_of(store, record) or []
-    return await _base(run_id, log, await read_progress(record, log) if log else Progress())
+    return await base_of(run_id, log, await read_progress(record, log) if log else Progress())
 
 
-async def read_on_thread(
-    run_id: str, entries: Sequence[bytes], log: Sequence[bytes], folded: Progress
-) -> Progress:
-    """A run's progress, given its thread's entries and their fold."""
-    return await read_progress(run_id, entries, await _base(run_id, log, folded))
-
-
-async def _base(run_id: str, log: Sequence[bytes], folded: Progress) -> Progress:
+async def base_of(run_id: str, log: Sequence[bytes], folded: Progress) -> Progress:
+    """The same, given the thread's entries and their fold."""
     if (count := folded.starts.get(run_id)) is None:
         raise CheckpointError(f"Run {run_id!r} has lost its thread, and can only be deleted.")
     return folded if count == folded.count else await read_progress(run_id, log[:count])
@@ -93,18 +87,18 @@ def fold(run_id: str, entries: Sequence[bytes], thread: Progress | None) -> Prog
         for number, entry in enumerate(entries):
             version, changes = decode_entry(run_id, number, entry)
             if thread and number == 0:
-                progress = heritage(thread, changes["root"])
+                progress = heritage(thread, changes.root or "")
             if version == 1:
-                progress.results |= dict.fromkeys(changes.get("finished", ()))
+                progress.results |= dict.fromkeys(changes.finished)
             elif of_version_1:
                 upgrade(progress)
             of_version_1 = version == 1
-            progress.add(msgspec.convert(changes, Changes))
+            progress.add(changes)
         if not progress.root:
             raise damaged(run_id, "its first entry is missing")
         if of_version_1:
             upgrade(progress)
-        if not (progress.ending and progress.ending.is_final):  # Else its result holds them.
+        if not progress.ending.is_final:  # Else its result holds them.
             progress.take_back_drafts()
     except _UNREADABLE as error:
         raise damaged(run_id, f"entry {number} can't be read: {error}") from None
@@ -143,7 +137,7 @@ class SavedRun(Struct, frozen=True, kw_only=True):
 async def saved_run(store: Checkpoints, run_id: str) -> SavedRun:
     """Read a run without claiming it, and without needing its graph."""
     progress = await read_run(store, run_id, await store.read(run_id))
-    ending = progress.ending or Ending("running")
+    ending = progress.ending
     pending = [] if ending.is_final else list(progress.pending.values())
     return SavedRun(
         run_id=run_id,

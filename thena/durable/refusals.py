@@ -97,9 +97,8 @@ def without_refused(progress: Progress, history: list[Any]) -> list[Any]:
     First come those that the run sent just as it failed, next those since the last run that was
     done, and then all. So as little goes as can.
     """
-    ending = progress.ending
-    is_overflow = ending and ending.error == "ContextOverflowError"
-    if not (is_overflow or (ending and ending.refused == "media")):
+    is_overflow = progress.ending.error == "ContextOverflowError"
+    if not (is_overflow or progress.ending.refused == "media"):
         return history
     own = _own_unanswered(history, progress.values[progress.root]["task"])
     starts = () if is_overflow else (own, _unanswered(history[: progress.settled]), 0)

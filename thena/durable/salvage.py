@@ -52,7 +52,7 @@ def saved_scope(progress: Progress, path: str, start: Scope) -> Scope:
 def work_so_far(progress: Progress) -> Scope:
     """The run's conversation with all its finished work, and its interrupted tools as unknown."""
     scope = saved_scope(progress, progress.root, Scope())
-    if progress.ending and progress.ending.is_final:
+    if progress.ending.is_final:
         return scope
     inside = reached(progress)
 
@@ -78,8 +78,7 @@ def work_so_far(progress: Progress) -> Scope:
 def reached(progress: Progress) -> defaultdict[str, list[str]]:
     """By path, the last parts of the paths directly under it that the run has come to, in order."""
     inside = defaultdict[str, list[str]](list)
-    begun = (path for path, is_begun in progress.begun.items() if is_begun)
-    paths = {*begun, *progress.results, *progress.values, *progress.pending}
+    paths = {*progress.begun_paths, *progress.results, *progress.values, *progress.pending}
     for path in paths:
         outer = path.rpartition("/")[0]
         while "/" in outer and outer not in paths and not re.search(r"/tool\d+$", outer):

@@ -3,7 +3,6 @@
 import re
 from datetime import datetime
 from hashlib import sha256
-from secrets import token_hex
 from typing import Protocol
 
 from msgspec import Struct
@@ -16,11 +15,6 @@ def record_of(thread: str) -> str:
     if not isinstance(thread, str) or not 1 <= len(thread) <= 256:
         raise DefinitionError(f"A thread's id is text of 1 to 256 characters, not {thread!r:.60}.")
     return f"thena-thread-{sha256(thread.encode(errors='surrogatepass')).hexdigest()[:48]}"
-
-
-def new_guard_id() -> str:
-    """The id of an empty run that holds a thread as it is deleted. No store lists it."""
-    return f"thena-thread-{token_hex(24)}"
 
 
 def is_thread_record(run_id: str) -> bool:

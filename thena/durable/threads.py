@@ -8,19 +8,18 @@ too. The thread is locked only for those two writes. In between, the run's lease
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from functools import partial
 from random import uniform
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from thena.durable.format import THREAD, Changes, Edit, Ending, Progress, decode_entry
+from thena.durable.format import RUNNING, THREAD, Changes, Edit, Ending, Progress, decode_entry
 from thena.durable.lease import Lease
-from thena.durable.reading import entries_of, read_on_thread, read_progress, thread_of
+from thena.durable.reading import base_of, entries_of, read_progress, thread_of
 from thena.durable.salvage import saved_scope, work_so_far
-from thena.durable.store import Checkpoints, is_thread_record, new_guard_id, record_of
+from thena.durable.store import Checkpoints, is_thread_record, record_of
 from thena.durable.values.codec import Packer, as_json
 from thena.durable.values.splices import splices
 from thena.errors import (
@@ -35,8 +34,6 @@ from thena.graph.conversation import Scope
 from thena.prefixes import shared_prefix
 from thena.schema.shape import Mismatch
 from thena.values.messages import Message, ToolCall
-
-Value = TypeVar("Value")
 
 _STATE = f"{THREAD}#state"
 
@@ -55,14 +52,14 @@ class Thread:
     @asynccontextmanager
     async def vacated(self, run_id: str) -> AsyncIterator[Progress]:
         """Lock the thread for a new run, with the work of the last one taken in."""
-        async with self._locked():
+        async with self.locked():
             if self._checks_id and await entries_of(self._store, run_id, sure=False):
                 raise RunExistsError(
                     f"Run {run_id!r} is already in the store. "
                     "Continue it with app.resume, or choose another run_id."
                 )
             try:
-                await self._clear_guard()
+                await self.clear_guard()
             except RunClaimedError:
                 words = f"Thread {self.id!r} is being deleted. Try again in a moment."
                 raise ThreadBusyError(words, run_id=self.saved.run) from None
@@ -90,14 +87,13 @@ class Thread:
 
     async def rejoin(self, run: Lease, entries: list[bytes]) -> Progress:
         """The progress of a run that was claimed to be resumed, unless the thread has left it."""
-        async with self._locked():
-            progress = await self._progress_of(run.run_id, entries)
-            is_final = progress.ending and progress.ending.is_final
+        async with self.locked():
+            progress = await self.progress_of(run.run_id, entries)
             if self.saved.run == run.run_id:
-                if is_final:
-                    await self._copy(progress)
-            elif not is_final:
-                await run.release((progress.ending or Ending("failed")).status)
+                if progress.ending.is_final:
+                    await self.copy(progress)
+            elif not progress.ending.is_final:
+                await run.release(_status_of(progress))
                 raise run.fail(
                     f"can't be resumed, since thread {self.id!r} has gone on from its finished "
                     "work. Send a new message to the thread."
@@ -114,11 +110,11 @@ class Thread:
         try:
             with suppress(CheckpointError):
                 if status:
-                    async with self._locked():
+                    async with self.locked():
                         if self.saved.run == run.run_id:
                             known = None if run.failure else run.entries
                             if last := await self.last_run(known):
-                                await self._copy(last)
+                                await self.copy(last)
                 listed = status
         finally:
             await run.release(listed)
@@ -126,7 +122,7 @@ class Thread:
             with suppress(CheckpointError):
                 if not self.saved.run:  # The lock has made it anew.
                     await self._store.delete(self._record)
-                if await self._entries_of(run.run_id):
+                if await self.own_entries(run.run_id):
                     await self._store.delete(run.run_id)
 
     async def read(self) -> bool:
@@ -137,108 +133,60 @@ class Thread:
 
     async def last_run(self, entries: list[bytes] | None = None) -> Progress | None:
         """The progress of the latest run, if it may hold work that the thread's entries lack."""
-        run_id, ending = self.saved.run, self.saved.ending
-        if not run_id or (ending and ending.is_final):
+        if not (run_id := self.saved.run) or self.saved.ending.is_final:
             return None
-        entries = entries or await self._entries_of(run_id)
-        return await self._progress_of(run_id, entries) if entries else None
+        entries = entries or await self.own_entries(run_id)
+        return await self.progress_of(run_id, entries) if entries else None
 
-    async def salvage(self, run_id: str) -> None:
-        """Take in the work of a run that is about to be deleted. One that is live raises."""
-        run = Lease(self._store, run_id)
-        entries = await run.claim()  # It shuts out an owner that is late, and not dead.
-        try:
-            if await self.read() and self.saved.run == run_id:
-                async with self._locked():
-                    if self.saved.run == run_id:
-                        await self._copy(await self._progress_of(run_id, entries))
-        except CheckpointError as error:  # A damaged run or thread must not keep a run stored.
-            if type(error) is not CheckpointError:
-                raise
-        finally:
-            await run.release(None)
-
-    async def delete(self) -> None:
-        """The thread goes last, so a second try finds the runs that the first has left.
-
-        A store deletes nothing that is locked. So an empty run, the guard, keeps others out.
-        """
-        guard = Lease(self._store, new_guard_id())
-        try:
-            await self._patiently(partial(self._give_to, guard))
-            for run_id in reversed(self.saved.starts):
-                if await self._entries_of(run_id):
-                    await self._patiently(partial(self._remove, run_id))
-            await guard.confirm()
-            await self._patiently(partial(self._remove, self._record))
-        finally:
-            await guard.release(THREAD)
-            with suppress(CheckpointError):
-                await self._store.delete(guard.run_id)
-
-    async def _give_to(self, guard: Lease) -> None:
-        async with self._locked():
-            await self._clear_guard()
-            if self.saved.run and await self._entries_of(self.saved.run):
-                last = Lease(self._store, self.saved.run)
-                try:
-                    await last.claim()
-                except RunClaimedError:
-                    raise self._busy("is under way") from None
-                await last.release(None)
-            guard.changes.root = THREAD
-            await self.admit(guard)
-
-    async def _clear_guard(self) -> None:
+    async def clear_guard(self) -> None:
         """Remove what a deletion that died has left. One that is under way raises."""
         if is_thread_record(self.saved.run):
-            await self._remove(self.saved.run)
+            await self.remove(self.saved.run)
 
-    async def _remove(self, run_id: str) -> None:
+    async def remove(self, run_id: str) -> None:
         try:
             await self._store.delete(run_id)
         except CheckpointError as error:  # Another may have deleted it meanwhile.
             if isinstance(error, RunClaimedError) or await entries_of(self._store, run_id):
                 raise
 
-    async def _entries_of(self, run_id: str) -> list[bytes] | None:
+    async def own_entries(self, run_id: str) -> list[bytes] | None:
         """A run may have been deleted, or never created, and its id since used by another."""
         entries = await entries_of(self._store, run_id)
         return entries if entries and thread_of(run_id, entries) == self.id else None
 
-    async def _progress_of(self, run_id: str, entries: list[bytes]) -> Progress:
-        return await read_on_thread(run_id, entries, self._entries, self.saved)
+    async def progress_of(self, run_id: str, entries: list[bytes]) -> Progress:
+        return await read_progress(
+            run_id, entries, await base_of(run_id, self._entries, self.saved)
+        )
 
     async def _take_over(self, last: Progress) -> None:
         """Take in the work of the last run, unless that is live or paused."""
         run, status = Lease(self._store, self.saved.run), None
         try:
-            if not (last.ending and last.ending.status == "paused"):
+            if last.ending.status != "paused":
                 try:  # The claim shuts out an owner that is late, and not dead.
-                    last = await self._progress_of(run.run_id, await run.claim())
+                    last = await self.progress_of(run.run_id, await run.claim())
                 except RunClaimedError:
-                    if not (last.ending and last.ending.is_final):
-                        raise self._busy("is under way") from None
+                    if not last.ending.is_final:
+                        raise self.busy() from None
                 except UnknownRunError:  # It was just deleted, after its work was taken in.
                     return
-            if last.ending and last.ending.status == "paused":
-                raise self._busy(
-                    "is paused", "Resume it first, with a decision on each pending call"
-                )
-            ending = last.ending or Ending("failed")
-            await self._copy(last)
-            if not last.ending:
-                run.changes.ending = ending
-                run.fall_due()
-                await run.save()
-            status = ending.status
+            if last.ending.status == "paused":
+                fix = "Resume it first, with a decision on each pending call"
+                raise self.busy("is paused", fix)
+            await self.copy(last)
+            if last.ending == RUNNING:
+                run.changes.ending = Ending("failed")
+                await run.save_now()
+            status = _status_of(last)
         finally:
             await run.release(status)
 
-    async def _copy(self, run: Progress) -> None:
+    async def copy(self, run: Progress) -> None:
         """Save how the run's conversation and state differ from the thread's."""
         old, new = saved_scope(self.saved, THREAD, Scope()), work_so_far(run)
-        changes = Changes(ending=Ending(run.ending.status if run.ending else "failed"))
+        changes = Changes(ending=Ending(_status_of(run)))
         for field in ("history", "memory"):
             if (before := getattr(old, field)) != (after := getattr(new, field)):
                 kept = shared_prefix(before, after)
@@ -253,18 +201,15 @@ class Thread:
 
     async def _append(self, changes: Changes) -> None:
         self._lock.changes = changes
-        self._lock.fall_due(flush=True)
-        await self._lock.save()
+        await self._lock.save_now()
         self._entries.append(entry := self._lock.entries[-1])
-        _, written = decode_entry(self._record, self.saved.count, entry)
-        self.saved.add(msgspec.convert(written, Changes))
+        self.saved.add(decode_entry(self._record, self.saved.count, entry)[1])
 
     async def _fold(self, entries: list[bytes]) -> None:
-        if list(entries) != self._entries:  # It may have been deleted, and grown as long again.
-            self.saved = await read_progress(self._record, entries)
-        self._entries = list(entries)
+        if (entries := list(entries)) != self._entries:  # It may have been deleted and regrown.
+            self.saved, self._entries = await read_progress(self._record, entries), entries
 
-    async def _patiently(self, attempt: Callable[[], Awaitable[Value]]) -> Value:
+    async def patiently(self, attempt: Callable[[], Awaitable[None]]) -> None:
         """Wait out a claim that is held for moments, or if its holder died for one lease."""
         deadline = monotonic() + 2 * self._store.lease_seconds + 5
         while monotonic() < deadline:
@@ -272,12 +217,12 @@ class Thread:
                 return await attempt()
             await asyncio.sleep(uniform(0.005, 0.05))
         await self.read()
-        raise self._busy("is under way")
+        raise self.busy()
 
     @asynccontextmanager
-    async def _locked(self) -> AsyncIterator[None]:
+    async def locked(self) -> AsyncIterator[None]:
         try:
-            await self._patiently(self._take_lock)
+            await self.patiently(self._take_lock)
             yield
         finally:
             await self._lock.release(THREAD)
@@ -298,11 +243,18 @@ class Thread:
                 await lock.claim()
         await self._fold(lock.entries)
 
-    def _busy(self, state: str, fix: str = "Try again when that run has ended") -> ThreadBusyError:
+    def busy(
+        self, state: str = "is under way", fix: str = "Try again when that run has ended"
+    ) -> ThreadBusyError:
         return ThreadBusyError(
             f"Thread {self.id!r} is busy: its run {self.saved.run!r} {state}. {fix}.",
             run_id=self.saved.run,
         )
+
+
+def _status_of(run: Progress) -> str:
+    """That of a run with no owner. If it has no ending, it crashed."""
+    return "failed" if run.ending == RUNNING else run.ending.status
 
 
 class SavedThread(Struct, frozen=True, kw_only=True):
@@ -325,15 +277,9 @@ async def saved_thread(store: Checkpoints, thread: str) -> SavedThread:
     await stored.read()
     saved, last = stored.saved, await stored.last_run()
     scope = work_so_far(last) if last else saved_scope(saved, THREAD, Scope())
-    waiting = last.pending if last and last.ending and last.ending.status == "paused" else {}
+    waiting = last.pending if last and last.ending.status == "paused" else {}
     return SavedThread(
         history=msgspec.convert(scope.history, list[Message]),
         run_ids=list(saved.run_ids | {saved.run: None} if last else saved.run_ids),
         pending=msgspec.convert(list(waiting.values()), list[ToolCall]),
     )
-
-
-async def delete_thread(store: Checkpoints, thread: str) -> None:
-    """Remove a thread, if there is one, and its runs. A live run raises `ThreadBusyError`."""
-    if await (stored := Thread(store, thread)).read():
-        await stored.delete()

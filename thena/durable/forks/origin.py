@@ -76,8 +76,7 @@ class Origin:
             WithoutContent(document)
         elif not document["content"]:  # It would keep the fork's own text out too.
             return False
-        begun = (path for path, is_begun in past.begun.items() if is_begun)
-        reached = {outer for path in (*finished, *begun) for outer in down_to(path)}
+        reached = {outer for path in finished | past.begun_paths for outer in down_to(path)}
         _prune(document["root"], finished, reached, self.run_id)
         now = datetime.now(UTC).isoformat(timespec="milliseconds")
         elapsed = max(node["start_ms"] + node["duration_ms"] for node in nodes(document["root"]))

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from typing import Any
 
-import msgspec
 from msgspec import Raw
 from msgspec.structs import asdict, replace
 
@@ -58,8 +57,7 @@ def _parts(
     decoded = [decode_entry(run_id, number, entry) for number, entry in enumerate(entries)]
     if old := sum(version == 1 for version, _ in decoded):
         yield "", _snapshot(fold(run_id, entries[:old], None))
-    for _, written in decoded[old:]:
-        changes = msgspec.convert(written, Changes)
+    for _, changes in decoded[old:]:
         for path, part in (*changes.before, ("", changes)):
             yield (
                 path,
@@ -74,10 +72,9 @@ def _up_to_mark(parts: list[Part], at: str) -> list[Part] | None:
         return None
     path, last = parts[index]
     earlier = [*parts[:index], ("", last)]
-    past = Progress()
-    past.add(Changes(before=earlier))
+    past = _folded(earlier)
     turn = path.rpartition("/")[0] if path.endswith("/chat1") else None
-    traces = (*past.results, *(one for one, is_begun in past.begun.items() if is_begun))
+    traces = (*past.results, *past.begun_paths)
     if any(is_within(one, at) or one == f"{turn}/reply1" for one in traces):
         return None  # It had started in entries that have no marks.
     return earlier + carried(past, earlier, parts[index + 1 :], path)
@@ -113,6 +110,11 @@ def _up_to_entry(
     )
 
 
+def _folded(parts: list[Part]) -> Progress:
+    (progress := Progress()).add(Changes(before=parts))
+    return progress
+
+
 def _snapshot(progress: Progress) -> Changes:
     """The changes that lead from nothing to this fold."""
     inherited = range(sys.maxsize)  # However much a branch began with.
@@ -134,8 +136,7 @@ def _snapshot(progress: Progress) -> Changes:
 
 def _withdraw_approvals(parts: list[Part]) -> None:
     """A decision on a call that has yet to run is the saved run's, which may still act on it."""
-    progress = Progress()
-    progress.add(Changes(before=parts))
+    progress = _folded(parts)
     for _, part in parts:
         for path in [path for path in part.results if path.endswith(("/decision", "/edit"))]:
             call = path.rpartition("/")[0]

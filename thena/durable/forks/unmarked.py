@@ -57,8 +57,8 @@ def progress_before(at: str, fold: Callable[[int], Progress], entries: int) -> P
 
 
 def _tells_of(progress: Progress, at: str) -> bool:
-    begun = (path for path, is_begun in progress.begun.items() if is_begun)
-    return any(is_within(path, at) for path in (*progress.results, *progress.values, *begun))
+    paths = (*progress.results, *progress.values, *progress.begun_paths)
+    return any(is_within(path, at) for path in paths)
 
 
 def _shared(progress: Progress, apart: list[str]) -> dict[str, Any]:

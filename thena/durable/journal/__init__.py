@@ -1,7 +1,7 @@
 """The layers that make a run durable: each effect's result is saved under its path."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
@@ -14,7 +14,9 @@ from thena.durable.values.codec import Packer, as_json
 from thena.errors import DefinitionError
 from thena.graph.outline import outline_digest
 from thena.graph.steps import Workflow
-from thena.recording.writing.files import Report
+
+if TYPE_CHECKING:
+    from thena.recording.writing.files import Report
 
 
 class Durability(Struct, frozen=True):
@@ -30,7 +32,7 @@ class Durability(Struct, frozen=True):
         start: Start,
         record: Record | None,
         thread: str | None,
-        report: Report | None,
+        report: "Report | None",
         is_named: bool,
     ) -> Journal:
         lease = Lease(self.store, run_id, record)

@@ -2,14 +2,14 @@
 
 import asyncio
 import json
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from msgspec import UNSET, Raw, convert
 
 from thena.durable.decisions import fitted, stored
 from thena.durable.deploys import refit
-from thena.durable.forks.origin import Origin
 from thena.durable.format import Ending, Progress, encode_entry
 from thena.durable.keeper import Keeper
 from thena.durable.lease import Lease
@@ -33,7 +33,10 @@ from thena.schema.shape import Mismatch
 from thena.values.messages import Message
 from thena.values.questions import Approve, Decisions
 
-Start: TypeAlias = Decisions | Origin | None  # For a resume, a fork or a new run.
+if TYPE_CHECKING:
+    from thena.durable.forks.origin import Origin
+
+Start: TypeAlias = "Decisions | Origin | None"  # For a resume, a fork or a new run.
 
 
 def may_read_data(tool: Tool[..., Any]) -> bool:
@@ -46,7 +49,7 @@ class Owner:
 
     Attributes:
         progress: What was saved before it.
-        thread_task: The run's prompt, if it is on a thread.
+        thread_task: The run's prompt, if it is on a thread that has pictures or files.
     """
 
     def __init__(
@@ -74,7 +77,7 @@ class Owner:
                 try:
                     await uninterrupted(self._open(start, effect, stack))
                     has_past = start is not None
-                    if isinstance(start, Origin):
+                    if not (start is None or isinstance(start, Mapping)):
                         has_past = await start.copy_report(lease.run_id, self.progress)
                     await lease.take_record(resumed=has_past)
                 except asyncio.CancelledError:
@@ -101,12 +104,12 @@ class Owner:
         try:
             if is_thread_record(lease.run_id):  # A user's store may list it among the runs.
                 raise RunClaimedError(f"{lease.run_id!r} is no run, but the record of a thread.")
-            if isinstance(start, Origin):
-                await self._fork(start, effect, stack)
-            elif start is not None:
+            if isinstance(start, Mapping):
                 await self._claim(effect)
                 self._decide(start, effect)
                 stack.enter_context(self.keeper.keeping(at, effect.input))
+            elif start:
+                await self._fork(start, effect, stack)
             else:
                 lease.changes.root, lease.changes.shape = at.path, self._shape
                 lease.changes.call_ids += at.run.shared.call_ids
@@ -117,7 +120,8 @@ class Owner:
                 else:
                     stack.enter_context(self.keeper.keeping(at, effect.input))
                     await lease.create()
-            self.thread_task = at.scope.task if self._thread else None
+            if self._thread and any(one.images or one.files for one in at.scope.history):
+                self.thread_task = at.scope.task
             at.run.shared.spent_before = at.usage
             at.run.shared.call_ids.update(self.progress.call_ids)
         except Exception:
@@ -139,7 +143,7 @@ class Owner:
             lease.changes.thread = as_json(thread.id)
             await thread.admit(lease)
 
-    async def _fork(self, origin: Origin, effect: Effect, stack: ExitStack) -> None:
+    async def _fork(self, origin: "Origin", effect: Effect, stack: ExitStack) -> None:
         """Start from another run's past, which becomes this one's first entry."""
         lease = self.lease
         lease.changes.before = await origin.past(self._store)
@@ -156,7 +160,7 @@ class Owner:
             progress = await self._thread.rejoin(lease, entries)
         else:
             progress = await read_progress(lease.run_id, entries)
-        if progress.ending and progress.ending.is_final:
+        if progress.ending.is_final:
             await lease.release(progress.ending.status)  # Its owner may have died just short of it.
             raise lease.fail(
                 f"has finished ({progress.ending.status}), so there is nothing to resume. "
@@ -177,8 +181,7 @@ class Owner:
                 ) from None
             lease.changes.shape = "mixed"  # From now on, no one graph has written all of it.
         self._begin_from(progress)
-        shared.begun = {path for path, is_begun in progress.begun.items() if is_begun}
-        shared.finished = set(progress.results)
+        shared.begun, shared.finished = progress.begun_paths, set(progress.results)
         if shared.data is UNSET and not progress.values[progress.root].get("has_data"):
             shared.data = None
 
@@ -202,8 +205,7 @@ class Owner:
     async def _catch_up(self, scope: Scope) -> None:
         """A resume may be stopped before it has come back to all of its finished work."""
         lease = self.lease
-        lease.fall_due()
-        await lease.save()
+        await lease.save_now()
         entries = await self._store.read(lease.run_id)
         saved = work_so_far(await read_run(self._store, lease.run_id, entries))
         scope.history[:] = convert(saved.history, list[Message])
@@ -233,11 +235,8 @@ class Owner:
         start = position.rpartition(".")[0] + "."
         # The graph behind a tool is a part of the app's, which is known to be the same.
         shape = None if start.endswith(f"/{AS_TOOL}.") else outline_digest(effect.input)
-        saved = (
-            self._runs.get((at.path.rpartition("/")[0], encoded(at.scope.task)), [])
-            if self._runs
-            else []
-        )
+        caller = at.path.rpartition("/")[0]
+        saved = self._runs.get((caller, encoded(at.scope.task)), []) if self._runs else []
         for path in saved:
             its_shape = self.progress.values[path].get("shape")
             is_callers = path.removeprefix(start).removesuffix(end).rstrip("'").isdigit()

@@ -92,7 +92,7 @@ class Exchange:
         """Read the thread's last run. Returns the calls that it waits for, by path."""
         await (thread := Thread(self._store, self._thread)).read()
         last, self._last_id = await thread.last_run(), thread.saved.run
-        self._paused = last if last and last.ending and last.ending.status == "paused" else None
+        self._paused = last if last and last.ending.status == "paused" else None
         return {
             path.removesuffix("/decision"): Question(
                 msgspec.convert(call, ToolCall), call.get("kind", "approval"), call.get("schema")

@@ -21,7 +21,7 @@ async def pending_in(store: Checkpoints, run_id: str) -> Mapping[str, Any]:
         progress = await read_run(store, run_id, await store.read(run_id))
     except UnknownRunError:
         return {}
-    return {} if progress.ending and progress.ending.is_final else progress.pending
+    return {} if progress.ending.is_final else progress.pending
 
 
 def packed(run_id: str, decisions: Decisions, pending: Mapping[str, Any]) -> dict[str, Any]:
