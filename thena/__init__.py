@@ -30,9 +30,7 @@ from thena.errors import (
 from thena.graph.agents import Agent
 from thena.graph.as_tool import as_tool
 from thena.graph.context import RunContext, until_answered
-from thena.graph.handoffs import handoffs
 from thena.graph.plugins import Plugin
-from thena.graph.prompts import load_prompt
 from thena.graph.steps import Step, Workflow, ask, branch, each, loop, parallel, seq, to_mermaid
 from thena.graph.tools import Tool, tool
 from thena.parsing import DEFAULT_PARSERS, Parser
@@ -61,11 +59,15 @@ _LAZY = {
     "Rate": "thena.providers.http.rate",
     "Report": "thena.recording.writing.files",
     "context_window": "thena.context.window",
+    "handoffs": "thena.graph.handoffs",
+    "load_prompt": "thena.graph.prompts",
     "post_json": "thena.providers.http.post",
 }
 
 if TYPE_CHECKING:
     from thena.context.window import context_window
+    from thena.graph.handoffs import handoffs
+    from thena.graph.prompts import load_prompt
     from thena.providers.anthropic.messages import Anthropic
     from thena.providers.http.post import post_json
     from thena.providers.http.rate import Rate

@@ -7,7 +7,6 @@ from msgspec import Struct
 from typing_extensions import TypeVar
 
 from thena.graph.conversation import Scope
-from thena.graph.mermaid import flowchart
 from thena.graph.outline import Outlined
 from thena.usage import Usage
 from thena.values.budget import Budget
@@ -22,6 +21,8 @@ class Declared(Outlined, Generic[Own]):
     """Any step but a function. `Own` is the state that it makes for itself, if it makes one."""
 
     def _repr_markdown_(self) -> str:
+        from thena.graph.mermaid import flowchart
+
         return f"```mermaid\n{flowchart(self._outline)}\n```"
 
 

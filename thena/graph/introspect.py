@@ -16,12 +16,11 @@ from thena.schema.shape import Shape, shape_of_parameters
 from thena.schema.translate import UnusableField, type_name
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
-_NAMES_CONTEXT = re.compile(r"""['"]?([\w.]*Optional\[|None *\| *)?(\w+\.)*RunContext\b""")
+_NAMES_CONTEXT = r"""['"]?([\w.]*Optional\[|None *\| *)?(\w+\.)*RunContext\b"""
 # A heading of a Google or NumPy docstring, or a field of a Sphinx or Epydoc one.
 _SECTION = re.compile(r"^([A-Z][A-Za-z ]*:|-{3,}|[:@]\w[^:\n]*:.*) *$", re.MULTILINE)
-_GOOGLE_SECTION = re.compile(
-    r"^(Args|Arguments|Parameters|Params|Attributes|Returns|Raises|Examples?): *\n(( .*)?\n)*",
-    re.MULTILINE,
+_GOOGLE_SECTION = (
+    r"(?m)^(Args|Arguments|Parameters|Params|Attributes|Returns|Raises|Examples?): *\n(( .*)?\n)*"
 )
 
 
@@ -137,7 +136,7 @@ class Signature:
             return _is_context_type(self._resolve(annotation))
         except Exception:  # RunContext, or its state's class, may exist only for type checkers.
             written = str(getattr(annotation, "__forward_arg__", annotation))
-            return _is_context_type(annotation) or bool(_NAMES_CONTEXT.match(written))
+            return _is_context_type(annotation) or bool(re.match(_NAMES_CONTEXT, written))
 
 
 def split_docstring(docstring: str) -> tuple[str, dict[str, str]]:
@@ -155,7 +154,7 @@ def split_docstring(docstring: str) -> tuple[str, dict[str, str]]:
     described = {p.arg_name: p.description for p in parsed.params if p.description}
     if parsed.style is docstring_parser.DocstringStyle.GOOGLE:
         # The parser drops what follows the first section, such as a warning that a model needs.
-        return _GOOGLE_SECTION.sub("", docstring + "\n").strip(), described
+        return re.sub(_GOOGLE_SECTION, "", docstring + "\n").strip(), described
     return (parsed.description or "").strip(), described
 
 

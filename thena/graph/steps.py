@@ -9,7 +9,6 @@ from thena.errors import DefinitionError
 from thena.graph.agents import Agent, MaybeAwaitable, State
 from thena.graph.checks import check_callback, check_count, check_name
 from thena.graph.context import Declared, Own, RunContext, until_answered
-from thena.graph.mermaid import flowchart
 from thena.graph.outline import Outline, name_of, outline_of
 from thena.graph.tools import Tool
 from thena.schema.shape import Shape, shape_of
@@ -237,6 +236,8 @@ def to_mermaid(step: Step[Any]) -> str:
 
     It has the steps behind an `as_tool`, but not what a function starts with `ctx.run`.
     """
+    from thena.graph.mermaid import flowchart
+
     check_step("to_mermaid", step)
     return flowchart(outline_of(step))
 

@@ -11,7 +11,6 @@ from thena import wording
 from thena.errors import DefinitionError, ThenaError
 from thena.schema.convert import JSON_TYPES, Conversion, Converter, as_json, located, problem_of
 from thena.schema.fields import Field
-from thena.schema.patterns import with_python_patterns
 from thena.schema.refs import Schema, inline_references, map_subschemas
 from thena.schema.translate import Translator, type_name
 from thena.text import masked, shortened
@@ -20,7 +19,7 @@ MAX_DEPTH = 64
 MAX_TOLD_LENGTH = 600
 
 _SCALARS = {*JSON_TYPES, type(None)}
-_FENCE_LABEL = re.compile(r"\A[A-Za-z]\w*(?=[\s{\[\"])")
+_FENCE_LABEL = r"\A[A-Za-z]\w*(?=[\s{\[\"])"
 
 
 class Mismatch(ValueError):
@@ -52,7 +51,7 @@ class Shape(Struct, frozen=True):
             fenced = text.partition("```")[2].rpartition("```")[0].strip("`")
             if not fenced:
                 raise
-            value = _decoded(_FENCE_LABEL.sub("", fenced))
+            value = _decoded(re.sub(_FENCE_LABEL, "", fenced))
         return self.convert(value)
 
 
@@ -122,6 +121,8 @@ def _schema_shape(declared: Schema, place: str) -> Shape:
     import jsonschema
     from referencing import Registry
     from referencing.exceptions import Unresolvable
+
+    from thena.schema.patterns import with_python_patterns
 
     try:
         schema = as_json(declared)

@@ -3,30 +3,21 @@
 import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from thena import wording
-from thena.parsing import Rescued, rescue
-from thena.parsing.parser import failed_call
-from thena.parsing.scanner import Scanner, is_plain
+from thena.parsing.scanner import is_plain
 from thena.providers.base import ChatRequest, Provider, Reply
 from thena.providers.choice import settled
 from thena.providers.settings import overlay
-from thena.providers.text_tools.constrained import (
-    BROKEN,
-    Opened,
-    enveloped_in,
-    open_envelope,
-    starts_an_envelope,
-)
-from thena.providers.text_tools.doubt import Doubt, is_amid_prose, is_stray
-from thena.providers.text_tools.echoes import Echo, echo_of, is_in_a_result
-from thena.providers.text_tools.examples import unless_copied
 from thena.providers.text_tools.names import names_in
-from thena.providers.text_tools.preview import Preview
-from thena.providers.text_tools.render import with_output_schema, with_tools_as_text
 from thena.values.messages import Message, ToolCall
+
+if TYPE_CHECKING:  # A model with tools of its own may never need the rest of this package.
+    from thena.providers.text_tools.doubt import Doubt
+    from thena.providers.text_tools.preview import Preview
 
 # A reply that is truly empty still counts its end-of-text tokens.
 _MAX_EMPTY_TOKENS = 3
@@ -47,8 +38,8 @@ class Exchange:
 
     question: tuple[Message, ...] = ()
     _enveloped = _is_barred = False
-    _preview: Preview | None = None
-    _doubt: Doubt | None = None
+    _preview: "Preview | None" = None
+    _doubt: "Doubt | None" = None
 
     def __init__(
         self,
@@ -71,12 +62,14 @@ class Exchange:
         if self._names:
             sent = self._names.respelled(sent)
             self._request = request = replace(request, tools=self._names.tools)
-        if mode != "native":
-            sent = with_tools_as_text(sent, mode)
+        if mode != "native" or sent.output_schema is not None:
+            from thena.providers.text_tools.render import with_output_schema, with_tools_as_text
+
+            sent = with_output_schema(sent) if mode == "native" else with_tools_as_text(sent, mode)
             self._enveloped = mode == "constrained" and bool(request.tools) and not self._is_barred
-        elif sent.output_schema is not None:
-            sent = with_output_schema(sent)
         if request.on_text is not None:
+            from thena.providers.text_tools.preview import Preview
+
             self._preview = Preview(request, provider.parsers, enveloped=self._enveloped)
             sent = replace(sent, on_text=self._preview.feed)
         self.sent = sent
@@ -88,15 +81,13 @@ class Exchange:
         """The reply with its reasoning split off, and its calls found or marked as broken."""
         if self._is_as_asked and reply.tool_calls and not reply.content and reply.finish == "stop":
             return reply
-        self.raw = reply
-        if reply.tool_calls or reply.finish == "refusal":
+        self.raw = raw = reply
+        if raw.content and (self._enveloped or not is_plain(raw.content, self._provider.parsers)):
+            reply = self._read_written(reply)
+        if raw.tool_calls or raw.finish == "refusal":
             reply = self._read_native(reply)
-        elif not reply.content:
+        elif not raw.content:
             reply = self._read_empty(reply)
-        elif self._enveloped:
-            reply = self._read_envelope(reply)
-        else:
-            reply = self._read_text(reply)
         if self._names:
             reply = replace(reply, tool_calls=self._names.restored(reply.tool_calls))
         self.question = self._doubt.question() if self._doubt else ()
@@ -109,6 +100,8 @@ class Exchange:
             barred = (replace(call, error=wording.NOT_OFFERED) for call in reply.tool_calls)
             reply = replace(reply, tool_calls=tuple(barred))
         elif reply.tool_calls and self._provider.tool_mode != "native":
+            from thena.providers.text_tools.examples import unless_copied
+
             checked = (unless_copied(call, self._request) for call in reply.tool_calls)
             reply = replace(reply, tool_calls=tuple(checked))
         if self._preview:
@@ -122,21 +115,16 @@ class Exchange:
         text = text.strip() if calls or reply.reasoning else text
         return replace(reply, content=text, tool_calls=tuple(calls))
 
-    def _weigh(self, parts: Sequence[str]) -> None:
-        """Doubt the calls among `parts`, if there is prose too."""
-        if is_amid_prose(parts) and not self._confirming:
-            if self._names:
-                self._names.restore_markup(parts)
-            self._doubt = Doubt(parts, {tool.name for tool in self._request.tools}, self._echo_of)
+    def _read_written(self, reply: Reply) -> Reply:
+        from thena.providers.text_tools.written import Written
 
-    def _echo_of(self, call: ToolCall) -> Echo:
-        spellings = self._names.spellings_of(call) if self._names else {call.name}
-        calls = (replace(call, name=name) for name in spellings)
-        return max(echo_of(each, self._request, self._provider.parsers) for each in calls)
+        text = Written(
+            self._provider, self._request, self._is_answer, self._confirming, self._names
+        )
+        reply, self._doubt = text.read(reply, enveloped=self._enveloped), text.doubt
+        return reply
 
     def _read_native(self, reply: Reply) -> Reply:
-        if reply.content:
-            reply = _with_text(reply, rescue(reply.content, ()))
         if reply.finish == "refusal":
             return replace(reply, tool_calls=())
         if reply.finish == "length":
@@ -151,64 +139,3 @@ class Exchange:
         if wrote and self._request.tools and reply.finish == "stop" and not reply.reasoning:
             return replace(reply, tool_calls=(ToolCall("", "", {}, error=wording.SWALLOWED),))
         return reply
-
-    def _read_text(self, reply: Reply) -> Reply:
-        if self._is_answer is not None:
-            if self._is_answer(reply.content):
-                return reply
-            thought = rescue(reply.content, ())
-            if self._is_answer(thought.content):
-                return _with_text(reply, thought)
-        if is_plain(reply.content, self._provider.parsers):
-            return reply
-        scanner = Scanner(self._request.tools, self._provider.parsers)
-        found = scanner.close(reply.content)
-        if self._quotes_a_closer(scanner):
-            return reply
-        self._weigh(scanner.parts)
-        return _with_text(reply, found)
-
-    def _quotes_a_closer(self, scanner: Scanner) -> bool:
-        """Whether a `</think>` that is quoted with a call would pass the prose off as reasoning."""
-        return (
-            bool(scanner.lone_closer)
-            and any(map(self._echo_of, scanner.calls))
-            and is_in_a_result(scanner.lone_closer, self._request)
-        )
-
-    def _read_envelope(self, reply: Reply) -> Reply:
-        opened = self._open(reply.content)
-        if opened is None:
-            thought = rescue(reply.content, ())
-            opened = self._open(thought.content)
-            if opened is None:
-                return self._read_unenveloped(reply)
-            reply = _with_text(reply, thought)
-        finish = "length" if opened.cut else reply.finish
-        reply = replace(reply, content=opened.answer, tool_calls=opened.calls, finish=finish)
-        self._weigh(opened.parts)
-        return reply if opened.calls else self._read_text(reply)
-
-    def _read_unenveloped(self, reply: Reply) -> Reply:
-        """A server may ignore the schema. Prose then stands, and so does JSON that is asked for."""
-        reply = self._read_text(reply)
-        names = enveloped_in(reply.content, self._request.tools)
-        is_attempt = starts_an_envelope(reply.content) or not all(
-            self._echo_of(failed_call(name, wording.MALFORMED)) for name in names
-        )
-        if is_attempt and not (reply.tool_calls or self._is_answer):
-            return replace(reply, content="", tool_calls=BROKEN)
-        return reply
-
-    def _open(self, text: str) -> Opened | None:
-        typed = self._request.output_schema is not None
-        return open_envelope(text, self._request.tools, typed=typed)
-
-
-def _with_text(reply: Reply, found: Rescued) -> Reply:
-    if found.content == reply.content and not found.failed:
-        return reply
-    calls = (*reply.tool_calls, *found.calls, *found.failed)
-    reasoning = "\n\n".join(filter(None, (reply.reasoning, found.reasoning)))
-    content = "" if found.calls and is_stray(found.content) else found.content
-    return replace(reply, content=content, reasoning=reasoning, tool_calls=calls)

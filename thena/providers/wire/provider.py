@@ -30,7 +30,7 @@ from thena.providers.http.retry import DEFAULT_RETRY, Retry
 from thena.providers.pricing import Prices, Pricing, listed
 from thena.providers.settings import Sampling, ToolMode
 from thena.providers.wire.history import Round, SentHistory
-from thena.providers.wire.reader import Reader, read_stream, read_whole
+from thena.providers.wire.reader import Reader, read_whole
 from thena.values.messages import Message, ToolCall
 
 if TYPE_CHECKING:
@@ -201,7 +201,11 @@ class HttpProvider(Provider):
             system, messages = messages[0].content, messages[1:]
         try:
             body = wire.request(request, system, history.items(messages))
-            read = partial(read_stream if body["stream"] else read_whole, wire.reader, request)
+            read = partial(read_whole, wire.reader, request)
+            if body["stream"]:
+                from thena.providers.wire.stream import read_stream
+
+                read = partial(read_stream, wire.reader, request)
             body = overlaid(body, self.extra_body) if self.extra_body else body
             payload = encode(body)
         except (TypeError, RecursionError) as error:

@@ -1,9 +1,7 @@
 """A reply while it arrives. A whole body is read as a stream of one event."""
 
-import asyncio
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any, ClassVar
 
@@ -11,15 +9,12 @@ import msgspec
 from aiohttp import ClientResponse
 
 from thena.providers.base import ChatRequest, Finish, Reply
-from thena.providers.http.client import read_body, read_piece
+from thena.providers.http.client import read_body
 from thena.providers.http.encoding import UNREADABLE, decode_with_halves, rejoined
-from thena.providers.http.faults import BROKEN_CONNECTION, Fault, reported, unreadable
-from thena.providers.http.sse import DONE, Events
-from thena.providers.http.tap import tap
+from thena.providers.http.faults import reported, unreadable
 from thena.providers.wire.calls import WireCall, tool_call
 from thena.usage import Usage
 
-_LINGER_SECONDS = 0.1
 _GAP = "\n\n"
 
 # Why a model stopped, in any server's words: gateways pass on those of other protocols.
@@ -164,6 +159,8 @@ class Reader(msgspec.Struct, gc=False):
 @lru_cache(maxsize=64)
 def finish_of(reason: str | None) -> Finish:
     """What `reason` means. One that is not made of harmless words alone raises `Fault`."""
+    if reason in ("stop", "tool_calls"):  # The patterns are slow to compile.
+        return "stop"
     for finish, words in _FINISHES.items():
         if re.search(words, (reason or "")[:100].lower()):
             return finish
@@ -181,49 +178,3 @@ async def read_whole(kind: type[Reader], request: ChatRequest, response: ClientR
     if reader.finish is None:
         raise unreadable(body, "no finished message")
     return reader.reply()
-
-
-async def read_stream(kind: type[Reader], request: ChatRequest, response: ClientResponse) -> Reply:
-    """The reply in a stream, or in the whole body of a server that would not stream."""
-    reader, content = kind(request), response.content
-    try:
-        await _read_events(reader, response)
-    except Fault as fault:
-        fault.transient = fault.transient and not reader.heard
-        raise
-    if reader.ended and not content.is_eof():
-        # The connection can be reused only after the body's end, which is usually on its way.
-        with suppress(*BROKEN_CONNECTION):
-            async with asyncio.timeout(_LINGER_SECONDS):
-                await content.wait_eof()
-    return reader.reply()
-
-
-async def _read_events(reader: Reader, response: ClientResponse) -> None:
-    events, start, piece = Events(reader.decode), b"", None
-
-    def take(piece: bytes) -> bool:
-        nonlocal start
-        start = start or piece[:8192].strip()
-        for event in events.feed(piece):
-            if event is DONE:
-                reader.end()
-            else:
-                reader.take(event)
-            if reader.ended:
-                break
-        return reader.ended
-
-    await tap(response, take)
-    while piece != b"" and not reader.ended:
-        try:
-            piece = await read_piece(response.content)
-        except Fault as fault:
-            if reader.finish and fault.transient:
-                return  # Only the token counts are lost.
-            raise
-        take(piece)
-    if reader.finish is None:
-        if reader.ended or (start and not (events.has_fields or reader.model or reader.heard)):
-            raise unreadable(start, events.problem or "no finished message")
-        raise Fault("ended its stream before the reply was finished", transient=True)

@@ -6,7 +6,6 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 from thena.errors import DefinitionError
 from thena.events import Event, NodeFinished, NodeStarted
-from thena.recording.display.terminal import Tree
 from thena.text import printable
 
 _CONTENT = frozenset(
@@ -36,6 +35,8 @@ def check_log(log: object) -> None:
 def log_listener(log: Log) -> Callable[[Event], None]:
     """What writes one run's log."""
     if isinstance(log, bool | str):
+        from thena.recording.display.terminal import Tree
+
         return Tree(verbose=log == "verbose").draw
     return partial(_log_fields, log)
 
