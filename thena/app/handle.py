@@ -6,13 +6,12 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Generator
 from contextvars import ContextVar, copy_context
 from dataclasses import replace
 from inspect import CORO_CREATED, getcoroutinestate
-from typing import Any, Generic, Self
+from typing import TYPE_CHECKING, Any, Generic, Self
 from weakref import ref
 
 from thena.errors import RunEndedError
 from thena.events import Event, TextDelta
 from thena.graph.agents import Agent
-from thena.recording.entries import Copies, Entry
 from thena.runner.controls import Controls
 from thena.runner.halts import outlast, status_after
 from thena.runner.nested import result_of
@@ -21,6 +20,9 @@ from thena.usage import Usage
 from thena.values.media import Media
 from thena.values.messages import Prompt, user_message
 from thena.values.results import RunResult, State_co, Status
+
+if TYPE_CHECKING:
+    from thena.recording.entries import Entry
 
 # Weak, since a connection outlives the run that opened it, and keeps its context.
 _current: ContextVar["ref[Run[Any]]"] = ContextVar("thena run")
@@ -147,6 +149,8 @@ class Run(Generic[State_co]):
 
     async def events(self) -> AsyncIterator[Event]:
         """Every event of the run. If the run fails, that is raised after the last one."""
+        from thena.recording.entries import Copies, Entry
+
         copies, seen = Copies(), 0
         while seen < len(self._events) or await self._has_more(seen):
             event = self._events[seen]
@@ -210,7 +214,7 @@ class Run(Generic[State_co]):
         finally:
             timer.cancel()
 
-    def _receive(self, event: Event | Entry) -> None:
+    def _receive(self, event: "Event | Entry") -> None:
         self._events.append(event)
         if self._following:
             _wake(self._following)

@@ -1,6 +1,7 @@
 """An agent: a model, a prompt, tools, and the hooks around one turn."""
 
-import re
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable, Sequence
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, field
@@ -33,11 +34,9 @@ _HOOKS = {
     "on_error": ("error", "ctx"),
     "run": ("input", "ctx"),
 }
-# One word, in scripts that put spaces between words. In others, it may be a whole sentence.
-_ONLY_A_PATH = r"(?i)\s*[!-\u052f]+\.(md|markdown|txt|prompt)\s*"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Agent(Declared, Generic[State]):
     """As a step, one turn: a model call, then every tool call that it asked for.
 
@@ -151,7 +150,7 @@ def _check_options(agent: Agent[Any], place: str) -> None:
                 f"or a function (ctx) that returns one, not {agent.provider!r:.60}."
             )
         check_callback(f"{place}: provider", agent.provider, "ctx")
-    if not isinstance(agent.prompt, str) or re.fullmatch(_ONLY_A_PATH, agent.prompt):
+    if not isinstance(agent.prompt, str) or _is_a_path(agent.prompt.strip().lower()):
         raise DefinitionError(
             f"{place}: the prompt is its text, not {agent.prompt!r:.60}. "
             "To read a file, pass load_prompt(path). Tools go in tools=[...]."
@@ -168,6 +167,13 @@ def _check_options(agent: Agent[Any], place: str) -> None:
     for name, parameters in _HOOKS.items():
         if (hook := getattr(agent, name)) is not None:
             check_callback(f"{place}: {name}", hook, *parameters)
+
+
+def _is_a_path(prompt: str) -> bool:
+    """One word, in scripts that put spaces between words. In others, it may be a whole sentence."""
+    stem, _, suffix = prompt.rpartition(".")
+    is_text = suffix in ("md", "markdown", "txt", "prompt")
+    return is_text and bool(stem) and all("!" <= letter <= "\u052f" for letter in stem)
 
 
 def _by_name(tools: Sequence[Tool[..., Any]], place: str) -> dict[str, Tool[..., Any]]:

@@ -1,7 +1,8 @@
 """What hooks, tools and function steps see of the run, and the base class of steps."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Generic, Protocol, TypeAlias
+from dataclasses import fields
+from typing import Any, ClassVar, Generic, Protocol, TypeAlias
 
 from msgspec import Struct
 from typing_extensions import TypeVar
@@ -18,7 +19,26 @@ Own = TypeVar("Own", default=Any)
 
 
 class Declared(Outlined, Generic[Own]):
-    """Any step but a function. `Own` is the state that it makes for itself, if it makes one."""
+    """Any step but a function. `Own` is the state that it makes for itself, if it makes one.
+
+    Each kind is a dataclass. It takes these three methods from here, as they are slow to generate.
+    """
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def __repr__(self) -> str:
+        shown = (f"{one.name}={getattr(self, one.name)!r}" for one in fields(self) if one.repr)
+        return f"{type(self).__qualname__}({', '.join(shown)})"
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self):
+            return NotImplemented
+        names = [one.name for one in fields(self) if one.compare]
+        return [getattr(self, name) for name in names] == [getattr(other, name) for name in names]
+
+    def __hash__(self) -> int:
+        names = [one.name for one in fields(self) if one.compare and one.hash is not False]
+        return hash(tuple(getattr(self, name) for name in names))
 
     def _repr_markdown_(self) -> str:
         from thena.graph.mermaid import flowchart

@@ -1,5 +1,7 @@
 """The nodes that compose agents and functions into a graph. They are data; the runner acts."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from types import MappingProxyType
@@ -15,31 +17,31 @@ from thena.schema.shape import Shape, shape_of
 from thena.values.results import NodeKind
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Seq(Declared, Generic[State]):
     """What `seq` builds."""
 
-    steps: "tuple[Step[State], ...]"
+    steps: tuple[Step[State], ...]
 
     def __post_init__(self) -> None:
         _declare(self, None, "seq")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Parallel(Declared, Generic[State]):
     """What `parallel` builds."""
 
-    steps: "tuple[Step[State], ...]"
+    steps: tuple[Step[State], ...]
 
     def __post_init__(self) -> None:
         _declare(self, "parallel", "parallel")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Loop(Declared, Generic[State]):
     """What `loop` builds."""
 
-    steps: "tuple[Step[State], ...]"
+    steps: tuple[Step[State], ...]
     until: Callable[[RunContext[State]], object]
     max_iterations: int | None
     max_fails: int | None
@@ -57,13 +59,13 @@ class Loop(Declared, Generic[State]):
                 check_callback(f"loop: {name}", hook, "ctx", count)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Branch(Declared, Generic[State]):
     """What `branch` builds."""
 
     select: Callable[[RunContext[State]], object]
-    routes: "Mapping[Any, Step[State]]" = field(hash=False)
-    default: "Step[State] | None"
+    routes: Mapping[Any, Step[State]] = field(hash=False)
+    default: Step[State] | None
 
     def __post_init__(self) -> None:
         check_callback("branch: select", self.select, "ctx")
@@ -77,12 +79,12 @@ class Branch(Declared, Generic[State]):
         return Branch, (self.select, dict(self.routes), self.default)  # The proxy can't be copied.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Each(Declared, Generic[State]):
     """What `each` builds."""
 
     items: Callable[[RunContext[State]], MaybeAwaitable[Iterable[Any]]]
-    step: "Step[State]"
+    step: Step[State]
     concurrency: int
     on_error: Callable[[Exception, RunContext[State]], object] | None = None
 
@@ -94,7 +96,7 @@ class Each(Declared, Generic[State]):
             check_callback("each: on_error", self.on_error, "error", "ctx")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Ask(Declared, Generic[State]):
     """What `ask` builds."""
 
@@ -109,7 +111,7 @@ class Ask(Declared, Generic[State]):
         vars(self).update(_shape=shape, _outline=Outline("function", "ask"))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Workflow(Declared[Own]):
     """A named graph. As a step it shares the history, and keeps its own state if it declares one.
 
@@ -124,7 +126,7 @@ class Workflow(Declared[Own]):
     """
 
     name: str
-    step: "Step[Own]"
+    step: Step[Own]
     _: KW_ONLY
     state: type[Own] | None = None
 

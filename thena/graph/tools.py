@@ -1,5 +1,7 @@
 """Tools: functions that a model may call."""
 
+from __future__ import annotations
+
 import copy
 import math
 from collections.abc import Awaitable, Callable
@@ -52,7 +54,7 @@ class EditedResult(ToolResult, frozen=True, gc=False):
     arguments: dict[str, Any] = msgspec.field(default_factory=dict)
 
     @classmethod
-    def of(cls, result: ToolResult, arguments: dict[str, Any]) -> "EditedResult":
+    def of(cls, result: ToolResult, arguments: dict[str, Any]) -> EditedResult:
         return cls(**_fields_of(result), arguments=arguments)
 
     def told(self) -> ToolResult:
@@ -124,8 +126,8 @@ class Tool(Generic[Parameters, Result_co]):
         def __get__(self, instance: None, owner: type, /) -> Self: ...
         @overload
         def __get__(
-            self: "Tool[Concatenate[_Instance, _Rest], _Result]", instance: _Instance, owner: Any, /
-        ) -> "Tool[_Rest, _Result]": ...
+            self: Tool[Concatenate[_Instance, _Rest], _Result], instance: _Instance, owner: Any, /
+        ) -> Tool[_Rest, _Result]: ...
         @overload
         def __get__(self, instance: object, owner: Any, /) -> Self: ...
         def __get__(self, instance: Any, owner: Any, /) -> Any: ...
