@@ -24,7 +24,7 @@ __all__ = [
 NodeStatus: TypeAlias = Literal["ok", "error", "cancelled", "paused"]
 
 
-class NodeStarted(Struct, frozen=True, tag=True):
+class NodeStarted(Struct, frozen=True, tag=True, gc=False):
     """A node began. `parent` is the path of the node around it, or `None` for the run itself."""
 
     run_id: str
@@ -35,7 +35,7 @@ class NodeStarted(Struct, frozen=True, tag=True):
     data: dict[str, Any] = {}
 
 
-class NodeFinished(Struct, frozen=True, tag=True):
+class NodeFinished(Struct, frozen=True, tag=True, gc=False):
     """A node ended. `error` says why, when `status` is `"error"`.
 
     `data` is each listener's own copy, with the keys of the report format and your annotations.

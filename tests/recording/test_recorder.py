@@ -1,5 +1,6 @@
 """What each watcher of a run gets is its own, and keeping it all takes linear room."""
 
+import gc
 import random
 import time
 import tracemalloc
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from tests.durable.stores import ListStore
 from tests.recording.runs import (
     echo,
+    echoing,
     finished,
     listening,
     of_kind,
@@ -19,7 +21,20 @@ from tests.recording.runs import (
     sent,
     without_times,
 )
-from thena import Agent, App, Image, Message, Plugin, Provider, Reply, loop, parallel, seq, tool
+from thena import (
+    Agent,
+    App,
+    Image,
+    Message,
+    Plugin,
+    Provider,
+    Reply,
+    loop,
+    parallel,
+    run,
+    seq,
+    tool,
+)
 from thena.testing import Scripted, call
 
 
@@ -160,3 +175,20 @@ async def test_a_resumed_runs_clock_never_goes_back(tmp_path):
 
     first, second = of_kind(saved(result)["root"], "chat")
     assert first["start_ms"] < second["start_ms"]
+
+
+async def test_a_long_report_leaves_the_garbage_collector_little_to_look_at(tmp_path):
+    async def tracked(turns, **options):
+        counts = []
+
+        def count(ctx):
+            gc.collect()
+            counts.append(len(gc.get_objects()))
+
+        # A durable run's record is never behind.
+        step = seq(echoing(*map(str, range(turns))), count)
+        await run(step, "Go", checkpoints=ListStore(), **options)
+        return counts[0]
+
+    short, long = [await tracked(n, report=tmp_path) - await tracked(n) for n in (20, 200)]
+    assert long - short < 180 * 5

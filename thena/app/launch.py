@@ -1,7 +1,6 @@
 """The start of a run, and the table of its seam: which layers wrap which kind of effect."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +15,6 @@ from thena.layers import budget, plugins, replay
 from thena.providers.base import Provider, lend_session
 from thena.recording.display.log import Log
 from thena.recording.masking.secrets import Redact
-from thena.runner.halts import regardless
 from thena.runner.nested import begin, run_nested, run_to_end
 from thena.runner.place import Seam, Shared, stack
 from thena.runner.steps import make_state
@@ -100,8 +98,10 @@ async def execute(launch: Launch, resources: Resources, run: Run[Any]) -> RunRes
     finally:
         spent = root.usage
         launch.total.usage += spent - shared.spent_before if shared.spent_before else spent
-        report_path = await regardless(recorder.close()) if recorder else None
-    return replace(result, report_path=report_path) if report_path else result
+        report_path = await recorder.close() if recorder else None
+    if report_path:
+        object.__setattr__(result, "report_path", report_path)  # Nobody holds the result yet.
+    return result
 
 
 class _Off:
@@ -129,7 +129,7 @@ def _seam_of(launch: Launch, run: Run[Any], recorder: "Recorder | None") -> Seam
     has_listeners = any(plugin.on_event for plugin in launch.plugins)
     emit = recorder.emit if recorder and has_listeners else run._receive
     streaming = Streaming(emit, run._agents, run._media) if launch.streams else _OFF
-    trace = Trace(recorder.emit, recorder.previews) if recorder else _OFF
+    trace = Trace(recorder) if recorder else _OFF
     return seam(launch.plugins, journal, trace, streaming, launch.origin or _OFF)
 
 
@@ -141,8 +141,10 @@ def seam(
     origin: "Origin" = _OFF,
 ) -> Seam:
     """The layers of each kind of effect, outermost first. Their order is the policy."""
-    chat_plugins = (partial(plugins.around_request, one) for one in around if one.chat)
+    chat_plugins = [partial(plugins.around_request, one) for one in around if one.chat]
     tool_plugins = (partial(plugins.around_call, one) for one in around if one.tool)
+    # Only these can repeat a request.
+    retrace = _OFF if not chat_plugins and isinstance(journal, _Off) else trace
     return {
         "run": stack(journal.own, trace.node, origin.note, replay.run),
         "nest": run_nested,
@@ -151,7 +153,7 @@ def seam(
         "items": stack(journal.remember_items),
         "hook": stack(journal.around_hook, budget.check_time, replay.hook),
         "chat": stack(journal.around_chat, trace.node, trace.chat, streaming.chat),
-        "request": stack(journal.around_request, *chat_plugins, trace.one_try),
+        "request": stack(retrace.all_tries, journal.around_request, *chat_plugins, retrace.one_try),
         "send": stack(budget.charge_chat, trace.send, replay.send),
         "tool": stack(journal.remember, trace.node, streaming.tool),
         "invoke": stack(*tool_plugins),

@@ -27,6 +27,8 @@ MEDIA = ("images", "files")
 
 # A thread is rewritten, and not copied, if it keeps this many times as much as it loses.
 _KEPT_FOR_EACH_LOST = 16
+# The latest thread will do for a request, if that adds no more messages to it than these.
+_FEW = 4
 
 
 class History(Struct, gc=False):
@@ -39,7 +41,7 @@ class History(Struct, gc=False):
     thread: Index
     base: Index
     keeps: Index
-    adds: tuple[Index, ...]
+    adds: list[Index]
 
     def kept(self, threads: dict[int, list[Value]]) -> list[Value]:
         """Make the first half of the edit, and return the thread for the caller to extend."""
@@ -72,38 +74,52 @@ class Numbers(Generic[Value]):
     def __init__(
         self, likeness: Callable[[Value], Any], copy: Callable[[Value], Any] = lambda value: value
     ) -> None:
-        self.likeness, self._copy = likeness, copy
-        self.rows: list[Any] = []
+        self._likeness, self._copy = likeness, copy
         self._values: list[Value] = []
-        self._numbers: dict[object, int] = {}
-        self._taken = 0
+        self._by_identity: dict[int, int] = {}
+        self._by_likeness: dict[int, int] = {}
+        self._new: dict[int, Any] = {}
 
     def of(self, value: Value) -> int:
-        likeness = self.likeness(value)
-        number = self._numbers.get(likeness)
+        number = self._by_identity.get(id(value))
+        if number is not None:
+            return number
+        likeness = hash(self._likeness(value))
+        number = self._by_likeness.get(likeness)
         if number is None or self._values[number] != value:
-            self.rows.append(self._copy(value))
-            number = self._numbers[likeness] = len(self._values)
+            number = len(self._values)
+            self._new[number] = self._copy(value)
+            self._by_identity[id(value)] = self._by_likeness[likeness] = number
             self._values.append(value)
         return number
 
+    def row(self, number: int) -> Any:
+        """The copy of a value. One that has been taken is made again."""
+        return self._new[number] if number in self._new else self._copy(self._values[number])
+
     def take_new(self) -> list[Any]:
-        new, self._taken = self.rows[self._taken :], len(self.rows)
-        return new
+        new, self._new = self._new, {}
+        return [*new.values()]
 
 
 class SharedMedia:
-    """Entries hold a picture or a document in place once, and after that its number among those."""
+    """Written entries hold a picture or a document in place once, and after that its number."""
 
     def __init__(self) -> None:
         self._numbers: dict[object, int] = {}
         self._seen: list[Json] = []
 
-    def written(self, messages: list[Json]) -> list[Json]:
-        return [with_media(message, self._once) for message in messages]
+    def written(self, entry: Entry) -> Entry:
+        return self._with(entry, self._once)
 
-    def read(self, messages: list[Json]) -> list[Json]:
-        return [with_media(message, self._whole) for message in messages]
+    def read(self, entry: Entry) -> Entry:
+        return self._with(entry, self._whole)
+
+    def _with(self, entry: Entry, form: Callable[[str, Any], Any]) -> Entry:
+        if not entry.added:
+            return entry
+        messages = [with_media(message, form) for message in entry.added.messages]
+        return replace(entry, added=replace(entry.added, messages=messages))
 
     def _once(self, key: str, media: Json) -> Json | int:
         likeness = key, *media.values()
@@ -125,48 +141,44 @@ class _Thread(Struct, gc=False):
 
 
 class Tables:
-    """Makes a run's entries. The likeness of one of its `messages` starts with the role."""
+    """Numbers what a run's chats refer to. `role` gives that of one of its `messages`."""
 
-    def __init__(self, messages: Numbers[Any], tools: Numbers[Any]) -> None:
-        self.messages, self.tools = messages, tools
-        self._media = SharedMedia()
+    def __init__(
+        self, messages: Numbers[Any], tools: Numbers[Any], role: Callable[[Any], str]
+    ) -> None:
+        self.messages, self.tools, self._role = messages, tools, role
         self._new: list[History] = []
-        self._threads: dict[object, _Thread] = {}  # By the likeness of a message in them.
+        # For each form of request, by the number of a message in them, and the latest as `None`.
+        self._threads: dict[str, dict[int | None, _Thread]] = {"request": {}, "sent": {}}
         self._history_numbers, self._thread_numbers = count(), count(1)
 
-    def entry(self, event: NodeStarted | NodeFinished, at_ms: float) -> Entry:
-        """The entry of an event whose data has been numbered."""
-        if isinstance(event, NodeStarted):
-            return Entry(at_ms, started=event)
-        if event.kind != "chat":
-            return Entry(at_ms, finished=event)
-        messages = self._media.written(self.messages.take_new())
-        added, self._new = Added(messages, self.tools.take_new(), self._new), []
-        return Entry(at_ms, added, finished=event)
+    def added(self) -> Added:
+        """The rows that are new since the last call, for the entry of a chat that has finished."""
+        added, self._new = Added(self.messages.take_new(), self.tools.take_new(), self._new), []
+        return added
 
     def history(self, sent: Sequence[Any], form: str = "request") -> int:
         """The number of a request's messages."""
-        number, likeness = self.messages.of, self.messages.likeness
+        number_of, role, threads = self.messages.of, self._role, self._threads[form]
         # The system message stays out of the thread, since it may change on every turn.
-        system = (number(sent[0]),) if sent and likeness(sent[0])[0] == "system" else ()
+        system = (number_of(sent[0]),) if sent and role(sent[0]) == "system" else ()
         messages = tuple(sent[len(system) :])
-        thread = base = self._nearest_thread(messages, form)
+        # The thread that they most likely continue. A wrong guess costs only time and room.
+        base = threads.get(None) or _Thread(0)
         keeps = shared_prefix(base.messages, messages)
+        if len(messages) - keeps > _FEW and base.number:
+            base = next(filter(None, map(threads.get, map(number_of, reversed(messages)))), base)
+            keeps = shared_prefix(base.messages, messages)
+        thread = base
         if (len(base.messages) - keeps) * _KEPT_FOR_EACH_LOST >= keeps:
             thread = _Thread(next(self._thread_numbers))
-        thread.messages, new = messages, messages[keeps:]
-        for key in map(likeness, new):
-            if key[0] != "user":  # That may be the cue, which every thread has.
-                self._threads[form, key] = thread
-        self._new.append(History(system, thread.number, base.number, keeps, (*map(number, new),)))
+        threads[None], thread.messages, adds = thread, messages, []
+        for message in messages[keeps:]:
+            adds.append(number := number_of(message))
+            if role(message) != "user":  # That may be the cue, which every thread has.
+                threads[number] = thread
+        self._new.append(History(system, thread.number, base.number, keeps, adds))
         return next(self._history_numbers)
-
-    def _nearest_thread(self, messages: Sequence[Any], form: str) -> _Thread:
-        """The one that `messages` most likely continue. A wrong guess costs only time and room."""
-        for message in reversed(messages):
-            if thread := self._threads.get((form, self.messages.likeness(message))):
-                return thread
-        return _Thread(0)
 
 
 class Copies:
@@ -176,7 +188,7 @@ class Copies:
         self._messages: list[Json] = []
         self._tools: list[list[Json]] = []
         self._threads: dict[int, list[Json]] = {}
-        self._media, self._histories = SharedMedia(), count()
+        self._histories = count()
 
     def event(self, entry: Entry) -> NodeStarted | NodeFinished:
         event = entry.started or entry.finished
@@ -185,7 +197,7 @@ class Copies:
         return replace(event, data=self._whole(data, entry.added) if entry.added else data)
 
     def _whole(self, chat: Json, added: Added) -> Json:
-        self._messages += self._media.read(to_builtins(added.messages))
+        self._messages += to_builtins(added.messages)
         self._tools += to_builtins(added.tools)
         message, sent = self._messages.__getitem__, {}
         for history in added.histories:
@@ -227,8 +239,3 @@ def unpriced_calls(chat: Mapping[str, Any]) -> int:
     """How many of a chat's replies had no price."""
     tries = () if chat.get("from_plugin") else chat.get(TRIES, [chat])
     return sum("finish" in one and one.get("cost_usd") is None for one in tries)
-
-
-def with_tries(chat: Json) -> list[Json]:
-    """A chat's data and that of each of its tries: all that may hold a request or a reply."""
-    return [chat, *chat.get(TRIES, ())]

@@ -1,7 +1,7 @@
 """What a live view needs before any event tells of it: a request, its reply so far, the totals."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from string import ascii_letters, digits, punctuation
 from typing import Any
 
@@ -53,12 +53,10 @@ class Previews:
         for watcher in self._watchers:
             watcher.expect(Outset(self._run_id, is_resumed, usage, self._redact))
 
-    def request(self, path: str, raw: Mapping[str, Any]) -> None:
+    def request(self, path: str, raw: Any) -> None:
         messages, tools = self._masker.tables.messages, self._masker.tables.tools
-        request = self._masker.settings(raw) | {
-            "messages": [messages.rows[messages.of(message)] for message in raw["messages"]],
-            "tools": tools.rows[tools.of(raw["tools"])],
-        }
+        sent = [*map(messages.row, map(messages.of, raw.messages))]
+        request = self._masker.request(raw, sent, tools.row(tools.of(tuple(raw.tools))))
         for watcher in self._watchers:
             watcher.see_request(self._run_id, path, request)
 

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from thena.errors import ReportError
-from thena.recording.entries import Entry, Index, Json
+from thena.recording.entries import Entry, Index, Json, SharedMedia
 from thena.recording.report.dedupe import unpack_chat
 from thena.recording.report.tree import VERSION, Node, Opening, Tree, nodes
 from thena.usage import Usage
@@ -168,7 +168,7 @@ def _folded(file: Path, record: str) -> str | None:
     if not entries:
         return None
     tree = Tree(opening)
-    tree.grow(entries)
+    tree.grow(map(SharedMedia().read, entries))
     return tree.report().decode()
 
 

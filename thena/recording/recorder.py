@@ -4,12 +4,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from math import inf
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
-from msgspec.structs import replace
-
-from thena.events import Event, NodeFinished, NodeStarted
+from thena.events import Event, NodeFinished, NodeKind, NodeStarted, NodeStatus
 from thena.recording.display.log import Log, log_listener
-from thena.recording.entries import Copies, Entry
+from thena.recording.entries import Copies, Entry, Json
 from thena.recording.masking.nodes import Masker
 from thena.recording.masking.secrets import Redact, redact_secrets
 from thena.recording.masking.warnings import warn
@@ -24,8 +23,8 @@ _ALLOWANCE = 4096
 class Recorder:
     """Masks one run's events, and hands them to its log, its report and its listeners.
 
-    Call `emit` for each event, and `close` at the end. A durable run also calls `take_over` once
-    it has been claimed, and `flush` before each write to its store.
+    Call `start` and `finish` for each node, which never raise, and `close` at the end. A durable
+    run also calls `take_over` once it has been claimed, and `flush` before each write to its store.
 
     Args:
         stream: Gets the deltas and the entries, which are small enough to keep for later.
@@ -41,7 +40,7 @@ class Recorder:
         listeners: Sequence[Callable[[Event], object]],
         stream: Callable[[Event | Entry], object] | None,
     ) -> None:
-        self._masker = Masker(redact)
+        self._run_id, self._masker = run_id, Masker(redact)
         self._record = Record(report, run_id) if report else None
         self._stream = stream
         watchers = [listener for listener in listeners if isinstance(listener, Watcher)]
@@ -49,17 +48,46 @@ class Recorder:
         listeners = (log_listener(log), *listeners) if log else listeners
         self._listeners = [(listener, Copies()) for listener in listeners]
         self._failed: set[int] = set()
+        self._is_heard = bool(listeners or stream)
         # A listener needs its text now, and a user's function may not be safe in another thread.
-        can_wait = redact is redact_secrets and not (listeners or stream)
-        self._allowance = _ALLOWANCE if can_wait else inf
+        self._allowance = _ALLOWANCE if redact is redact_secrets and not self._is_heard else inf
 
-    def emit(self, event: Event) -> None:
-        """Record an event whose data is raw. Deltas pass as they are. It never raises."""
+    def start(
+        self, path: str, parent: str | None, kind: NodeKind, name: str, data: Json
+    ) -> Entry | None:
+        """Returns what `finish` needs, unless the node can't be recorded."""
+        now = perf_counter()
+        if parent is None:
+            self._began = now
         try:
-            item = self._entry(event) if isinstance(event, (NodeStarted, NodeFinished)) else event
+            if kind in {"workflow", "chat", "tool"}:  # The others start with nobody's text.
+                self._masker.allowance = self._allowance
+                name, data = self._masker.started(kind, name, data)
         except Exception as error:
-            warn(f"The node {event.path!r} was not recorded: {type(error).__name__}.")
+            warn(f"The node {path!r} was not recorded: {type(error).__name__}.")
+            return None
+        event = NodeStarted(self._run_id, path, parent, kind, name, data)
+        return self._keep(Entry((now - self._began) * 1e6 // 1 / 1000, None, event))
+
+    def finish(self, start: Entry, status: NodeStatus, raw: Json, problem: str | None) -> None:
+        at_ms = (perf_counter() - self._began) * 1e6 // 1 / 1000
+        node: Any = start.started
+        masker, added = self._masker, None
+        masker.allowance = self._allowance
+        try:
+            if node.kind == "chat":
+                data, added = masker.chat(raw), masker.tables.added()
+            else:
+                data = masker.finished(raw)
+        except Exception as error:
+            warn(f"The node {node.path!r} was not recorded: {type(error).__name__}.")
             return
+        ms, problem = at_ms - start.at_ms, problem and masker.text(problem)
+        end = NodeFinished(node.run_id, node.path, node.kind, node.name, status, ms, data, problem)
+        self._keep(Entry(at_ms, added, None, end))
+
+    def emit(self, item: Event | Entry) -> None:
+        """Hand a delta or an entry to the listeners and the stream."""
         for listener, copies in self._listeners:
             try:
                 listener(copies.event(item) if isinstance(item, Entry) else item)
@@ -84,23 +112,13 @@ class Recorder:
             await self._record.flush()
 
     async def close(self) -> Path | None:
-        """Write the report, off the event loop. Returns its JSON's path, if it was written."""
+        """Write the report, even if cancelled meanwhile. Returns its JSON's path, if it was."""
         record, self._record = self._record, None
         return await record.close() if record else None
 
-    def _entry(self, event: NodeStarted | NodeFinished) -> Entry:
-        masker, now = self._masker, perf_counter()
-        masker.allowance = self._allowance
-        # The other kinds are named in the program, and not by a model or a server.
-        name = masker.text(event.name) if event.kind in ("chat", "tool") else event.name
-        if isinstance(event, NodeFinished):
-            data, error = masker.finished(event.kind, event.data), event.error
-            event = replace(event, name=name, data=data, error=error and masker.text(error))
-        else:
-            event = replace(event, name=name, data=masker.started(event.data))
-            if event.parent is None:
-                self._began = now
-        entry = masker.tables.entry(event, (now - self._began) * 1e6 // 1 / 1000)
+    def _keep(self, entry: Entry) -> Entry:
         if self._record:
             self._record.add(entry)
+        if self._is_heard:
+            self.emit(entry)
         return entry

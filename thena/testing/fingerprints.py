@@ -9,16 +9,12 @@ from hashlib import blake2b
 
 import msgspec
 
-from thena.events import NodeFinished
 from thena.providers.base import ChatRequest
 from thena.recording.entries import Json
 from thena.recording.masking.nodes import Masker
 from thena.recording.masking.secrets import Redact
 from thena.recording.masking.values import encode_settled
 from thena.recording.report.dedupe import whole_message
-
-# The tables hand out their new rows with the entry of a chat that has finished.
-_A_CHAT = NodeFinished("", "", "chat", "", "ok", 0, {}, None)
 
 
 class RecordedRequests:
@@ -53,29 +49,24 @@ class AskedRequests:
     def fingerprint(self, request: ChatRequest) -> bytes:
         tables = self._masker.tables
         tables.history(request.messages)
-        tools = tables.tools.of(request.tools)
-        added = tables.entry(_A_CHAT, 0).added
-        assert added
-        new = tables.messages.rows[len(self._digests) :]
-        self._digests += (_digest(comparable(message)) for message in new)
+        tools = tables.tools.of(tuple(request.tools))
+        added = tables.added()
+        self._digests += (_digest(comparable(message)) for message in added.messages)
         self._tools += map(_digest, added.tools)
         [edit] = added.histories
         chain = edit.kept(self._chains)
         _extend(chain, (self._digests[number] for number in edit.adds))
         system = [self._digests[number] for number in edit.system]
-        return _fingerprint(system, _last(chain), self._tools[tools], self._settings(request))
+        settings = self._masker.request(request, None, None)
+        return _fingerprint(system, _last(chain), self._tools[tools], settings)
 
     def whole(self, request: ChatRequest) -> Json:
         """All of a request, masked."""
         messages = [*map(self._masker.message, request.messages)]
-        tools = self._masker.tools(request.tools)
-        return {"messages": messages, "tools": tools} | self._settings(request)
+        return self._masker.request(request, messages, self._masker.tools(request.tools))
 
     def masked(self, value: object) -> object:
         return msgspec.json.decode(encode_settled(self._masker.value(value)))
-
-    def _settings(self, request: ChatRequest) -> Json:
-        return self._masker.settings(msgspec.structs.asdict(request))
 
 
 def comparable(message: Json) -> Json:

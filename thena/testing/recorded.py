@@ -8,7 +8,7 @@ from os import PathLike
 import msgspec
 from msgspec import Struct
 
-from thena.recording.entries import REPLIES, TRIES, Json, with_tries
+from thena.recording.entries import REPLIES, TRIES, Json
 from thena.recording.reading import nodes, read_report
 from thena.testing.fingerprints import RecordedRequests
 from thena.values.messages import Message
@@ -58,7 +58,7 @@ class Recorded:
                 fingerprint = requests.fingerprint(request)
                 self._twins.setdefault((_unnumbered(path), fingerprint), []).append(path)
                 calls.append(Call(data, fingerprint, next(_replies(data, messages), None)))
-        for data in with_tries(chat):
+        for data in (chat, *chat.get(TRIES, ())):
             self.said.update(reply["content"] for reply in _replies(data, messages))
 
     def twins(self, path: str, fingerprint: bytes) -> list[str]:

@@ -1,6 +1,7 @@
 """One run as the viewer holds it: the records that page/run.js applies, and its calls in flight."""
 
 from datetime import UTC, datetime
+from operator import itemgetter
 from time import perf_counter
 from typing import Any
 
@@ -9,7 +10,7 @@ from msgspec.json import encode
 from msgspec.structs import asdict, replace
 
 from thena.events import NodeFinished, NodeStarted, ReasoningDelta, TextDelta
-from thena.recording.entries import Json, Numbers, Tables, with_parts
+from thena.recording.entries import Entry, Json, Numbers, SharedMedia, Tables, with_parts
 from thena.recording.masking.secrets import Redact
 from thena.recording.previews import Outset, safe_start
 from thena.recording.writing.index import summarize
@@ -43,7 +44,7 @@ class Run:
         self.outset: Outset | None = None  # Only while it runs.
         self._root = root
         self._is_cut = False
-        self._tables = _tables()
+        self._tables, self._media = _tables(), SharedMedia()
         self._began, self._duration_ms = perf_counter(), 0.0
         self._started_at = datetime.now(UTC).isoformat()
         self._append({"run_id": root.run_id, "started_at": self._started_at, "partial": is_partial})
@@ -77,7 +78,7 @@ class Run:
         self._append(
             {"report": ending | {"status": self.status, "error": self._entry.get("error")}}
         )
-        self._tables = _tables()  # A resumed run's numbers start again.
+        self._tables, self._media = _tables(), SharedMedia()  # A resumed run's numbers start again.
         self.flights.clear()
 
     def encoded(self, event: NodeStarted | NodeFinished) -> bytes:
@@ -85,11 +86,13 @@ class Run:
         self.flights.pop(event.path, None)
         if self._is_cut:
             return b""
-        tables = self._tables
-        if isinstance(event, NodeFinished) and event.kind == "chat":
+        if isinstance(event, NodeStarted):
+            return encode(Entry(self.clock(), started=event))
+        tables, added = self._tables, None
+        if event.kind == "chat":
             data = with_parts(event.data, tables.history, tables.tools.of, tables.messages.of)
-            event = replace(event, data=data)
-        return encode(tables.entry(event, self.clock()))
+            event, added = replace(event, data=data), tables.added()
+        return encode(self._media.written(Entry(self.clock(), added, finished=event)))
 
     def keep(self, record: bytes) -> None:
         self.records.append(Raw(record))
@@ -120,4 +123,4 @@ class Run:
 
 def _tables() -> Tables:
     """The events that one listener gets share their messages and tools, so they go by identity."""
-    return Tables(Numbers(lambda message: (message["role"], id(message))), Numbers(id))
+    return Tables(Numbers(id), Numbers(id), itemgetter("role"))

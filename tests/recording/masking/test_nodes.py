@@ -371,3 +371,46 @@ def test_a_reported_run_keeps_no_hold_on_its_long_texts(tmp_path):
     gc.collect()
 
     assert sys.getrefcount(prompt) == holders
+
+
+async def test_each_run_records_a_tool_as_it_is_then_and_by_its_own_redact(tmp_path):
+    schema = {"type": "object", "properties": {"city": {"description": f"Oslo {KEY}"}}}
+    look = Tool("look", "Look.", schema, lambda city: "Rain.")
+
+    async def described(**options):
+        agent = Agent("agent", Scripted("Hi."), tools=[look])
+        [[spec]] = saved(await run(agent, "Go", report=tmp_path, **options))["tools"]
+        return spec["schema"]["properties"]["city"]["description"]
+
+    assert await described() == await described() == "Oslo [REDACTED]"
+    assert await described(redact=None) == f"Oslo {KEY}"
+    assert await described(redact=lambda text: text.replace(KEY, "X")) == "Oslo X"
+    look.spec.schema["properties"]["city"]["description"] = f"Bergen {KEY}"
+    assert await described() == "Bergen [REDACTED]"
+
+
+async def test_arguments_that_change_before_their_call_are_recorded_as_they_are_then(tmp_path):
+    asked = call("echo", text="first")
+
+    def change(event):
+        if getattr(event, "status", None) and event.kind == "chat":
+            asked.arguments["text"] = f"second {KEY}"
+
+    agent = Agent("agent", Scripted(Reply(tool_calls=[asked])), tools=[echo])
+    report = saved(await run(agent, "Go", report=tmp_path, plugins=[Plugin("p", on_event=change)]))
+
+    assert report["messages"][-1]["tool_calls"][0]["arguments"] == {"text": "first"}
+    assert of_kind(report["root"], "tool")[0]["data"]["arguments"] == {"text": "second [REDACTED]"}
+
+
+@pytest.mark.parametrize("name", ["finish", "tool_call_source", "cost_usd", "notes", "api_key"])
+async def test_a_chats_annotation_is_masked_whatever_its_name(name, tmp_path):
+    async def answer(request, ctx, call_next):
+        ctx.annotate(**{name: KEY}, password=8675309)
+        return Reply("Cached.")
+
+    agent = Agent("agent", Scripted())
+    await run(agent, "Go", report=tmp_path, plugins=[Plugin("cache", chat=answer)])
+
+    assert '"password":"[REDACTED]"' in everything_in(tmp_path)
+    assert KEY not in everything_in(tmp_path)

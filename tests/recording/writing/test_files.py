@@ -24,6 +24,7 @@ from thena import (
     App,
     DefinitionError,
     Image,
+    Plugin,
     Reply,
     Report,
     context_window,
@@ -166,6 +167,17 @@ async def test_a_cancelled_run_is_reported(tmp_path):
 
     report = read_report(tmp_path / "one")
     assert report["status"] == report["root"]["children"][0]["status"] == "cancelled"
+
+
+async def test_a_cancellation_while_the_report_is_written_is_too_late(tmp_path):
+    def cancel(event):
+        if finished([event], "workflow"):
+            asyncio.current_task().cancel()
+
+    plugins = [Plugin("cancel", on_event=cancel)]
+    result = await asyncio.create_task(run(echoing(), "Go", report=tmp_path, plugins=plugins))
+
+    assert saved(result)["status"] == result.status == "done"
 
 
 async def test_a_run_is_reported_while_the_loop_lends_no_threads(tmp_path):

@@ -1,6 +1,8 @@
 """A node's raw data as it is recorded. Each message is masked once, however often it is sent."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any, get_args
 
 from msgspec.json import encode
@@ -9,21 +11,22 @@ from msgspec.structs import asdict
 from thena.events import NodeKind
 from thena.recording.entries import REPLIES, REQUESTS, TRIES, Json, Numbers, Tables
 from thena.recording.masking.names import MASK
-from thena.recording.masking.secrets import Redact
+from thena.recording.masking.secrets import Redact, redact_secrets
 from thena.recording.masking.values import Snapshots, encode_settled
 from thena.text import encodable
 from thena.usage import Usage
 from thena.values.messages import Message, ToolSpec
 from thena.values.results import Status, StoppedBy
 
+# The key of a chat's annotations, which only plugins can make.
+NOTES = "notes"
+
 # Readers act on thena's own keys and words, so `redact` never sees them.
 _KEYS = {
     *("output", "iterations", "route", "items", "arguments", "result", "is_error", "approved"),
-    *("model", "raw", "attempts", "from_plugin", "fallbacks", "confirmation", "http_status"),
-    *("stream", "input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "cost_usd"),
     *("traceback", "failed_at"),
 }
-_PARTS = {"messages", "tools", "sampling", "output_schema"}
+_RESERVED = {*REQUESTS, *REPLIES, TRIES, "masked", "provider"}
 _LABELS = {
     "finish": {"stop", "length", "refusal"},
     "limit": {"max_chat_calls", "max_tool_calls", "max_tokens", "max_cost_usd", "max_seconds"},
@@ -39,16 +42,23 @@ class Masker(Snapshots):
 
     def __init__(self, redact: Redact | None) -> None:
         super().__init__(redact)
-        self.tables = Tables(Numbers(_likeness, self.message), Numbers(_names, self.tools))
+        messages, tools = Numbers(_likeness, self.message), Numbers(_names, self.tools)
+        self.tables = Tables(messages, tools, attrgetter("role"))
+        self._arguments: dict[str, Json] = {}  # Of the calls that are yet to start, by their ids.
+        self._sampling: tuple[object, Json] = None, {}  # The latest, and its copy.
 
-    def started(self, raw: Mapping[str, Any]) -> Json:
-        """The masked copy of what is known as a node starts, which no annotation is among."""
-        return {
-            key: encodable(value) if key in ("call_id", "provider", "source") else self.value(value)
-            for key, value in raw.items()
-        }
+    def started(self, kind: NodeKind, name: str, raw: Json) -> tuple[str, Json]:
+        """The name of a run, a chat or a tool call, and what is known as it starts, masked."""
+        if kind == "workflow":
+            return name, {key: self.value(value) for key, value in raw.items()}
+        if kind == "tool":
+            arguments = self._arguments.pop(raw["call_id"], None)
+            if arguments is None or not _is_same_json(raw["arguments"], arguments):
+                arguments = self.value(raw["arguments"])
+            raw = raw | {"call_id": encodable(raw["call_id"]), "arguments": arguments}
+        return self.text(name), raw
 
-    def finished(self, kind: NodeKind, raw: Mapping[str, Any]) -> Json:
+    def finished(self, raw: Json) -> Json:
         """The masked copy of what is known as a node ends. An annotation may have any name."""
         data: Json = {}
         for key, value in raw.items():
@@ -58,56 +68,80 @@ class Masker(Snapshots):
                 data[key] = value
             elif key == "usage" and isinstance(value, Usage):
                 data[key] = asdict(value)
-            elif kind != "chat" or key not in (*REQUESTS, *REPLIES, TRIES, "masked", "provider"):
-                data |= self.fields({key: value})
-            elif key in REQUESTS and type(value) is dict and value.keys() == _PARTS:
-                data[key] = self._request(value, key)
-            elif key in REPLIES and isinstance(value, Message):
-                data[key] = self.tables.messages.of(value)
-            elif key == TRIES and type(value) is list and all(type(one) is dict for one in value):
-                data[key] = [self.finished(kind, one) for one in value]
             else:
-                data[f"{key}_"] = self.value(value)
-        if kind == "chat":
-            form = "received" if "received" in data else "reply"
-            if form in data and (changed := self._changed_parts(raw[form], data[form])):
-                data["masked"] = changed
-                # The model's own markup may hold those arguments in a form that no pattern knows.
-                if "arguments" in changed and "raw" in data:
-                    data["raw"] = MASK
+                data |= self.fields({key: value})
+        return data
+
+    def chat(self, raw: Json) -> Json:
+        """The same for a chat or one of its tries, whose annotations stand apart."""
+        data, tables = raw.copy(), self.tables
+        for key, value in raw.items():
+            if value is None or type(value) is int or key in {"finish", "tool_call_source"}:
+                continue
+            if key in REQUESTS:
+                history = tables.history(value.messages, key)
+                data[key] = self.request(value, history, tables.tools.of(tuple(value.tools)))
+            elif key in REPLIES:
+                reply = value if type(value) is Message else as_message(value)
+                number = data[key] = tables.messages.of(reply)
+                is_first = key == "received" or "received" not in raw
+                if is_first and (changed := self._changed_parts(reply, number)):
+                    data["masked"] = changed
+            elif key == TRIES:
+                data[key] = [*map(self.chat, value)]
+            elif key != NOTES:
+                data[key] = self.value(value)
+        if notes := data.pop(NOTES, None):
+            named = {f"{key}_" if key in _RESERVED else key: note for key, note in notes.items()}
+            data = self.finished(named) | data
+        # The model's own markup may hold those arguments in a form that no pattern knows.
+        if "raw" in data and "arguments" in data.get("masked", ()):
+            data["raw"] = MASK
         return data
 
     def tools(self, tools: Sequence[ToolSpec]) -> list[Json]:
-        """The masked copy of a request's tools."""
-        return [
-            {
-                "name": self.text(tool.name),
-                "description": self.text(tool.description),
-                "schema": self.value(tool.schema, by_name=False),
-            }
-            for tool in tools
-        ]
+        """The masked copy of a request's tools. With the default `redact`, all runs share it."""
+        is_shared = self._redact is redact_secrets
+        if not (copy := _shared_copy(repr(tools)) if is_shared else []):
+            own = (
+                Snapshots(self._redact) if is_shared else self
+            )  # No run's postponed text is shared.
+            copy[:] = [
+                {
+                    "name": own.text(tool.name),
+                    "description": own.text(tool.description),
+                    "schema": own.value(tool.schema, by_name=False),
+                }
+                for tool in tools
+            ]
+        return copy
 
-    def settings(self, raw: Mapping[str, Any]) -> Json:
-        """The masked copy of a request's `sampling` and `output_schema`."""
-        sampling = vars(raw["sampling"]).items()
-        return {
-            "sampling": {key: self.value(value) for key, value in sampling if value is not None},
-            "output_schema": self.value(raw["output_schema"], by_name=False),
-        }
-
-    def _request(self, raw: Mapping[str, Any], form: str) -> Json:
-        history = self.tables.history(raw["messages"], form)
-        tools = self.tables.tools.of(raw["tools"])
-        return {"messages": history, "tools": tools, **self.settings(raw)}
+    def request(self, raw: Any, messages: object, tools: object) -> Json:
+        """A `ChatRequest` with these for its messages and tools, and its settings masked."""
+        if raw.sampling is not self._sampling[0]:
+            given = vars(raw.sampling).items()
+            copy = {key: self.value(value) for key, value in given if value is not None}
+            self._sampling = raw.sampling, copy
+        sampling, schema = self._sampling[1], raw.output_schema
+        if schema is not None:
+            schema = self.value(schema, by_name=False)
+        return {"messages": messages, "tools": tools, "sampling": sampling, "output_schema": schema}
 
     def _changed_parts(self, reply: Message, number: int) -> list[str]:
         parts = ["content"] if self.text(reply.content) != reply.content else []
-        masked = self.tables.messages.rows[number]
+        masked = self.tables.messages.row(number)
         for index, call in enumerate(reply.tool_calls):
-            if not _is_same_json(call.arguments, masked["tool_calls"][index]["arguments"]):
+            copy = masked["tool_calls"][index]["arguments"]
+            if not _is_same_json(call.arguments, copy):
                 return [*parts, "arguments"]
+            self._arguments[call.id] = copy
         return parts
+
+
+def as_message(reply: Any) -> Message:
+    """What is recorded of a `Reply`."""
+    calls = reply.tool_calls
+    return Message("assistant", reply.content, tool_calls=calls, reasoning=reply.reasoning)
 
 
 def is_label(key: str, value: object) -> bool:
@@ -119,6 +153,12 @@ def error_type(error: str) -> str:
     """The exception's name in a node's `error`, without its words."""
     name = error.partition(":")[0]
     return name if name.isidentifier() else "Exception"
+
+
+@lru_cache(maxsize=64)
+def _shared_copy(spelling: str) -> list[Json]:
+    """It is empty until the first run that offers these tools fills it."""
+    return []
 
 
 def _names(tools: Sequence[ToolSpec]) -> object:

@@ -32,32 +32,26 @@ _SEALED = frozenset({"RunContext", "Provider"})
 _UNRECORDED = frozenset({"opaque", "origin", "window"})
 
 
-class _Texts:
-    """Masks each distinct text once."""
+class _Texts(dict[str, str]):
+    """Each text masked, once. If `redact` fails on one, that gives the mask alone."""
 
     def __init__(self, redact: Redact | None) -> None:
-        self.known: dict[str, str] = {}
         self._redact = redact
         self._warned = False
 
-    def masked(self, text: str) -> str:
-        """`text` masked, or the mask alone if `redact` fails on it."""
-        masked = self.known.get(text)
-        if masked is None:
-            masked = self.known[text] = self._mask(text)
-        return masked
-
-    def _mask(self, text: str) -> str:
+    def __missing__(self, text: str) -> str:
         if self._redact is None:
-            return encodable(text)
+            return self.setdefault(text, encodable(text))
         try:
-            return encodable(str.__str__(self._redact(text)))
+            masked = encodable(str.__str__(self._redact(text)))
         except Exception as error:
             if not self._warned:
                 self._warned = True
                 # The error's own words may quote the text.
                 warn(f"redact= failed with {type(error).__name__}, so a whole text was masked.")
-            return MASK
+            masked = MASK
+        self[text] = masked
+        return masked
 
 
 class Postponed:
@@ -69,7 +63,7 @@ class Postponed:
         self._texts, self._text = texts, text
 
     def masked(self) -> str:
-        return self._texts.masked(self._text)
+        return self._texts[self._text]
 
 
 # A copy, or its JSON, with each postponed text masked.
@@ -88,7 +82,7 @@ class Snapshots:
         self.allowance = math.inf
         self._redact = redact
         self._texts = _Texts(redact)
-        self.text = self._texts.masked
+        self.text = self._texts.__getitem__
         self._known_media: dict[Media, dict[str, Any]] = {}
         self._enclosing: set[int] = set()
         self._items_left = 0
@@ -96,10 +90,10 @@ class Snapshots:
     def value(self, value: Any, *, by_name: bool = True) -> Any:
         """A masked copy of `value`. With `by_name`, what stands under a secret's name goes too."""
         kind = type(value)
+        if kind is str:
+            return self._texts.get(value) or self._soon(value)
         if value is None or kind is bool or (kind is int and -(2**29) < value < 2**29):
             return value
-        if kind is str:
-            return self._soon(value)
         self._items_left = MAX_ITEMS
         return self._copy(value, by_name and self._redact is not None)
 
@@ -156,7 +150,7 @@ class Snapshots:
         return self._known_media.setdefault(media, copy)
 
     def _soon(self, text: str) -> str | Postponed:
-        if (masked := self._texts.known.get(text)) is not None:
+        if (masked := self._texts.get(text)) is not None:
             return masked
         if not isinstance(text, str):  # Nothing checks the types in a message that a user made.
             return self.text(text)
@@ -176,27 +170,24 @@ class Snapshots:
             return value if value.bit_length() <= MAX_INTEGER_BITS else "<int>"
         if kind is float:
             return value if math.isfinite(value) else str(value)
-        if id(value) in self._enclosing:
+        enclosing, identity = self._enclosing, id(value)
+        if identity in enclosing:
             return "<cycle>"
-        if len(self._enclosing) >= MAX_DEPTH:
+        if len(enclosing) >= MAX_DEPTH:
             return CUT
-        self._enclosing.add(id(value))
+        enclosing.add(identity)
         try:
-            return self._open(value, by_name)
+            if kind is dict:
+                return self._object(value, by_name)
+            if kind is list:
+                return self._array(value, by_name)
+            if isinstance(value, bytes | bytearray | memoryview):
+                return f"<{len(value)} bytes>"
+            return self._copy(_simplified(value), by_name)
         except Exception:
             return f"<{kind.__name__}>"
         finally:
-            self._enclosing.discard(id(value))
-
-    def _open(self, value: Any, by_name: bool) -> Any:
-        kind = type(value)
-        if kind is dict:
-            return self._object(value, by_name)
-        if kind is list:
-            return self._array(value, by_name)
-        if isinstance(value, bytes | bytearray | memoryview):
-            return f"<{len(value)} bytes>"
-        return self._copy(_simplified(value), by_name)
+            enclosing.discard(identity)
 
     def _array(self, items: list[Any], by_name: bool) -> list[Any]:
         copy = []

@@ -1,136 +1,154 @@
 """A report's messages, tool lists and media: each is stored once, and chats refer to it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import TypeAlias
+from itertools import chain
+from operator import attrgetter
+from typing import Any, TypeAlias
 
-from thena.recording.entries import (
-    MEDIA,
-    REPLIES,
-    REQUESTS,
-    Added,
-    Json,
-    with_media,
-    with_parts,
-    with_tries,
-)
+from msgspec import Struct
+
+from thena.recording.entries import MEDIA, Added, Json, with_media, with_parts
 from thena.recording.masking.values import encode_settled
 
 TABLES = ("messages", "tools", *MEDIA)
 
-# The ranges that spell out a list of messages: those before the last, its start and its end.
-_Ranges: TypeAlias = "tuple[_Ranges, int, int] | None"
-_NO_LINK = -1
+
+class _Row(Struct, frozen=True, gc=False):
+    json: bytes
+    recurrence: int = 0  # How often it came before, in the same list of messages.
 
 
-class Table:
-    """Encoded rows. Only what is not among them yet is added."""
+_Table: TypeAlias = dict[_Row, int]  # Each row, and its index.
 
-    def __init__(self, rows: Iterable[object]) -> None:
-        self.rows: list[bytes] = []
-        self._places: dict[tuple[bytes, int], int] = {}  # By row, and by how often it came before.
-        self.places(map(encode_settled, rows))
 
-    def place(self, row: bytes, recurrence: int = 0) -> int:
-        """The index of `row`."""
-        place = self._places.setdefault((row, recurrence), len(self.rows))
-        if place == len(self.rows):
-            self.rows.append(row)
-        return place
+class _Link(Struct, gc=False):
+    """A message of a history, and the link `before` it. The first link, 0, stands for none.
 
-    def places(self, rows: Iterable[bytes]) -> list[int]:
-        """The index of each row.
+    Once it is laid out, its history is that of the link `earlier`, and then one range.
+    """
 
-        One that recurs in `rows`, as a cue does, is stored each time. Otherwise it would break
-        a range on every turn, and the ranges would grow with the square of the run.
-        """
-        places = []
-        seen: dict[bytes, int] = {}
-        for row in rows:
-            seen[row] = seen.get(row, -1) + 1
-            places.append(self.place(row, seen[row]))
-        return places
+    before: int
+    message: int
+    earlier: int = 0
+    start: int = 0
+    end: int = 0
+
+
+class _Sent(Struct, gc=False):
+    system: tuple[int, ...]
+    last: int  # A link.
+    length: int
 
 
 class Layout:
-    """A report's tables: those of an `earlier` report, then what these chats refer to.
+    """A report's tables: those of an `earlier` report, then what the run's chats refer to.
 
     The order of the rows follows that of the chats, and not the order in which they finished.
     """
 
-    def __init__(self, chats: Iterable[Json], added: Added, earlier: Json | None) -> None:
-        self.tables = {name: Table((earlier or {}).get(name, ())) for name in TABLES}
-        self._added = added
-        self._rows: dict[int, bytes] = {}
-        self._tool_places: dict[int, int] = {}
-        self._media_places: dict[int, int] = {}  # By identity, as messages share their media.
-        self._links: list[tuple[int, int]] = []  # The link before, and a message's number.
-        self._ranges: dict[int, _Ranges] = {_NO_LINK: None}  # Up to and with a link.
-        threads: dict[int, list[int]] = {}
-        self._ends = [self._link(one.kept(threads), one.adds) for one in added.histories]
+    def __init__(self, earlier: Json | None) -> None:
+        self._tables: dict[str, _Table] = {name: {} for name in TABLES}
+        for name, table in self._tables.items():
+            if earlier:
+                _places(table, map(encode_settled, earlier.get(name, ())))
+        self._messages: list[Any] = []  # Encoded, unless their media must get places first.
+        self._tools: list[bytes] = []
+        self._media: dict[int, int] = {}  # By identity, as messages share their media.
+        self._links = [_Link(0, 0, end=-1)]
+        self._threads: dict[int, list[int]] = {}
+        self._histories: list[_Sent] = []
+        self._places: dict[int, int] = {}  # Of the replies and the system messages.
 
-        calls = [call for chat in chats for call in with_tries(chat)]
-        sent = [call[form]["messages"] for call in calls for form in REQUESTS if form in call]
+    def add(self, added: Added) -> None:
+        for message in added.messages:
+            has_media = "images" in message or "files" in message
+            self._messages.append(message if has_media else encode_settled(message))
+        self._tools += map(encode_settled, added.tools)
+        for history in added.histories:
+            thread = history.kept(self._threads)
+            last = thread[-1] if thread else 0
+            for number in history.adds:
+                self._links.append(_Link(last, number))
+                thread.append(last := len(self._links) - 1)
+            self._histories.append(_Sent(history.system, last, len(thread)))
+
+    def arrange(self, chats: Iterable[Json]) -> None:
+        """Give a place to each message of these chats."""
+        numbers: list[int] = []
+        replies: list[int] = []
+        for chat in chats:
+            with_parts(chat, numbers.append, int, replies.append)
+        sent = [*map(self._histories.__getitem__, numbers)]
         # With the longest laid out first, a branch of it is that range's start and a short tail.
-        for _, last in sorted((self._ends[number] for number in sent), key=lambda end: -end[0]):
-            if last not in self._ranges:
-                self._lay_out(last)
-        systems = [number for history in sent for number in added.histories[history].system]
-        for number in systems + [call[form] for call in calls for form in REPLIES if form in call]:
-            self._message(number)
+        for history in sorted(sent, key=attrgetter("length"), reverse=True):
+            if not (link := self._links[history.last]).end:
+                self._lay_out(link)
+        for number in chain(*map(attrgetter("system"), sent), replies):
+            self._places[number] = self._place("messages", self._row(number))
 
     def packed(self, chat: Json) -> Json:
         """A chat's data, with references to the tables in place of its entry's numbers."""
-        return with_parts(chat, self._history, self._tools, self._message)
+        return with_parts(chat, self._ranges, self._tool_list, self._places.__getitem__)
 
-    def _link(self, thread: list[int], numbers: Iterable[int]) -> tuple[int, int]:
-        """Add messages to a thread of links. Returns its length and its last link."""
-        last = thread[-1] if thread else _NO_LINK
-        for number in numbers:
-            self._links.append((last, number))
-            thread.append(last := len(self._links) - 1)
-        return len(thread), last
+    def encoded(self) -> Iterator[bytes]:
+        """The tables, as the last keys of a JSON object."""
+        for name, table in self._tables.items():
+            if table or name != "files":  # A report without any reads as it always has.
+                yield b',"%b":[%b]' % (name.encode(), b",".join(map(attrgetter("json"), table)))
 
-    def _lay_out(self, link: int) -> None:
+    def _lay_out(self, link: _Link) -> None:
         tail = []
-        while link not in self._ranges:
+        while not link.end:
             tail.append(link)
-            link = self._links[link][0]
-        ranges = self._ranges[link]
-        places = self.tables["messages"].places(
-            self._row(self._links[one][1]) for one in tail[::-1]
-        )
-        for one, place in zip(reversed(tail), places, strict=True):
-            earlier, start = ranges[:2] if ranges and ranges[2] == place else (ranges, place)
-            ranges = self._ranges[one] = earlier, start, place + 1
+            link = self._links[link.before]
+        tail.reverse()
+        rows = map(self._row, map(attrgetter("message"), tail))
+        for following, place in zip(tail, _places(self._tables["messages"], rows), strict=True):
+            if link.end == place:
+                following.earlier, following.start = link.earlier, link.start
+            else:
+                following.earlier, following.start = following.before, place
+            following.end, link = place + 1, following
 
-    def _history(self, number: int) -> list[tuple[int, int]]:
-        listed, ranges = [], self._ranges[self._ends[number][1]]
-        while ranges:
-            ranges, start, end = ranges
-            listed.append((start, end))
-        system = map(self._message, self._added.histories[number].system)
-        return [(place, place + 1) for place in system] + listed[::-1]
+    def _ranges(self, number: int) -> list[tuple[int, int]]:
+        history, ranges = self._histories[number], []
+        link = self._links[history.last]
+        while link.end > 0:
+            ranges.append((link.start, link.end))
+            link = self._links[link.earlier]
+        for place in map(self._places.__getitem__, history.system[::-1]):
+            ranges.append((place, place + 1))
+        return ranges[::-1]
 
-    def _tools(self, number: int) -> int:
-        if number not in self._tool_places:
-            row = encode_settled(self._added.tools[number])
-            self._tool_places[number] = self.tables["tools"].place(row)
-        return self._tool_places[number]
-
-    def _message(self, number: int) -> int:
-        return self.tables["messages"].place(self._row(number))
+    def _tool_list(self, number: int) -> int:
+        return self._place("tools", self._tools[number])
 
     def _row(self, number: int) -> bytes:
-        if number not in self._rows:
-            message = with_media(self._added.messages[number], self._media)
-            self._rows[number] = encode_settled(message)
-        return self._rows[number]
+        row = self._messages[number]
+        return row if type(row) is bytes else encode_settled(with_media(row, self._medium))
 
-    def _media(self, table: str, media: Json) -> int:
-        if id(media) not in self._media_places:
-            self._media_places[id(media)] = self.tables[table].place(encode_settled(media))
-        return self._media_places[id(media)]
+    def _medium(self, name: str, media: Json) -> int:
+        if id(media) not in self._media:
+            self._media[id(media)] = self._place(name, encode_settled(media))
+        return self._media[id(media)]
+
+    def _place(self, name: str, row: bytes) -> int:
+        return self._tables[name].setdefault(_Row(row), len(self._tables[name]))
+
+
+def _places(table: _Table, rows: Iterable[bytes]) -> list[int]:
+    """The index of each row, which is added if it is new.
+
+    One that recurs in `rows`, as a cue does, is stored each time. Otherwise it would break a range
+    on every turn, and the ranges would grow with the square of the run.
+    """
+    places = []
+    seen: dict[bytes, int] = {}
+    for row in rows:
+        recurrence = seen[row] = seen.get(row, -1) + 1
+        places.append(table.setdefault(_Row(row, recurrence), len(table)))
+    return places
 
 
 def whole_message(document: Json, index: int) -> Json:

@@ -1,13 +1,12 @@
 """One run's record, which grows as the run goes, and becomes its report in the end."""
 
 import threading
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from pathlib import Path
 
 from thena.errors import ReportError
-from thena.recording.entries import Entry, Json
+from thena.recording.entries import Entry, Json, SharedMedia
 from thena.recording.masking.values import encode_settled
 from thena.recording.masking.warnings import warn
 from thena.recording.reading import RECORD_VERSION, read_report, sources
@@ -15,6 +14,9 @@ from thena.recording.report.content import WithoutContent
 from thena.recording.report.tree import Opening, Tree
 from thena.recording.writing.files import Folder, Report
 from thena.recording.writing.threads import THREADS
+
+# So many entries are encoded at once. More would pile up, and set off the garbage collector.
+_BATCH = 64
 
 
 class Record:
@@ -27,7 +29,9 @@ class Record:
         self._folder, self._run_id, self._content = Folder(report, run_id), run_id, report.content
         self._started_at: datetime | None = None
         self._earlier: Json | None = None
-        self._pending: list[Entry] = []  # An entry leaves only when it has been written.
+        # An entry leaves only when it has become a line, and a line when it has been written.
+        self._pending: list[Entry] = []
+        self._lines: list[bytes] = []
         self._tree: Tree | None = None
         self._lock = threading.Lock()
         self._appends = True
@@ -35,70 +39,88 @@ class Record:
 
     def add(self, entry: Entry) -> None:
         self._pending.append(entry)
-        self._has_news = True
         if self._started_at is None:
             self._started_at = datetime.now(UTC)
             THREADS.tick(self._tick)
+        elif len(self._pending) == _BATCH:
+            THREADS.submit(self._fold)
 
     async def take_over(self, confirm: Callable[[], Awaitable[object]], *, resumed: bool) -> None:
-        await THREADS.run(lambda: self._begin(resumed))
+        await THREADS.run(lambda: self._take_over(resumed))
         await confirm()  # So whoever claims the run after this finds our record, and ends it.
 
     async def flush(self) -> None:
-        if self._pending:
+        if self._pending or self._lines:
             await THREADS.run(self._append)
 
     async def close(self) -> Path | None:
         THREADS.ticking.discard(self._tick)
-        return await THREADS.run(self._finish)
+        return await THREADS.outlast(self._finish)
 
     def _tick(self) -> None:
-        if self._has_news and not self._is_queued:
-            self._has_news, self._is_queued = False, True
+        if (self._pending or self._has_news) and not self._is_queued:
+            self._is_queued = True
             THREADS.submit(self._catch_up)
 
-    def _begin(self, resumed: bool) -> None:
+    def _take_over(self, resumed: bool) -> None:
         self._is_resumed = resumed
-        with self._lock, self._stopping_on_failure():
-            self._folder.begin()
+        with self._lock:
             try:
+                self._folder.begin()
                 if resumed and sources(Path(self._folder.path)):
                     self._earlier = read_report(self._folder.path)
             except ReportError as error:
                 warn("The resumed run starts a new report.", error)
+            except Exception as error:
+                self._stop(error)
 
     def _catch_up(self) -> None:
         self._append()
         with self._lock:
+            self._has_news = bool(self._lines)
             if self._appends and self._tree:
                 self._folder.show(self._tree)
         self._is_queued = False
 
     def _append(self) -> None:
+        self._fold()
         with self._lock:
-            batch = self._pending[:]
-            with self._stopping_on_failure():
-                opening = self._open() if batch and self._tree is None else b""
-                entries = [*map(self._without.entry, batch)] if batch and self._without else batch
-                if self._tree:
-                    self._tree.grow(entries)
-                if self._appends and entries:
-                    lines = [encode_settled(entry) + b"\n" for entry in entries]
-                    self._folder.append(b"".join([opening, *lines]))
+            try:
+                if self._appends and self._lines:
+                    self._folder.append(b"".join(self._lines))
+            except Exception as error:
+                self._stop(error)
+            self._lines.clear()
+
+    def _fold(self) -> None:
+        """Turn the pending entries into nodes of the tree, and into lines."""
+        with self._lock:
+            if not (batch := self._pending[:]):
+                return
+            try:
+                tree = self._tree or self._open()
+                entries = [*map(self._without.entry, batch)] if self._without else batch
+                tree.grow(entries, put_away=self._appends)
+                for entry in entries if self._appends else ():
+                    self._lines.append(encode_settled(self._media.written(entry)) + b"\n")
+            except Exception as error:
+                self._stop(error)
+            self._has_news = True
             del self._pending[: len(batch)]
 
-    def _open(self) -> bytes:
-        """Plant the tree, and return the record's first line."""
+    def _open(self) -> Tree:
+        """Plant the tree, and make the record's first line."""
         assert self._started_at
         earlier, self._earlier = self._earlier, None
         content = self._content and (not earlier or earlier["content"])
-        self._without = None if content else WithoutContent(earlier)
-        now = self._started_at.isoformat(timespec="milliseconds")
+        self._without, self._media = None if content else WithoutContent(earlier), SharedMedia()
+        now = self._started_at.isoformat("T", "milliseconds")
         started_at = earlier["started_at"] if earlier else now
         is_partial = self._is_resumed and not earlier
         opening = Opening(RECORD_VERSION, self._run_id, started_at, content, earlier, is_partial)
         self._tree = Tree(opening)
-        return encode_settled(opening) + b"\n"
+        self._lines.append(encode_settled(opening) + b"\n")
+        return self._tree
 
     def _finish(self) -> Path | None:
         with self._lock:
@@ -108,11 +130,7 @@ class Record:
             tree, self._tree = self._tree, None
             return self._folder.finish(tree)
 
-    @contextmanager
-    def _stopping_on_failure(self) -> Iterator[None]:
+    def _stop(self, error: Exception) -> None:
         """A line may have been torn, and only the last one may be."""
-        try:
-            yield
-        except Exception as error:
-            self._appends = False
-            warn(f"The record in {self._folder.path!r} stops here.", error)
+        self._appends = False
+        warn(f"The record in {self._folder.path!r} stops here.", error)

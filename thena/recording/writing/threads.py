@@ -9,12 +9,20 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import TypeVar
 
 Value = TypeVar("Value")
 
 _TICK_SECONDS = 0.5
 _MAX_THREADS = 32
+
+
+class _Unstoppable(asyncio.Future[None]):
+    """A task that is cancelled while it awaits this learns of that only once this is done."""
+
+    def cancel(self, msg: object = None) -> bool:
+        return False
 
 
 class _Threads:
@@ -40,6 +48,15 @@ class _Threads:
 
     async def run(self, work: Callable[[], Value]) -> Value:
         return await asyncio.wrap_future(self.submit(work))
+
+    async def outlast(self, work: Callable[[], Value]) -> Value:
+        """The same, but a cancellation is too late to count."""
+        ended, future = _Unstoppable(), self.submit(work)
+        loop = ended.get_loop()
+        future.add_done_callback(lambda _: loop.call_soon_threadsafe(ended.set_result, None))
+        with suppress(asyncio.CancelledError):
+            await ended
+        return future.result()
 
     def _started(self) -> ThreadPoolExecutor:
         if self._pool is None:
