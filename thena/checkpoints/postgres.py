@@ -62,16 +62,10 @@ class PostgresCheckpoints(SqlCheckpoints):
         await self._pool.aclose()
 
     async def _change(
-        self,
-        statement: str,
-        run_id: str,
-        *arguments: object,
-        entry: bytes | None = None,
-        flush: bool = True,
+        self, statement: str, *arguments: object, entry: bytes | None = None, flush: bool = True
     ) -> bool:
         # All is flushed, since an owner on another machine outlives the server's power cut.
         statement = re.sub(r"\$1\b", _FLUSHED_ID, _in_dialect(statement))
-        arguments = (run_id, *arguments)
         if entry is not None:
             arguments = (*arguments, entry)
             statement = _WITH_ENTRY.format(statement=statement, parameter=len(arguments))

@@ -174,16 +174,12 @@ class SqlCheckpoints(ABC):
 
     @abstractmethod
     async def _change(
-        self,
-        statement: str,
-        run_id: str,
-        *arguments: object,
-        entry: bytes | None = None,
-        flush: bool = True,
+        self, statement: str, *arguments: object, entry: bytes | None = None, flush: bool = True
     ) -> bool:
         """Whether `statement` changed the run's row. If so, `entry` is stored with it, as one.
 
-        Without `flush` it changes only a lease, which matters only while its owner lives.
+        The first argument is the run's id. Without `flush` it changes only a lease, which matters
+        only while its owner lives.
         """
 
     @abstractmethod

@@ -84,17 +84,12 @@ class SqliteCheckpoints(SqlCheckpoints):
         raise await self._refusal(run_id, HELD)
 
     async def _change(
-        self,
-        statement: str,
-        run_id: str,
-        *arguments: object,
-        entry: bytes | None = None,
-        flush: bool = True,
+        self, statement: str, *arguments: object, entry: bytes | None = None, flush: bool = True
     ) -> bool:
         def change(connection: sqlite3.Connection) -> bool:
-            changed = connection.execute(_in_dialect(statement), (run_id, *arguments)).rowcount > 0
+            changed = connection.execute(_in_dialect(statement), arguments).rowcount > 0
             if changed and entry is not None:
-                connection.execute(_ADD_ENTRY, (run_id, entry))
+                connection.execute(_ADD_ENTRY, (arguments[0], entry))
             return changed
 
         return bool(await self._run(change, flush=flush))

@@ -47,7 +47,7 @@ class Checkpoints(Protocol):
 
     A thread is kept as one more run, whose status is `thread` and whose id starts with
     `thena-thread-`. Leave those out of `runs()`. A built-in store's `delete` first gives a thread
-    the work of its crashed run. Yours can't, so delete such a run only after its thread's next
+    the work of its crashed run. Yours does not, so delete such a run only after its thread's next
     message.
 
     In a state, an item or an output, an object comes back as its class only if that is declared:
