@@ -284,7 +284,7 @@ import sys, thena, thena.testing
 assert thena.run_sync(thena.Agent("a", thena.testing.Scripted("hi")), "go").output == "hi"
 heavy = "jsonschema jinja2 structlog aiohttp.web xllamacpp mcp qdrant_client asyncpg tqdm pydantic"
 assert not sys.modules.keys() & {*heavy.split(), "temporalio", "opentelemetry"}
-unused = "providers.text_tools.echoes providers.text_tools.render graph.mermaid recording.entries"
+unused = "providers.text_tools.echoes providers.text_tools.render graph.mermaid"
 assert not sys.modules.keys() & {f"thena.{name}" for name in unused.split()}
 from thena.checkpoints import MemoryCheckpoints
 thena.run_sync(lambda ctx: 1, "go", checkpoints=MemoryCheckpoints())

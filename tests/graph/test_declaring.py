@@ -148,3 +148,14 @@ def test_a_sentence_without_spaces_is_no_path():
 def test_a_branch_and_a_provider_equal_their_copies():
     for value in (branch(len, {1: len}), Ollama("m")):
         assert copy.deepcopy(value) == value
+
+
+def test_steps_are_values_that_compare_hash_and_print_by_their_fields():
+    def graph(route):
+        return Workflow("w", seq(branch(len, {route: agent}), loop(agent)))
+
+    assert graph("a") == graph("a") != graph("b")
+    assert len({graph("a"), graph("a"), graph("b")}) == 2
+    assert seq(agent) != parallel(agent)
+    assert repr(seq(agent)) == f"Seq(steps=({agent!r},))"
+    assert repr(agent).startswith("Agent(name='writer', provider=") and "_specs" not in repr(agent)
