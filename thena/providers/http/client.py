@@ -21,7 +21,7 @@ from thena.providers.http.keys import Fetched, checked_headers, secrets_in, with
 from thena.providers.http.line import now
 from thena.providers.http.pace import pace_of
 from thena.providers.http.retry import DEFAULT_RETRY, Retry, backoff
-from thena.providers.http.session import FRAMING, SMALL_BYTES, Small, own_session
+from thena.providers.http.session import FRAMING, PLAIN, own_session
 from thena.providers.http.watch import Watch
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class Endpoint:
         self.retry = retry if isinstance(retry, Retry) else DEFAULT_RETRY if retry else _NO_RETRY
         self.timeout, self._limit = timeout, limit
         self._url_with_keys = url
-        self._small_bytes = 0 if any(name in self.headers for name in FRAMING) else SMALL_BYTES
+        self._expects = False if any(name in self.headers for name in FRAMING) else PLAIN
         account = [self.headers.get(name) for name in ("Authorization", "api-key", "x-api-key")]
         account += [str(id(getattr(key, "__self__", key))) for key in self._keys.values()]
         self._pace = pace_of(hash((owner, url, *account, self.retry.retries)))
@@ -88,7 +88,6 @@ class Endpoint:
         if session is None:
             async with own_session() as session:
                 return await self.post(body, read, session, load)
-        body = Small(body) if len(body) < self._small_bytes else body
         pace, headers, slot = self._pace, self.headers, None
         attempt, failures, since, call = 0, 0, inf, object()
         try:
@@ -165,6 +164,7 @@ class Endpoint:
             self.url,
             data=body if len(body) < _LARGE_BODY_BYTES else BytesIO(body),
             headers=headers,
+            expect100=self._expects,
             timeout=_NO_TIMERS,
             allow_redirects=False,
             raise_for_status=False,

@@ -13,7 +13,7 @@ from aiohttp import ClientRequest, ClientResponse, ClientSession, DummyCookieJar
 from aiohttp.connector import Connection
 from yarl import URL
 
-SMALL_BYTES = 60_000  # With its headers, it stays under the size at which asyncio pauses a writer.
+_SMALL_BYTES = 60_000  # With its headers, it stays under the size at which asyncio pauses a writer.
 # The headers that would change how a body is sent.
 FRAMING = hdrs.CONTENT_LENGTH, hdrs.TRANSFER_ENCODING, hdrs.EXPECT
 
@@ -28,15 +28,20 @@ def own_session(connector: TCPConnector | None = None) -> ClientSession:
     return ClientSession(connector=connector, cookie_jar=DummyCookieJar(), request_class=kind)
 
 
-class Small(bytes):
-    """Marks a request as thena's, with no header of `FRAMING`. Others may share the session."""
+class _No(int):
+    """A false value that has an identity."""
 
-    __slots__ = ()
+
+# As `expect100`, it marks a request of thena's with no header of `FRAMING`. A provider of the
+# user's may share the session, and may ask for anything.
+PLAIN: Any = _No()
 
 
 def _request(route_of: Callable[..., Any], method: str, url: URL, /, **given: Any) -> ClientRequest:
+    data = given["data"]
+    is_small = given["expect100"] is PLAIN and type(data) is bytes and len(data) < _SMALL_BYTES
     # Instrumentation may have given the session traces or a proxy.
-    if type(given["data"]) is not Small or given["traces"] or given["proxy"] or given["auth"]:
+    if not is_small or given["traces"] or given["proxy"] or given["auth"]:
         return ClientRequest(method, url, **given)
     return _SmallPost(route_of(url, given["loop"], given["ssl"], *given["headers"].items()), given)
 
