@@ -117,20 +117,21 @@ _OFF: Any = _Off()
 def _seam_of(launch: Launch, run: Run[Any], recorder: "Recorder | None") -> Seam:
     if not (launch.durability or recorder):
         return launch.plain_seam
-    from thena.layers.streaming import Streaming
-    from thena.layers.trace import Trace
-
     start = None if launch.task else launch.origin or launch.decisions
     journal = _OFF
     if launch.durability:
         journal = launch.durability.journal(
             run.id, start, recorder, launch.thread, launch.report, launch.is_named
         )
+    if recorder is None:
+        return seam(launch.plugins, journal, origin=launch.origin or _OFF)
+    from thena.layers.streaming import Streaming
+    from thena.layers.trace import Trace
+
     has_listeners = any(plugin.on_event for plugin in launch.plugins)
-    emit = recorder.emit if recorder and has_listeners else run._receive
+    emit = recorder.emit if has_listeners else run._receive
     streaming = Streaming(emit, run._agents, run._media) if launch.streams else _OFF
-    trace = Trace(recorder) if recorder else _OFF
-    return seam(launch.plugins, journal, trace, streaming, launch.origin or _OFF)
+    return seam(launch.plugins, journal, Trace(recorder), streaming, launch.origin or _OFF)
 
 
 def seam(
