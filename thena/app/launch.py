@@ -144,8 +144,8 @@ def seam(
     """The layers of each kind of effect, outermost first. Their order is the policy."""
     chat_plugins = [partial(plugins.around_request, one) for one in around if one.chat]
     tool_plugins = (partial(plugins.around_call, one) for one in around if one.tool)
-    # Only these can repeat a request.
-    retrace = _OFF if not chat_plugins and isinstance(journal, _Off) else trace
+    # Only a plugin or the journal can repeat a request.
+    one_try = trace.one_try if chat_plugins or journal is not _OFF else None
     return {
         "run": stack(journal.own, trace.node, origin.note, replay.run),
         "nest": run_nested,
@@ -154,7 +154,7 @@ def seam(
         "items": stack(journal.remember_items),
         "hook": stack(journal.around_hook, budget.check_time, replay.hook),
         "chat": stack(journal.around_chat, trace.node, trace.chat, streaming.chat),
-        "request": stack(retrace.all_tries, journal.around_request, *chat_plugins, retrace.one_try),
+        "request": stack(journal.around_request, *chat_plugins, one_try),
         "send": stack(budget.charge_chat, trace.send, replay.send),
         "tool": stack(journal.remember, trace.node, streaming.tool),
         "invoke": stack(*tool_plugins),

@@ -1,8 +1,6 @@
 """Effects as events. These layers are in the seam only when someone observes."""
 
 import asyncio
-from functools import partial
-from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
@@ -10,9 +8,9 @@ from msgspec.structs import replace
 
 from thena.errors import ProviderError
 from thena.events import NodeStatus
-from thena.providers.base import Reply
+from thena.providers.base import ChatRequest, Reply
 from thena.recording.entries import TRIES, Json
-from thena.recording.masking.nodes import NOTES, as_message
+from thena.recording.masking.nodes import Asked
 from thena.recording.recorder import Recorder
 from thena.runner.halts import FellShort, OverBudget, Pause
 from thena.runner.model import Said
@@ -22,12 +20,11 @@ from thena.text import described
 from thena.values.messages import Message, ToolResult
 
 _AMOUNTS = ("input_tokens", "output_tokens", "cached_tokens", "cost_usd")
-_ASKED = attrgetter("messages", "tools", "sampling", "output_schema")
 
 
 class Trace(Struct):
     recorder: Recorder
-    tries: dict[str, list[Json]] = {}  # The records of each chat whose plugins are at work.
+    tries: dict[str, list[Json]] = {}  # The records of each chat in flight, if it has any.
     # For each node in flight, what its children raised, by id, and the path where that began.
     raised: dict[str | None, dict[int, tuple[BaseException, str]]] = {}
 
@@ -48,7 +45,7 @@ class Trace(Struct):
             known = {"prompt": at.scope.task.content if at.scope.task else ""}
             if not outer and (previews := self.recorder.previews):
                 is_resumed = bool(at.run.shared.begun or at.run.shared.finished)
-                previews.begin(partial(getattr, at, "usage"), is_resumed=is_resumed)
+                previews.begin(lambda: effect.at.usage, is_resumed=is_resumed)
         while outer and not outer.kind:
             outer = outer.parent
         parent = outer.path if outer else None
@@ -87,39 +84,37 @@ class Trace(Struct):
 
     async def chat(self, proceed: Handler, effect: Effect) -> Said:
         """Record a model call's reply as the turn gets it."""
-        said: Said = await proceed(effect)
-        record, message, reply = effect.at.record, said.message, said.reply
-        if "request" not in record:
-            record.update(request=effect.input, from_plugin=True)
-        elif "confirmation" in record and NOTES not in record:
-            _note_settled(record, reply)
-        received = record.get("received")
-        if received is reply or (received and as_message(received) == as_message(reply)):
+        record = effect.at.record
+        try:
+            said: Said = await proceed(effect)
+        finally:
+            if tries := self.tries.pop(effect.at.path, None):
+                record |= _summary(tries)
+        message, reply = said.message, said.reply
+        if type(record.get("request")) is not Asked:
+            record.update(request=_asked(effect.input), from_plugin=True)
+        elif not tries:  # Nobody can have changed the reply.
+            if "confirmation" in record:
+                _note_settled(record, reply)
+            del record["received"]
+        elif record.get("received") == _as_message(reply):
             del record["received"]
         record["reply"], record["finish"] = message, reply.finish
         record["attempts"] = reply.attempts
         record["tool_call_source"] = message.tool_calls[0].source if message.tool_calls else None
         return said
 
-    async def all_tries(self, proceed: Handler, effect: Effect) -> Any:
-        """Sum up the plugins' requests, and set their annotations apart from thena's own fields."""
-        at = effect.at
-        self.tries[at.path] = []
-        try:
-            return await proceed(effect)
-        finally:
-            at.record = _summary(self.tries.pop(at.path)) | {NOTES: at.record}
-
     async def one_try(self, proceed: Handler, effect: Effect) -> Reply:
         """Give each request that the plugins make a record of its own, since they may overlap."""
         at = replace(effect.at, record={})
-        self.tries.get(at.path, []).append(at.record)
+        self.tries.setdefault(at.path, []).append(at.record)
         try:
             reply: Reply = await proceed(replace(effect, at=at))
         except Exception as error:
             at.record["error"] = described(error)
             raise
-        _note_settled(at.record, as_message(reply))  # A plugin may edit the reply's list of calls.
+        if "confirmation" in at.record:
+            _note_settled(at.record, reply)
         return reply
 
     async def send(self, proceed: Handler, effect: Effect) -> Reply:
@@ -128,10 +123,10 @@ class Trace(Struct):
         if "request" in record:  # It is a fallback's turn.
             for stale in ("sent", "http_status", "confirmation", "received", "raw"):
                 record.pop(stale, None)
-        request = record["request"] = send.request
+        asked = record["request"] = _asked(send.request)
         if previews := self.recorder.previews:
-            previews.request(effect.at.path, request)
-        if request.on_text:
+            previews.request(effect.at.path, asked)
+        if send.request.on_text:
             record["stream"] = True
         try:
             reply: Reply = await proceed(effect)
@@ -139,21 +134,16 @@ class Trace(Struct):
             record["http_status"] = error.status
             raise
         finally:
-            if send.sent is not request and send.sent and _ASKED(send.sent) != _ASKED(request):
-                record["sent"] = send.sent
-        if usage := reply.usage:
-            record["input_tokens"] = usage.input_tokens
-            record["output_tokens"] = usage.output_tokens
-            record["cached_tokens"] = usage.cached_tokens
-            record["cost_usd"] = usage.cost_usd if usage.cost_usd or send.is_priced else None
-            if usage.cache_write_tokens:
-                record["cache_write_tokens"] = usage.cache_write_tokens
-        else:
-            record |= dict.fromkeys(_AMOUNTS)
+            if send.sent not in (send.request, None) and (sent := _asked(send.sent)) != asked:
+                record["sent"] = sent
+        for name in _AMOUNTS:
+            record[name] = getattr(reply.usage, name, None)
+        if reply.usage and reply.usage.cache_write_tokens:
+            record["cache_write_tokens"] = reply.usage.cache_write_tokens
+        if not (record["cost_usd"] or send.is_priced):
+            record["cost_usd"] = None
         record["model"], record["finish"] = send.raw.model or send.provider.model, reply.finish
-        record["received"] = reply
-        if send.raw.content != reply.content:
-            record["raw"] = send.raw.content
+        _note_received(record, send.raw.content, reply)
         return reply
 
 
@@ -175,7 +165,7 @@ def _status_after(error: BaseException) -> NodeStatus:
 
 def _summary(tries: list[Json]) -> Json:
     """A chat's fields: those of its last try, and their sums. Several tries are also listed."""
-    if len(tries) == 1 and "error" not in tries[0]:
+    if len(tries) == 1 and "error" not in tries[0] and "request" in tries[0]:
         return tries[0]
     made = [one for one in tries if "request" in one]
     summary = {key: value for one in made[-1:] for key, value in one.items() if key != "error"}
@@ -191,9 +181,21 @@ def _summary(tries: list[Json]) -> Json:
     return summary
 
 
-def _note_settled(record: Json, reply: Reply | Message) -> None:
-    """The reply after a confirmation and before the plugins, which is what a replay needs."""
-    raw = record.pop("raw", record["received"].content)
-    record["received"] = reply
+def _note_settled(record: Json, reply: Reply) -> None:
+    _note_received(record, record.pop("raw", record["received"].content), reply)
+
+
+def _note_received(record: Json, raw: str, reply: Reply) -> None:
+    """The reply before the plugins, which a replay needs, and the text that it was read from."""
+    record["received"] = _as_message(reply)
     if raw != reply.content:
         record["raw"] = raw
+
+
+def _as_message(reply: Reply) -> Message:
+    calls = reply.tool_calls
+    return Message("assistant", reply.content, tool_calls=calls, reasoning=reply.reasoning)
+
+
+def _asked(request: ChatRequest) -> Asked:
+    return Asked(request.messages, tuple(request.tools), request.sampling, request.output_schema)

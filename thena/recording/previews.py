@@ -3,14 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from string import ascii_letters, digits, punctuation
-from typing import Any
 
 from msgspec import Struct
 
 from thena.events import Event
 from thena.recording.entries import Json
 from thena.recording.masking.names import compiled
-from thena.recording.masking.nodes import Masker
+from thena.recording.masking.nodes import Asked, Masker
 from thena.recording.masking.secrets import FIELD_CLUES, Redact, redact_secrets
 from thena.usage import Usage
 
@@ -53,10 +52,10 @@ class Previews:
         for watcher in self._watchers:
             watcher.expect(Outset(self._run_id, is_resumed, usage, self._redact))
 
-    def request(self, path: str, raw: Any) -> None:
+    def request(self, path: str, raw: Asked) -> None:
         messages, tools = self._masker.tables.messages, self._masker.tables.tools
         sent = [*map(messages.row, map(messages.of, raw.messages))]
-        request = self._masker.request(raw, sent, tools.row(tools.of(tuple(raw.tools))))
+        request = self._masker.request(raw, sent, tools.row(tools.of(raw.tools)))
         for watcher in self._watchers:
             watcher.see_request(self._run_id, path, request)
 

@@ -72,19 +72,16 @@ class Recorder:
     def finish(self, start: Entry, status: NodeStatus, raw: Json, problem: str | None) -> None:
         at_ms = (perf_counter() - self._began) * 1e6 // 1 / 1000
         node: Any = start.started
-        masker, added = self._masker, None
+        masker = self._masker
         masker.allowance = self._allowance
         try:
-            if node.kind == "chat":
-                data, added = masker.chat(raw), masker.tables.added()
-            else:
-                data = masker.finished(raw)
+            data = masker.finished(node.kind, raw)
         except Exception as error:
             warn(f"The node {node.path!r} was not recorded: {type(error).__name__}.")
             return
         ms, problem = at_ms - start.at_ms, problem and masker.text(problem)
         end = NodeFinished(node.run_id, node.path, node.kind, node.name, status, ms, data, problem)
-        self._keep(Entry(at_ms, added, None, end))
+        self._keep(Entry(at_ms, masker.tables.added() if node.kind == "chat" else None, None, end))
 
     def emit(self, item: Event | Entry) -> None:
         """Hand a delta or an entry to the listeners and the stream."""

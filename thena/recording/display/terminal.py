@@ -27,7 +27,6 @@ _MARKS = {
     "cancelled": ("⊘", YELLOW),
     "paused": ("‖", CYAN),
 }
-# Control codes, line breaks, what reorders a line, and lone surrogates.
 _LANES = {"parallel": "branch", "each": "item"}
 _SHOWN_WHEN_VERBOSE = ("prompt", "arguments", "result", "raw")
 

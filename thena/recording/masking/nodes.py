@@ -5,6 +5,7 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any, get_args
 
+from msgspec import Struct
 from msgspec.json import encode
 from msgspec.structs import asdict
 
@@ -18,15 +19,14 @@ from thena.usage import Usage
 from thena.values.messages import Message, ToolSpec
 from thena.values.results import Status, StoppedBy
 
-# The key of a chat's annotations, which only plugins can make.
-NOTES = "notes"
-
 # Readers act on thena's own keys and words, so `redact` never sees them.
 _KEYS = {
     *("output", "iterations", "route", "items", "arguments", "result", "is_error", "approved"),
+    *("model", "raw", "attempts", "from_plugin", "fallbacks", "confirmation", "http_status"),
+    *("stream", "input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "cost_usd"),
     *("traceback", "failed_at"),
 }
-_RESERVED = {*REQUESTS, *REPLIES, TRIES, "masked", "provider"}
+_OF_A_CHAT = {*REQUESTS, *REPLIES, TRIES, "masked", "provider"}
 _LABELS = {
     "finish": {"stop", "length", "refusal"},
     "limit": {"max_chat_calls", "max_tool_calls", "max_tokens", "max_cost_usd", "max_seconds"},
@@ -37,6 +37,15 @@ _LABELS = {
 }
 
 
+class Asked(Struct, gc=False):
+    """What is recorded of a request."""
+
+    messages: Sequence[Message]
+    tools: tuple[ToolSpec, ...]
+    sampling: Any
+    output_schema: Json | None
+
+
 class Masker(Snapshots):
     """Masks the data of one run's nodes. Messages and tools come out as numbers in `tables`."""
 
@@ -45,7 +54,6 @@ class Masker(Snapshots):
         messages, tools = Numbers(_likeness, self.message), Numbers(_names, self.tools)
         self.tables = Tables(messages, tools, attrgetter("role"))
         self._arguments: dict[str, Json] = {}  # Of the calls that are yet to start, by their ids.
-        self._sampling: tuple[object, Json] = None, {}  # The latest, and its copy.
 
     def started(self, kind: NodeKind, name: str, raw: Json) -> tuple[str, Json]:
         """The name of a run, a chat or a tool call, and what is known as it starts, masked."""
@@ -58,45 +66,35 @@ class Masker(Snapshots):
             raw = raw | {"call_id": encodable(raw["call_id"]), "arguments": arguments}
         return self.text(name), raw
 
-    def finished(self, raw: Json) -> Json:
+    def finished(self, kind: NodeKind, raw: Json) -> Json:
         """The masked copy of what is known as a node ends. An annotation may have any name."""
         data: Json = {}
         for key, value in raw.items():
             if key in _KEYS:
-                data[key] = self.value(value)
-            elif is_label(key, value):
+                is_small = value is None or (type(value) is int and 0 <= value < 2**29)
+                data[key] = value if is_small else self.value(value)
+            elif key in _LABELS and is_label(key, value):
                 data[key] = value
             elif key == "usage" and isinstance(value, Usage):
                 data[key] = asdict(value)
-            else:
+            elif kind != "chat" or key not in _OF_A_CHAT:
                 data |= self.fields({key: value})
-        return data
-
-    def chat(self, raw: Json) -> Json:
-        """The same for a chat or one of its tries, whose annotations stand apart."""
-        data, tables = raw.copy(), self.tables
-        for key, value in raw.items():
-            if value is None or type(value) is int or key in {"finish", "tool_call_source"}:
-                continue
-            if key in REQUESTS:
-                history = tables.history(value.messages, key)
-                data[key] = self.request(value, history, tables.tools.of(tuple(value.tools)))
-            elif key in REPLIES:
-                reply = value if type(value) is Message else as_message(value)
-                number = data[key] = tables.messages.of(reply)
-                is_first = key == "received" or "received" not in raw
-                if is_first and (changed := self._changed_parts(reply, number)):
-                    data["masked"] = changed
-            elif key == TRIES:
-                data[key] = [*map(self.chat, value)]
-            elif key != NOTES:
-                data[key] = self.value(value)
-        if notes := data.pop(NOTES, None):
-            named = {f"{key}_" if key in _RESERVED else key: note for key, note in notes.items()}
-            data = self.finished(named) | data
-        # The model's own markup may hold those arguments in a form that no pattern knows.
-        if "raw" in data and "arguments" in data.get("masked", ()):
-            data["raw"] = MASK
+            elif key in REQUESTS and type(value) is Asked:
+                history = self.tables.history(value.messages, key)
+                data[key] = self.request(value, history, self.tables.tools.of(value.tools))
+            elif key in REPLIES and isinstance(value, Message):
+                data[key] = self.tables.messages.of(value)
+            elif key == TRIES and type(value) is list and all(type(one) is dict for one in value):
+                data[key] = [self.finished(kind, one) for one in value]
+            else:
+                data[f"{key}_"] = self.value(value)
+        if kind == "chat":
+            form = "received" if "received" in data else "reply"
+            if form in data and (changed := self._changed_parts(raw[form], data[form])):
+                data["masked"] = changed
+                # The model's own markup may hold those arguments in a form that no pattern knows.
+                if "arguments" in changed and "raw" in data:
+                    data["raw"] = MASK
         return data
 
     def tools(self, tools: Sequence[ToolSpec]) -> list[Json]:
@@ -117,14 +115,10 @@ class Masker(Snapshots):
         return copy
 
     def request(self, raw: Any, messages: object, tools: object) -> Json:
-        """A `ChatRequest` with these for its messages and tools, and its settings masked."""
-        if raw.sampling is not self._sampling[0]:
-            given = vars(raw.sampling).items()
-            copy = {key: self.value(value) for key, value in given if value is not None}
-            self._sampling = raw.sampling, copy
-        sampling, schema = self._sampling[1], raw.output_schema
-        if schema is not None:
-            schema = self.value(schema, by_name=False)
+        """A request with these for its messages and tools, and its settings masked."""
+        given = vars(raw.sampling).items()
+        sampling = {key: self.value(value) for key, value in given if value is not None}
+        schema = self.value(raw.output_schema, by_name=False)
         return {"messages": messages, "tools": tools, "sampling": sampling, "output_schema": schema}
 
     def _changed_parts(self, reply: Message, number: int) -> list[str]:
@@ -136,12 +130,6 @@ class Masker(Snapshots):
                 return [*parts, "arguments"]
             self._arguments[call.id] = copy
         return parts
-
-
-def as_message(reply: Any) -> Message:
-    """What is recorded of a `Reply`."""
-    calls = reply.tool_calls
-    return Message("assistant", reply.content, tool_calls=calls, reasoning=reply.reasoning)
 
 
 def is_label(key: str, value: object) -> bool:

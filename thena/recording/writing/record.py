@@ -43,7 +43,7 @@ class Record:
             self._started_at = datetime.now(UTC)
             THREADS.tick(self._tick)
         elif len(self._pending) == _BATCH:
-            THREADS.submit(self._fold)
+            THREADS.submit(lambda: self._append(writes=False))
 
     async def take_over(self, confirm: Callable[[], Awaitable[object]], *, resumed: bool) -> None:
         await THREADS.run(lambda: self._take_over(resumed))
@@ -82,30 +82,23 @@ class Record:
                 self._folder.show(self._tree)
         self._is_queued = False
 
-    def _append(self) -> None:
-        self._fold()
+    def _append(self, *, writes: bool = True) -> None:
+        """Turn the pending entries into nodes of the tree and into lines, and write the lines."""
         with self._lock:
+            batch = self._pending[:]
             try:
-                if self._appends and self._lines:
+                if batch:
+                    tree, self._has_news = self._tree or self._open(), True
+                    entries = [*map(self._without.entry, batch)] if self._without else batch
+                    tree.grow(entries, put_away=self._appends)
+                    for entry in entries if self._appends else ():
+                        self._lines.append(encode_settled(self._media.written(entry)) + b"\n")
+                if writes and self._appends and self._lines:
                     self._folder.append(b"".join(self._lines))
             except Exception as error:
                 self._stop(error)
-            self._lines.clear()
-
-    def _fold(self) -> None:
-        """Turn the pending entries into nodes of the tree, and into lines."""
-        with self._lock:
-            if not (batch := self._pending[:]):
-                return
-            try:
-                tree = self._tree or self._open()
-                entries = [*map(self._without.entry, batch)] if self._without else batch
-                tree.grow(entries, put_away=self._appends)
-                for entry in entries if self._appends else ():
-                    self._lines.append(encode_settled(self._media.written(entry)) + b"\n")
-            except Exception as error:
-                self._stop(error)
-            self._has_news = True
+            if writes:
+                self._lines.clear()
             del self._pending[: len(batch)]
 
     def _open(self) -> Tree:
