@@ -133,6 +133,11 @@ class Provider(ABC):
         )
 
 
+def is_tool_name(name: str) -> bool:
+    """Whether servers take it: 1 to 64 ASCII letters, digits, `_` and `-`. A pattern is slower."""
+    return len(name) <= 64 and name.isascii() and name.replace("_", "a").replace("-", "a").isalnum()
+
+
 def lend_session(session: ClientSession) -> None:
     """Offer a user's session to those calls of the current run that get no `ChatRequest`."""
     _lent.set((get_running_loop(), session))

@@ -13,13 +13,11 @@ from msgspec.structs import replace
 
 from thena.parsing.scanner import Markup
 from thena.prefixes import shared_prefix
-from thena.providers.base import ChatRequest
+from thena.providers.base import ChatRequest, is_tool_name
 from thena.values.messages import Message, ToolCall, ToolSpec
 
 _LONGEST = 64
 _HASH_LENGTH = 8
-
-_fits = re.compile(rf"[A-Za-z0-9_-]{{1,{_LONGEST}}}").fullmatch
 
 
 def names_in(request: ChatRequest) -> "Names | None":
@@ -28,7 +26,7 @@ def names_in(request: ChatRequest) -> "Names | None":
     tools, names = request.memo.get(Names, ((), None))
     if tools is not request.tools and tools != request.tools:
         tools = request.tools
-        names = None if all(_fits(tool.name) for tool in tools) else Names(tools)
+        names = None if all(is_tool_name(tool.name) for tool in tools) else Names(tools)
         request.memo[Names] = tools, names
     return names
 
@@ -44,7 +42,7 @@ class Names:
         self._sent = _spellings([tool.name for tool in tools])
         self._real = {sent: real for real, sent in self._sent.items()}
         self._declared = tuple(replace(tool, name=self._sent[tool.name]) for tool in tools)
-        self.tools = (*self._declared, *(tool for tool in tools if not _fits(tool.name)))
+        self.tools = (*self._declared, *(tool for tool in tools if not is_tool_name(tool.name)))
         self._history: tuple[Message, ...] = ()
         self._respelled: list[Message] = []
 
@@ -80,18 +78,18 @@ class Names:
 
     def _name(self, name: str) -> str:
         """A history may also name a tool of another agent's, or one that is gone."""
-        return self._sent.get(name) or (name if _fits(name) else _hashed(name, self._real))
+        return self._sent.get(name) or (name if is_tool_name(name) else _hashed(name, self._real))
 
 
 def _spellings(names: Sequence[str]) -> dict[str, str]:
     """A distinct name that fits for each name, whatever their order. One that fits is kept."""
-    plain = {name: name if _fits(name) else _plain(name) for name in names}
+    plain = {name: name if is_tool_name(name) else _plain(name) for name in names}
     uses = Counter([*plain.values(), "auto", "none", "required"])  # These are choices of tool.
     spellings = {
         name: spelling
         for name, spelling in plain.items()
         if spelling == name or (name.isascii() and uses[spelling] == 1)
-        if _fits(spelling)
+        if is_tool_name(spelling)
     }
     taken = set(spellings.values())
     for name in sorted(plain.keys() - spellings.keys()):

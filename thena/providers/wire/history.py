@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from thena import wording
 from thena.prefixes import extends, shared_prefix
+from thena.providers.base import is_tool_name
 from thena.providers.http.encoding import encode
 from thena.providers.wire.attachments import with_documents_as_text
 from thena.text import encodable
@@ -76,14 +77,9 @@ def _round(messages: Sequence[Message], takes_id: TakesId) -> Round:
         spoken = [Message("user", text, images=images, files=[f for m in spoken for f in m.files])]
     round = Round(assistant, results, spoken[0] if spoken else None)
     for call in first.tool_calls if assistant else ():
-        if not (takes_id(call.id, first) and _is_tool_name(call.name)):
+        if not (takes_id(call.id, first) and is_tool_name(call.name)):
             return _made_safe(round, first, takes_id)
     return round
-
-
-def _is_tool_name(name: str) -> bool:
-    """Whether it has 1 to 64 ASCII letters, digits, `_` and `-`. A pattern is slower."""
-    return len(name) <= 64 and name.isascii() and name.replace("_", "a").replace("-", "a").isalnum()
 
 
 def _made_safe(round: Round, assistant: Message, takes_id: TakesId) -> Round:
@@ -94,7 +90,7 @@ def _made_safe(round: Round, assistant: Message, takes_id: TakesId) -> Round:
         return id if takes_id(id, assistant) else blake2s(encodable(id).encode()).hexdigest()[:9]
 
     def safe_call(call: ToolCall) -> ToolCall:
-        name = call.name if _is_tool_name(call.name) else wording.UNNAMED_TOOL
+        name = call.name if is_tool_name(call.name) else wording.UNNAMED_TOOL
         return replace(call, id=safe_id(call.id), name=name)
 
     calls = tuple(map(safe_call, assistant.tool_calls))
