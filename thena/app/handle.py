@@ -130,7 +130,8 @@ class Run(Generic[State_co]):
         scope = self._root.scope
         unvetted, output = self._controls.unvetted.get(id(scope), (None, scope.output))
         history = [message for message in scope.history if message is not unvetted]
-        return replace(result_of(self._root, status), history=history, output=output)
+        result = result_of(self._root, status, self._root.usage)
+        return replace(result, history=history, output=output)
 
     async def partial(self, agent: str | None = None) -> AsyncIterator[Any]:
         """A typed answer's JSON so far, as dicts and lists. It starts again at a repair.

@@ -135,7 +135,8 @@ class Provider(ABC):
 
 def is_tool_name(name: str) -> bool:
     """Whether servers take it: 1 to 64 ASCII letters, digits, `_` and `-`. A pattern is slower."""
-    return len(name) <= 64 and name.isascii() and name.replace("_", "a").replace("-", "a").isalnum()
+    is_word = name.isidentifier() or name.replace("_", "a").replace("-", "a").isalnum()
+    return is_word and name.isascii() and len(name) <= 64
 
 
 def lend_session(session: ClientSession) -> None:

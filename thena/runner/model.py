@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from hashlib import blake2s
-from operator import attrgetter
 from types import MethodType
 from typing import Any
 
@@ -25,8 +24,6 @@ from thena.schema.shape import Mismatch, Shape
 from thena.text import text_of
 from thena.usage import Usage
 from thena.values.messages import Message, ToolCall
-
-_ID = attrgetter("id")
 
 
 class Said(Struct):
@@ -93,7 +90,9 @@ class _Chat(Struct):
     async def said(self, request: ChatRequest, at: Place) -> Said:
         reply = await at.do("request", self._reply, request)
         calls = reply.tool_calls
-        is_private = reply.reasoning or reply.opaque is not None or any(map(_ID, calls))
+        is_private = reply.reasoning or reply.opaque is not None
+        for call in calls:
+            is_private = is_private or call.id
         message = Message(
             "assistant",
             reply.content,

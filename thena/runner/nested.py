@@ -23,6 +23,7 @@ from thena.runner.halts import (
 from thena.runner.invocation import AS_TOOL
 from thena.runner.place import NO_ITEM, Effect, Execution, Place, Shared
 from thena.runner.steps import make_state, place_of, run_step
+from thena.usage import Usage
 from thena.values.budget import Budget
 from thena.values.messages import user_message
 from thena.values.results import RunResult, Status
@@ -83,18 +84,18 @@ async def run_to_end(workflow: Workflow[Any], at: Place) -> RunResult[Any]:
             run.shared.controls.has_ended = True
             scope.history += at.inbox  # It came too late for an answer, but is not lost.
         await run.cleanups.run()
-        at.record["usage"] = at.usage
-    return result_of(at, status, halt)
+        spent = at.record["usage"] = at.usage
+    return result_of(at, status, spent, halt)
 
 
-def result_of(at: Place, status: Status, halt: Halt | None = None) -> RunResult[Any]:
+def result_of(at: Place, status: Status, spent: Usage, halt: Halt | None = None) -> RunResult[Any]:
     scope, waiting = at.scope, halt.calls.values() if isinstance(halt, Pause) else ()
     return RunResult(
         output=scope.output,
         status=status,
         state=at.state.value,
         history=scope.history,
-        usage=at.usage,
+        usage=spent,
         run_id=at.run_id,
         pending=[question.call for question in waiting],
         _last_status=scope.status,

@@ -38,8 +38,8 @@ class SentHistory:
     def __init__(self, write: Callable[[Round], list[Any]], takes_id: TakesId) -> None:
         self._write, self._takes_id = write, takes_id
         self._messages: tuple[Message, ...] = ()
-        self._encoded = bytearray()  # A comma and then its JSON, for each item.
-        self._ends = [(0, 0)]  # Where each round ends, among the messages and among the bytes.
+        self._encoded: list[Raw] = []  # The items of each round, with commas between them.
+        self._ends = [(0, 0)]  # Where each round ends, among the messages and among those.
 
     def items(self, messages: tuple[Message, ...]) -> list[Any]:
         """The items for `messages`, which hold no system message, to put in a JSON array."""
@@ -55,11 +55,11 @@ class SentHistory:
         for end in range(start + 1, count + 1):
             if end == count or messages[end].role == "assistant":
                 if items := self._write(_round(messages[start:end], self._takes_id)):
-                    encoded += b"," + encode(items)[1:-1]
+                    encoded.append(Raw(encode(items)[1:-1]))
                 ends.append((end, len(encoded)))
                 start = end
         self._messages = messages
-        return [Raw(encoded[1:])] if encoded else []
+        return encoded.copy()
 
 
 def _round(messages: Sequence[Message], takes_id: TakesId) -> Round:

@@ -81,18 +81,14 @@ class Reader(msgspec.Struct, gc=False):
 
     decoder: ClassVar[msgspec.json.Decoder[Any]]
     request: ChatRequest
-    text: Text = msgspec.field(default_factory=Text)
-    reasoning: Text = msgspec.field(default_factory=Text)
+    text: Text
+    reasoning: Text
     calls: list[WireCall] = []
     finish: Finish | None = None
     usage: Usage | None = None
     model: str | None = None
     ended: bool = False
     _has_halves: bool = False
-
-    def __post_init__(self) -> None:
-        self.text.listener = self.request.on_text
-        self.reasoning.listener = self.request.on_reasoning
 
     def take(self, event: Any) -> None:
         """Add one event, as `decoder` gave it. An error in it raises `Fault`."""
@@ -169,7 +165,8 @@ def finish_of(reason: str | None) -> Finish:
 
 async def read_whole(kind: type[Reader], request: ChatRequest, response: ClientResponse) -> Reply:
     """The reply in a body that is one JSON value."""
-    reader, body = kind(request), await read_body(response.content)
+    reader = kind(request, Text(request.on_text), Text(request.on_reasoning))
+    body = await read_body(response.content)
     try:
         event = reader.decode(body)
     except UNREADABLE as problem:

@@ -10,14 +10,17 @@ from thena.providers.http.client import read_piece
 from thena.providers.http.faults import BROKEN_CONNECTION, Fault, unreadable
 from thena.providers.http.sse import DONE, Events
 from thena.providers.http.tap import tap
-from thena.providers.wire.reader import Reader
+from thena.providers.wire.reader import Reader, Text
 
 _LINGER_SECONDS = 0.1
 
 
 async def read_stream(kind: type[Reader], request: ChatRequest, response: ClientResponse) -> Reply:
     """The reply in a stream, or in the whole body of a server that would not stream."""
-    reader, content = kind(request), response.content
+    reader, content = (
+        kind(request, Text(request.on_text), Text(request.on_reasoning)),
+        response.content,
+    )
     try:
         await _read_events(reader, response)
     except Fault as fault:
