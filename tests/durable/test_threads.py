@@ -4,6 +4,7 @@ import asyncio
 import pickle
 from contextlib import suppress
 from dataclasses import dataclass, field, make_dataclass
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -706,18 +707,11 @@ async def test_an_unrelated_failure_costs_the_thread_no_picture(store, prompt, e
         assert (await app.run("Now?", thread="t")).output == "I see 1"
 
 
-@pytest.mark.parametrize(
-    "error",
-    [
-        ProviderError("Bad request.", status=400),
-        ProviderError("Oops.", status=500, transient=True),
-    ],
-    ids=str,
-)
-async def test_a_picture_that_is_refused_without_a_word_is_kept_but_not_sent(store, error):
+@pytest.mark.parametrize("status", [400, 413])
+async def test_a_picture_that_is_refused_without_a_word_is_kept_but_not_sent(store, status):
     def model(request):
         if any(torn in message.images for message in request.messages):
-            raise error
+            raise ProviderError("Bad request.", status=status)
         return " | ".join(m.content for m in request.messages if m.images or "[" in m.content)
 
     torn = Image.from_url("https://example.com/torn.png")
@@ -730,16 +724,55 @@ async def test_a_picture_that_is_refused_without_a_word_is_kept_but_not_sent(sto
     assert pictures((await saved_thread(store, "t")).history) == 3
 
 
-async def test_a_run_that_left_a_picture_out_says_so_and_is_replayed(tmp_path, caplog):
-    async def converse(model, **options):
-        store = MemoryCheckpoints()
-        await run(lambda ctx: None, ["see", SCAN], thread="t", checkpoints=store)
-        return await run(Agent("a", model), "next", thread="t", checkpoints=store, **options)
+async def ask_about_a_picture(model, *, was_answered=False, **options):
+    store, first = (
+        MemoryCheckpoints(),
+        Agent("a", Scripted("ok")) if was_answered else lambda _: None,
+    )
+    await run(first, ["see", SCAN], thread="t", checkpoints=store)
+    return await run(Agent("a", model), "Well?", thread="t", checkpoints=store, **options)
 
-    result = await converse(Responder(blind), report=tmp_path)
-    assert "only without earlier pictures" in caplog.text
-    replayed = await converse(Scripted(), provider=Replay(result.report_path))
-    assert (result.output, replayed.output) == ("ok", "ok")
+
+async def test_a_run_that_left_a_picture_out_says_so_and_is_replayed(tmp_path, caplog):
+    result = await ask_about_a_picture(Responder(blind), report=tmp_path)
+    assert "only without the files of an earlier message" in caplog.text
+    replayed = await ask_about_a_picture(Scripted(), provider=Replay(result.report_path))
+    assert [(one.output, one.usage.chat_calls) for one in (result, replayed)] == [("ok", 2)] * 2
+
+
+async def test_the_try_without_a_picture_keeps_to_the_budget():
+    result = await ask_about_a_picture(Responder(blind), budget=Budget(max_chat_calls=1))
+    assert (result.status, result.usage.chat_calls) == ("over_budget", 1)
+
+
+@pytest.mark.parametrize(
+    ("error", "was_answered"),
+    [
+        (ProviderError("Bad request.", status=400), True),
+        (ProviderError("Oops.", status=500), False),
+        (ProviderError("The reply is no JSON."), False),
+        (ProviderError("Timed out.", transient=True), False),
+        (RuntimeError("A bug."), False),
+    ],
+    ids=str,
+)
+async def test_no_passing_failure_gives_an_answer_without_the_picture(
+    tmp_path, error, was_answered
+):
+    ask = partial(ask_about_a_picture, was_answered=was_answered, run_id="r")
+    with pytest.raises(type(error), match=str(error)):
+        await ask(Scripted(error, "I see nothing."), report=tmp_path)
+    with pytest.raises(ProviderError, match=str(error)):
+        await ask(Scripted(), provider=Replay(tmp_path / "r"))
+
+
+async def test_a_step_can_take_a_picture_out_of_a_thread(store):
+    def forget_pictures(ctx):
+        ctx.history[:] = [message for message in ctx.history if not message.images]
+
+    await run(lambda ctx: None, ["see", SCAN], thread="t", checkpoints=store)
+    await run(forget_pictures, "next", thread="t", checkpoints=store)
+    assert [one.content for one in (await saved_thread(store, "t")).history] == ["next"]
 
 
 async def test_a_request_whose_answer_has_begun_to_stream_is_not_sent_again(store):

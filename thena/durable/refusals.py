@@ -1,11 +1,12 @@
 """Pictures and files that a model's server refuses, and that must not fail a thread for good.
 
-They leave the thread only if the server blames them. After any other refusal they stay, and a
-request that is refused with them is sent again without.
+They leave the thread only if the server blames them. If it refuses a later request and does not say
+why, that is sent again without those that its agent never replied to.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec import UNSET, UnsetType
@@ -15,7 +16,6 @@ from thena import wording
 from thena.durable.format import Progress
 from thena.errors import ContextOverflowError, ProviderError
 from thena.providers.base import ChatRequest
-from thena.runner.halts import raise_if_fatal
 from thena.runner.place import Effect, Handler
 from thena.values.messages import Message
 
@@ -23,6 +23,9 @@ _NAMES_MEDIA = re.compile(
     r"\b(images?|image_url|file_data|pdfs?|multi-?modal|take the file)\b(?!-|:\S)", re.IGNORECASE
 )
 _NOT_THE_REQUEST = (401, 402, 403, 404, 429)
+# Only these show that the request itself is at fault, and that nothing was streamed. A replay
+# knows them too, as a report keeps the status.
+_BAD_REQUEST = (400, 413, 415, 422)
 
 
 def refused_by(error: BaseException) -> str | UnsetType:
@@ -35,60 +38,35 @@ def refused_by(error: BaseException) -> str | UnsetType:
 
 
 async def send_with_fewer_media(proceed: Handler, effect: Effect, task: Message) -> Any:
-    """The reply, if need be without the media from before `task`. Else the first failure."""
-    request: ChatRequest = effect.input
-    streamed: list[str] = []
-    if on_text := request.on_text:
-
-        def noting(text: str) -> None:
-            streamed[:1] = streamed or text[:1]
-            on_text(text)
-
-        request = replace(request, on_text=noting)
+    """The reply, if need be without unanswered media from before `task`. Else the first failure."""
     try:
-        return await proceed(replace(effect, input=request))
-    except Exception as refusal:
-        raise_if_fatal(refusal)
-        for messages in _with_fewer_media(request.messages, task, refusal):
-            if streamed:
-                break
-            try:
-                reply = await proceed(replace(effect, input=replace(request, messages=messages)))
-            except Exception as error:
-                raise_if_fatal(error)
-            else:
-                words = "The model answered only without earlier pictures or files of the thread."
-                effect.at.run.shared.warn(words, refusal)
-                return reply
+        return await proceed(effect)
+    except ProviderError as refusal:
+        if refusal.status in _BAD_REQUEST and refused_by(refusal) == "request":
+            request: ChatRequest = effect.input
+            assert effect.at.parent  # The agent's turn.
+            if fewer := _without_unanswered(request.messages, task, effect.at.parent.name):
+                with suppress(ProviderError):
+                    reply = await proceed(replace(effect, input=replace(request, messages=fewer)))
+                    words = "The model answered only without the files of an earlier message."
+                    effect.at.run.shared.warn(words, refusal)
+                    return reply
         raise
 
 
-def _with_fewer_media(
-    messages: Sequence[Message], task: Message, error: Exception
-) -> Iterator[tuple[Message, ...]]:
-    """First without those that never got a reply, and after a plain refusal without the rest."""
-    refused = refused_by(error)
-    is_unrelated = isinstance(error, ProviderError) and refused is UNSET and error.status != 500
-    if is_unrelated or refused == "media" or task not in messages:
-        return
-    earlier, unanswered, has_reply = list[int](), list[int](), False
-    for index in reversed(range(len(messages) - 1 - messages[::-1].index(task))):
-        if (message := messages[index]).images or message.files:
-            earlier.append(index)
-            unanswered += [] if has_reply else [index]
-        if message.role != "tool":
-            has_reply = message.role == "assistant"
-    if unanswered:
-        yield _noted(messages, {*unanswered})
-    if refused == "request" and earlier != unanswered and type(error) is not ContextOverflowError:
-        yield _noted(messages, {*earlier})
-
-
-def _noted(messages: Sequence[Message], indexes: set[int]) -> tuple[Message, ...]:
-    return tuple(
-        replace(one, content=_with_note(one.content), images=(), files=()) if n in indexes else one
-        for n, one in enumerate(messages)
-    )
+def _without_unanswered(
+    messages: Sequence[Message], task: Message, agent: str
+) -> tuple[Message, ...]:
+    """The messages with a note for the earlier media that `agent` never replied to, if any."""
+    fewer, is_earlier, has_reply, has_any = list[Message](), False, False, False
+    for one in reversed(messages):
+        if is_earlier and not has_reply and (one.images or one.files):
+            one, has_any = replace(one, content=_with_note(one.content), images=(), files=()), True
+        fewer.append(one)
+        is_earlier = is_earlier or one == task
+        if one.role != "tool":
+            has_reply = one.role == "assistant" and (has_reply or one.agent == agent)
+    return tuple(reversed(fewer)) if has_any else ()
 
 
 def without_refused(progress: Progress, history: list[Any]) -> list[Any]:
