@@ -73,6 +73,20 @@ async def test_a_step_of_a_resume_or_a_fork_never_takes_missing_data_for_none():
         assert (await app.fork("r", at="seq/0:seq/1:whose", data="Bob")).output == "of Bob"
 
 
+async def test_a_fork_begins_with_its_own_data():
+    def first(ctx):
+        return "first"
+
+    async with app_of(first, ask("Well?"), lambda ctx: f"of {ctx.data}") as app:
+        await app.run("Go.", run_id="r")
+        paused = await app.fork("r", at="seq/0:seq/0:first", run_id="with", data="Ada")
+        with pytest.raises(CheckpointError, match="began with data="):
+            await app.resume("with", {paused.pending[0].id: Answer("Yes.")})
+        paused = await app.fork("with", at="seq/0:seq/0:first", run_id="without", data=None)
+        result = await app.resume("without", {paused.pending[0].id: Answer("Yes.")})
+    assert result.output == "of None"
+
+
 @pytest.mark.parametrize(
     ("one", "data", "decision", "result"),
     [

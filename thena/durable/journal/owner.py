@@ -149,6 +149,8 @@ class Owner:
         lease.changes.before = await origin.past(self._store)
         progress = await read_progress(origin.run_id, [encode_entry(0, lease.changes)])
         self._go_on_from(progress, effect, origin.run_id, "Fork")
+        if (data := effect.at.run.shared.data) is not UNSET:
+            lease.changes.values[progress.root] = {"has_data": data is not None}
         stack.enter_context(self.keeper.keeping(effect.at, effect.input))
         await lease.create()
 
