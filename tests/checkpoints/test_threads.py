@@ -3,7 +3,7 @@
 import asyncio
 import os
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import count
 from multiprocessing.connection import wait
 
@@ -244,6 +244,29 @@ async def test_a_thread_keeps_the_work_of_a_crashed_run_that_is_deleted(store, w
     told = [message.content for message in history if message.role == "tool"]
     assert told == ["reserve ok", "charge ok", "ship ok"]
     assert "crashed" not in [run.run_id for run in await store.runs()]
+
+
+async def test_a_message_waits_while_a_cleanup_holds_the_last_run(store, world):
+    claim, sent, has_tried = store.claim, [], asyncio.Event()
+
+    async def claim_and_send(run_id, owner):
+        try:
+            entries = await claim(run_id, owner)
+        except RunClaimedError:
+            has_tried.set()
+            raise
+        if run_id == "crashed" and not sent:
+            sent.append(app.start("ship", thread="t", data=world))
+            await has_tried.wait()
+        return entries
+
+    async with desk(store) as app:
+        await crash_in_a_tool(app, world)
+        store.claim = claim_and_send
+        with suppress(RunClaimedError):  # The message holds the run for a moment too.
+            await store.delete("crashed")
+        history = (await sent[0]).history
+    assert [one.content for one in history if one.role == "tool"] == ["charge ok", "ship ok"]
 
 
 async def test_a_crashed_run_that_is_damaged_can_be_deleted(store, world):

@@ -48,17 +48,24 @@ async def _give_to(guard: Lease, store: Checkpoints, thread: Thread) -> None:
 
 async def leave_to_thread(store: Checkpoints, run_id: str, first_entry: bytes) -> None:
     """Give its thread the work of a run that is about to be deleted. One that is live raises."""
-    run = Lease(store, run_id)
     try:
         if is_thread_record(run_id) or (thread := thread_of(run_id, [first_entry])) is None:
             return
-        entries = await run.claim()  # It shuts out an owner that is late, and not dead.
         if await (stored := Thread(store, thread)).read() and stored.saved.run == run_id:
-            async with stored.locked():
-                if stored.saved.run == run_id:
-                    await stored.copy(await stored.progress_of(run_id, entries))
+            await _take_in(Lease(store, run_id), stored)
+            if not stored.saved.run:  # It was deleted meanwhile, and the lock has made it anew.
+                await store.delete(record_of(thread))
     except CheckpointError as error:  # A damaged run or thread must not keep a run stored.
         if type(error) is not CheckpointError:
             raise
-    finally:
-        await run.release(None)
+
+
+async def _take_in(run: Lease, thread: Thread) -> None:
+    """The run is claimed only under the lock, or a new message would take it for a live one."""
+    async with thread.locked():
+        if thread.saved.run == run.run_id:
+            entries = await run.claim()  # It shuts out an owner that is late, and not dead.
+            try:
+                await thread.copy(await thread.progress_of(run.run_id, entries))
+            finally:
+                await run.release(None)
