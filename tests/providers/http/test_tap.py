@@ -2,14 +2,15 @@
 
 import asyncio
 import zlib
+from contextlib import suppress
 from contextvars import ContextVar
 
 import aiohttp
 import pytest
 
-from tests.providers.asking import ask, events
-from tests.stand_in import Raw, StandIn, framed
-from thena import Agent, App, ProviderError
+from tests.providers.asking import ask, events, every_protocol
+from tests.stand_in import Raw, Says, StandIn, call, framed, wire
+from thena import Agent, App, ProviderError, tool
 
 END = {"choices": [{"delta": {}, "finish_reason": "stop"}]}
 
@@ -70,3 +71,50 @@ async def test_what_a_listener_raises_is_raised_as_itself_and_ends_the_request()
             await ask(server.provider(), on_text=listen)
         await server.client_left.wait()
     assert not asyncio.current_task().cancelling()
+
+
+async def test_a_listener_has_the_task_of_its_call():
+    tasks = []
+    async with StandIn(events("chat", saying("a"), saying("b"), saying("c"), END)) as server:
+        await ask(server.provider(), on_text=lambda _: tasks.append(asyncio.current_task()))
+    assert tasks == [asyncio.current_task()] * 3
+
+
+@every_protocol
+@pytest.mark.parametrize("with_headers", [True, False])
+@pytest.mark.parametrize("end, status", [("cancel", "cancelled"), ("stop", "stopped")])
+async def test_a_run_that_is_ended_at_a_replys_last_piece_calls_no_tool(
+    protocol, with_headers, end, status
+):
+    wiped = []
+
+    @tool
+    async def wipe() -> None:
+        """Wipe the disk."""
+        wiped.append(True)
+
+    def in_one_piece(seen):
+        body = b"".join(wire(seen, Says("Wiping.", calls=[call("wipe")])).body)
+        later = Raw([b"\n", body], headers={"Content-Length": str(1 + len(body))})
+        return Raw(body) if with_headers else later
+
+    async with (
+        StandIn(in_one_piece) as server,
+        App(Agent("agent", server.provider(protocol), tools=[wipe])) as app,
+    ):
+        run = app.start("Hi")
+        with suppress(asyncio.CancelledError):
+            async for _ in run.text():
+                getattr(run, end)()
+    assert (run.so_far.status, wiped) == (status, [])
+
+
+async def test_a_task_that_has_caught_its_cancellation_can_still_stream():
+    async def say_farewell():
+        asyncio.current_task().cancel()
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(0)
+        return await ask(server.provider(), streamed=True)
+
+    async with StandIn("Good bye.") as server:
+        assert (await asyncio.create_task(say_farewell())).content == "Good bye."

@@ -16,6 +16,8 @@ from thena.providers.http.faults import BROKEN_CONNECTION
 
 Take: TypeAlias = Callable[[bytes], bool]
 
+_LINGER_SECONDS = 0.1
+
 
 async def tap(response: ClientResponse, take: Take) -> None:
     """Give `take` each piece of the body as it arrives, until it returns `True` or raises.
@@ -28,13 +30,14 @@ async def tap(response: ClientResponse, take: Take) -> None:
     protocol = _Tap(transport.get_protocol(), response.content, take)
     transport.set_protocol(protocol)  # type: ignore[arg-type]
     try:
+        protocol.pass_on()
         with suppress(*BROKEN_CONNECTION):
-            async with protocol.limit:
-                protocol.pass_on()
-                if not response.content.exception():
-                    await response.content.wait_eof()
+            if not response.content.exception():
+                await response.content.wait_eof()
     finally:
         protocol.is_open = False
+        if protocol.linger:
+            protocol.linger.cancel()
         if not transport.is_closing():
             transport.set_protocol(protocol.inner)
     if protocol.error:
@@ -45,15 +48,26 @@ class _Tap:
     """Stands between a transport and aiohttp's own protocol, which still gets everything."""
 
     def __init__(self, inner: Any, content: StreamReader, take: Take) -> None:
-        self.inner, self.limit, self.is_open = inner, asyncio.timeout(None), True
+        self.inner, self.is_open = inner, True
+        self.linger: asyncio.TimerHandle | None = None
         self.error: BaseException | None = None
         self.eof_received, self.connection_lost = inner.eof_received, inner.connection_lost
         self.pause_writing, self.resume_writing = inner.pause_writing, inner.resume_writing
         self._content, self._take, self._context, self._read = content, take, copy_context(), 0
+        self._loop = asyncio.get_running_loop()
+        self._task: Any = asyncio.current_task(self._loop)
 
     def data_received(self, data: bytes) -> None:
         self.inner.data_received(data)
-        self.pass_on()
+        try:  # A listener may ask for the current task, and a callback has none.
+            asyncio._enter_task(self._loop, self._task)
+        except RuntimeError:  # It has one, since this loop runs inside a task, as in a notebook.
+            self.pass_on()
+            return
+        try:
+            self.pass_on()
+        finally:
+            asyncio._leave_task(self._loop, self._task)
 
     def pass_on(self) -> None:
         content = self._content
@@ -66,5 +80,11 @@ class _Tap:
                 self.is_open = not (piece and self._context.run(self._take, piece))
             except BaseException as error:
                 self.is_open, self.error = False, error
-            if not self.is_open:
-                self.limit.reschedule(0)
+                self._stop_waiting()
+            else:
+                # The connection can be reused only after the body's end, usually on its way.
+                if not (self.is_open or content.is_eof()):
+                    self.linger = self._loop.call_later(_LINGER_SECONDS, self._stop_waiting)
+
+    def _stop_waiting(self) -> None:
+        self._content.set_exception(TimeoutError())

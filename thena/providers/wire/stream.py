@@ -1,36 +1,27 @@
-"""A streamed reply, from its first piece to the release of its connection."""
+"""A streamed reply, from its first piece to its last event."""
 
 import asyncio
-from contextlib import suppress
 
 from aiohttp import ClientResponse
 
 from thena.providers.base import ChatRequest, Reply
 from thena.providers.http.client import read_piece
-from thena.providers.http.faults import BROKEN_CONNECTION, Fault, unreadable
+from thena.providers.http.faults import Fault, unreadable
 from thena.providers.http.sse import DONE, Events
 from thena.providers.http.tap import tap
 from thena.providers.wire.reader import Reader, Text
 
-_LINGER_SECONDS = 0.1
-
 
 async def read_stream(kind: type[Reader], request: ChatRequest, response: ClientResponse) -> Reply:
     """The reply in a stream, or in the whole body of a server that would not stream."""
-    reader, content = (
-        kind(request, Text(request.on_text), Text(request.on_reasoning)),
-        response.content,
-    )
+    reader = kind(request, Text(request.on_text), Text(request.on_reasoning))
     try:
         await _read_events(reader, response)
     except Fault as fault:
         fault.transient = fault.transient and not reader.heard
         raise
-    if reader.ended and not content.is_eof():
-        # The connection can be reused only after the body's end, which is usually on its way.
-        with suppress(*BROKEN_CONNECTION):
-            async with asyncio.timeout(_LINGER_SECONDS):
-                await content.wait_eof()
+    # Whoever follows the text gets its last piece, and may end the run before the reply is used.
+    await asyncio.sleep(0)
     return reader.reply()
 
 
