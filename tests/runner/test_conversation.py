@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 
 from tests.durable.resumes import resume, with_every_resume
 from tests.durable.stores import ListStore
@@ -14,6 +15,7 @@ from thena import (
     DefinitionError,
     FatalToolError,
     OutputError,
+    Plugin,
     Reply,
     ToolResult,
     Workflow,
@@ -247,3 +249,17 @@ async def test_a_tool_that_had_begun_is_unknown_though_a_resume_no_longer_offers
     async with App(agent, checkpoints=ListStore(at_crash)) as app:
         result = await app.resume("r", data=[])
     assert "unknown" in result.history[-1].content
+
+
+async def test_a_result_that_one_request_left_out_is_sent_with_the_next():
+    async def first_without_results(request, ctx, call_next):
+        if request.messages[-1].role == "tool":
+            await call_next(replace(request, messages=request.messages[:-1]))
+        return await call_next(request)
+
+    model = Scripted(call(add, a=1, b=2), "I don't know.", "It is 3.")
+    plugin = Plugin("guess", chat=first_without_results)
+    await run(loop(Agent("adder", model, tools=[add])), "Add 1 and 2.", plugins=[plugin])
+    _, without, whole = (request.messages[-1] for request in model.requests)
+    assert without.is_error
+    assert (whole.content, whole.is_error) == ("3", False)

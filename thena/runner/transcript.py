@@ -103,8 +103,8 @@ class Transcript:
     def _mended(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
         has_head = getattr(messages and messages[0], "role", None) == "system"
         head, body, prepared = messages[:has_head], messages[has_head:], self._prepared
-        if not extends(body, self._seen):
-            self._go_back(shared_prefix(self._seen, body))
+        kept = len(self._seen) if extends(body, self._seen) else shared_prefix(self._seen, body)
+        self._go_back(kept, body)
         for message in paired(body[self._marks[-1][0] :]):
             if message.role == "assistant":
                 self._add_reply(message)
@@ -118,9 +118,14 @@ class Transcript:
             return (*head, *prepared, self._cue)
         return (*head, *prepared)
 
-    def _go_back(self, kept: int) -> None:
-        """Forget the turns from the one in which the history was edited, or merged with another."""
-        while self._marks[-1][0] > kept:
+    def _go_back(self, kept: int, body: tuple[Message, ...]) -> None:
+        """Forget the turns from the one in which the history was edited, or merged with another.
+
+        A turn that a result now follows is forgotten too, since it may be of one of its calls.
+        """
+        while (end := self._marks[-1][0]) > kept or (
+            0 < end < len(body) and getattr(body[end], "role", None) == "tool"
+        ):
             self._marks.pop()
         _, prepared, noted = self._marks[-1]
         del self._prepared[prepared:], self._notes[noted:]
