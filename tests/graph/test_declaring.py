@@ -159,3 +159,15 @@ def test_steps_are_values_that_compare_hash_and_print_by_their_fields():
     assert seq(agent) != parallel(agent)
     assert repr(seq(agent)) == f"Seq(steps=({agent!r},))"
     assert repr(agent).startswith("Agent(name='writer', provider=") and "_specs" not in repr(agent)
+
+
+def test_an_agent_prints_though_the_owner_of_its_hook_prints_the_agent():
+    class Desk:
+        def __repr__(self):
+            return f"Desk({self.agent!r})"
+
+        def vet(self, answer, ctx): ...
+
+    desk = Desk()
+    desk.agent = Agent("writer", agent.provider, after_response=desk.vet)
+    assert "vet of Desk(...)>" in repr(desk.agent)

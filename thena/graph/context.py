@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import fields
+from reprlib import recursive_repr
 from typing import Any, ClassVar, Generic, Protocol, TypeAlias
 
 from msgspec import Struct
@@ -26,6 +27,7 @@ class Declared(Outlined, Generic[Own]):
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
+    @recursive_repr()
     def __repr__(self) -> str:
         shown = (f"{one.name}={getattr(self, one.name)!r}" for one in fields(self) if one.repr)
         return f"{type(self).__qualname__}({', '.join(shown)})"
