@@ -15,7 +15,7 @@ from tests.servers.installs import cached, execute
 
 RELEASE = "bfcl-eval==2026.3.23"
 CATEGORIES = ("simple_python", "multiple", "parallel", "irrelevance")
-TUNING_CASES = 20  # Of each category. Only these may be looked at when a wording is chosen.
+TUNING_CASES = 40  # Of each category. Only these may be looked at when a wording is chosen.
 JSON_TYPES = {"dict": "object", "float": "number", "tuple": "array"}
 Z = 1.96  # For 95%.
 
