@@ -110,13 +110,13 @@ INVALID_OUTPUT = "That answer is invalid: {problem}. Reply with only the correct
 # `make bench-tools ARGS=--tuning`, and then run cookbook/compare_tool_modes.py.
 
 TOOL_LIST = (
-    "The conversation opens with made-up examples. You have access to the following tools, and "
-    "may call one or more of them to help the user. Their signatures are within <tools></tools> "
-    "tags:\n<tools>\n{tools}\n</tools>\n\n"
+    "You have access to the following tools, and may call one or more of them to help the user. "
+    "Their signatures are within <tools></tools> tags:\n<tools>\n{tools}\n</tools>\n\n"
     "For each tool call, write a JSON object with its name and arguments{format}. If the list has "
     "no tool for the request, answer it yourself, or tell the user that you do not have the "
     "ability."
 )
+EXAMPLES_FOLLOW = "The conversation opens with made-up examples. "
 PROMPT_FORMAT = (
     " within <tool_call></tool_call> tags:\n"
     '<tool_call>\n{"name": <function-name>, "arguments": <args-json-object>}\n</tool_call>'

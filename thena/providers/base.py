@@ -17,6 +17,9 @@ from thena.usage import Usage
 from thena.values.messages import Message, ToolCall, ToolSpec
 
 Finish: TypeAlias = Literal["stop", "length", "refusal"]
+# What teaches a model to call tools in a text mode: rules and examples, rules alone, or rules and
+# a grammar that takes the place of the constrained mode's schema.
+Teaching: TypeAlias = Literal["examples", "rules", "grammar"]
 
 NO_SAMPLING = Sampling()
 
@@ -110,6 +113,7 @@ class Provider(ABC):
     sampling: Sampling | None = None
     parsers: Sequence[Parser] = DEFAULT_PARSERS
     tool_mode: ToolMode = "native"
+    tool_examples: bool = True
     pricing: Pricing | None = None
 
     @property
@@ -120,6 +124,9 @@ class Provider(ABC):
     @property
     def _prices(self) -> Prices | None:
         return self.pricing
+
+    async def _teaching(self) -> Teaching:
+        return "examples" if self.tool_examples else "rules"
 
     @abstractmethod
     async def chat(self, request: ChatRequest) -> Reply:
@@ -158,6 +165,8 @@ def check_settings(provider: Provider) -> None:
             f"{place}: tool_mode is 'native', 'prompt' or 'constrained', "
             f"not {provider.tool_mode!r}."
         )
+    if not isinstance(provider.tool_examples, bool):
+        raise DefinitionError(f"{place}: tool_examples is True or False.")
     for setting, kind in (("sampling", Sampling), ("pricing", Pricing)):
         if not isinstance(getattr(provider, setting), kind | None):
             raise DefinitionError(f"{place}: pass {setting}={kind.__name__}(...).")

@@ -66,6 +66,7 @@ def provider(name: str, /, **settings: Any) -> Provider:
         sampling (Sampling): Defaults, which an agent's override key by key.
         pricing (Pricing): What its tokens cost.
         tool_mode (str): `"native"`, or `"prompt"` or `"constrained"` for a model with no tools.
+        tool_examples (bool): Whether those two open with made-up example turns, as by default.
         parsers (Sequence[Parser]): The formats of calls written as text.
         limit (Rate): A rate limit to keep.
         retry (Retry | bool): How failures are retried, or `False`.

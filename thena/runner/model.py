@@ -150,7 +150,8 @@ def _noting(streamed: list[str], on_text: Callable[[str], None], text: str) -> N
 
 async def _send(send: Send, at: Place) -> Reply:
     provider, is_answer = send.provider, partial(_fits, send.shape) if send.shape else None
-    exchange = Exchange(provider, send.request, is_answer, confirming=send.is_confirmation)
+    teaching = "rules" if provider.tool_mode == "native" else await provider._teaching()
+    exchange = Exchange(provider, send.request, is_answer, teaching, send.is_confirmation)
     send.sent = exchange.sent
     raw = await provider.chat(exchange.sent)
     if type(raw) is not Reply:

@@ -45,10 +45,11 @@ class Scripted(Provider):
         sampling: Sampling | None = None,
         parsers: Sequence[Parser] = DEFAULT_PARSERS,
         tool_mode: ToolMode = "native",
+        tool_examples: bool = True,
         pricing: Pricing | None = None,
     ) -> None:
         self.sampling, self.parsers = sampling, parsers
-        self.tool_mode, self.pricing = tool_mode, pricing
+        self.tool_mode, self.tool_examples, self.pricing = tool_mode, tool_examples, pricing
         check_settings(self)
         self.requests: list[ChatRequest] = []
         self._replies = deque(replies)

@@ -21,6 +21,7 @@ from thena.providers.base import NO_SAMPLING, ChatRequest, Reply
 from thena.providers.http.faults import Fault, mentions
 from thena.providers.http.post import post_json
 from thena.providers.openai.chat import OpenAIChat
+from thena.providers.text_tools.grammar import GRAMMAR
 
 # llama.cpp takes a context's memory at once, and a model's longest can outweigh the model.
 _FIRST_CONTEXT = 8192
@@ -175,12 +176,14 @@ class Engine:
 
 
 def _for_llama_cpp(request: ChatRequest) -> tuple[ChatRequest, dict[str, Any]]:
-    """The request without its sampling, and that as llama.cpp's own fields."""
+    """The request without its sampling and its grammar, and those as llama.cpp's own fields."""
     fields = {**vars(request.sampling), "num_ctx": None, "tool_choice": None}
     fields["return_progress"] = True  # Reading a long prompt is no silence.
     if level := fields.pop("reasoning"):
         fields["reasoning_effort"] = level
         fields["chat_template_kwargs"] = {"enable_thinking": level != "none"}
+    if grammar := (request.output_schema or {}).get(GRAMMAR):
+        fields["grammar"], request = grammar, replace(request, output_schema=None)
     # The app's session belongs to another loop, and might send the key to a proxy.
     return replace(request, sampling=NO_SAMPLING, session=None), fields
 

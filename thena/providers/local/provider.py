@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from thena.errors import DefinitionError
 from thena.parsing import DEFAULT_PARSERS, Parser
-from thena.providers.base import ChatRequest, Provider, Reply, check_settings
+from thena.providers.base import ChatRequest, Provider, Reply, Teaching, check_settings
 from thena.providers.http.client import DEFAULT_TIMEOUT, check_timeout
 from thena.providers.local.engine import engine_of
 from thena.providers.local.untemplated import constrained
@@ -42,6 +42,7 @@ class Local(Provider):
         parsers: The formats of calls written as text.
         tool_mode: `"native"` uses the model's own tool template, and is `"constrained"` for a
             model that has none.
+        tool_examples: Whether a model that has no tool template is shown example turns.
         pricing: What to count a token as costing.
         timeout: The longest silence of the loaded model to bear, in seconds, or `None`. Waiting
             for earlier calls does not count.
@@ -52,6 +53,7 @@ class Local(Provider):
     sampling: Sampling | None = None
     parsers: Sequence[Parser] = field(default=DEFAULT_PARSERS, repr=False)
     tool_mode: ToolMode = "native"
+    tool_examples: bool = True
     pricing: Pricing | None = None
     timeout: float | None = DEFAULT_TIMEOUT
 
@@ -94,6 +96,13 @@ class Local(Provider):
             return replace(reply.result(), model=self.model)
         finally:
             reply.cancel()
+
+    async def _teaching(self) -> Teaching:
+        """A model with a tool template was trained for tools, and examples only mislead it."""
+        reads_tags = all(parser in self.parsers for parser in DEFAULT_PARSERS)
+        if (self.tool_mode == "prompt" or reads_tags) and await self._has_tool_template():
+            return "rules" if self.tool_mode == "prompt" else "grammar"
+        return await super()._teaching()
 
     def _as_text(self, message: Message) -> Message:
         message = with_documents_as_text(message) if message.files else message

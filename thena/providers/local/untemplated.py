@@ -16,7 +16,7 @@ from thena.values.messages import Message
 async def constrained(local: Any, request: ChatRequest) -> Reply:
     """Ask in the constrained mode. Calls written inside an answer are left for the runner."""
     as_text = with_settings(local, tool_mode="constrained", parsers=())
-    exchange = Exchange(as_text, _with_its_schema(request), None)
+    exchange = Exchange(as_text, _with_its_schema(request), None, await as_text._teaching())
     return exchange.read(await as_text.chat(exchange.sent))
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from thena import wording
 from thena.parsing.scanner import is_plain
-from thena.providers.base import ChatRequest, Provider, Reply
+from thena.providers.base import ChatRequest, Provider, Reply, Teaching
 from thena.providers.choice import settled
 from thena.providers.settings import overlay
 from thena.providers.text_tools.names import names_in
@@ -37,7 +37,7 @@ class Exchange:
     """
 
     question: tuple[Message, ...] = ()
-    _enveloped = _is_barred = False
+    _enveloped = _is_barred = _saw_examples = False
     _preview: "Preview | None" = None
     _doubt: "Doubt | None" = None
 
@@ -46,7 +46,7 @@ class Exchange:
         provider: Provider,
         request: ChatRequest,
         is_answer: Callable[[str], bool] | None,
-        *,
+        teaching: Teaching,
         confirming: bool = False,
     ) -> None:
         self._provider, self._request, self._is_answer = provider, request, is_answer
@@ -62,11 +62,17 @@ class Exchange:
         if self._names:
             sent = self._names.respelled(sent)
             self._request = request = replace(request, tools=self._names.tools)
-        if mode != "native" or sent.output_schema is not None:
-            from thena.providers.text_tools.render import with_output_schema, with_tools_as_text
+        if mode != "native":
+            from thena.providers.text_tools.render import with_tools_as_text
 
-            sent = with_output_schema(sent) if mode == "native" else with_tools_as_text(sent, mode)
-            self._enveloped = mode == "constrained" and bool(request.tools) and not self._is_barred
+            sent = with_tools_as_text(sent, mode, teaching)
+            if request.tools and not self._is_barred:
+                self._enveloped = mode == "constrained" and teaching != "grammar"
+                self._saw_examples = teaching == "examples"
+        elif sent.output_schema is not None:
+            from thena.providers.text_tools.render import with_output_schema
+
+            sent = with_output_schema(sent)
         if request.on_text is not None:
             from thena.providers.text_tools.preview import Preview
 
@@ -99,7 +105,7 @@ class Exchange:
         if self._is_barred:  # Not every server heeds the choice.
             barred = (replace(call, error=wording.NOT_OFFERED) for call in reply.tool_calls)
             reply = replace(reply, tool_calls=tuple(barred))
-        elif reply.tool_calls and self._provider.tool_mode != "native":
+        elif reply.tool_calls and self._saw_examples:
             from thena.providers.text_tools.examples import unless_copied
 
             checked = (unless_copied(call, self._request) for call in reply.tool_calls)

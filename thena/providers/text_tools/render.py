@@ -10,16 +10,19 @@ from msgspec.structs import replace
 
 from thena import wording
 from thena.prefixes import shared_prefix
-from thena.providers.base import ChatRequest
+from thena.providers.base import ChatRequest, Teaching
 from thena.providers.choice import with_choice
 from thena.providers.text_tools.constrained import answer_key, answer_schema, envelope_schema
 from thena.providers.text_tools.examples import as_json, example_of, listed, signature
+from thena.providers.text_tools.grammar import tagged_grammar
 from thena.schema.refs import Schema
 from thena.values.messages import Message, ToolSpec
 
 TextMode: TypeAlias = Literal["prompt", "constrained"]
 
-_TAGGED = '<tool_call>{{"name": "{name}", "arguments": {arguments}}}</tool_call>'
+_CALL = '{{"name": "{name}", "arguments": {arguments}}}'
+_TAGGED = f"<tool_call>\n{_CALL}\n</tool_call>"
+_TAGGED_EXAMPLE = f"<tool_call>{_CALL}</tool_call>"  # A tiny model copies one line better.
 
 
 class _Style(Struct, frozen=True):
@@ -30,11 +33,13 @@ class _Style(Struct, frozen=True):
 
     mode: TextMode | Literal["narrated"]
     answer_key: str | None  # Only typed output has one.
+    has_examples: bool
 
     def calls(self, calls: Sequence[tuple[str, dict[str, Any]]]) -> str:
         if self.mode == "constrained":
             return as_json([{name: given} for name, given in calls]) if calls else ""
-        form = _TAGGED if self.mode == "prompt" else wording.PAST_CALL
+        tagged = _TAGGED_EXAMPLE if self.has_examples else _TAGGED
+        form = tagged if self.mode == "prompt" else wording.PAST_CALL
         return "\n".join(form.format(name=name, arguments=as_json(given)) for name, given in calls)
 
     def answer(self, text: str) -> str:
@@ -43,12 +48,14 @@ class _Style(Struct, frozen=True):
         return as_json({self.answer_key: text} if self.answer_key else text)
 
     def rules(self, tools: Sequence[ToolSpec]) -> str:
-        if self.mode == "prompt":
-            rules = wording.TOOL_LIST.format(tools=listed(tools), format=wording.PROMPT_FORMAT)
-            return rules + wording.IN_SHORT.format(tools="\n".join(map(signature, tools)))
-        rules = wording.TOOL_LIST.format(tools=listed(tools), format=wording.CONSTRAINED_FORMAT)
-        key = self.answer_key
-        return rules + (wording.KEYED_ANSWER.format(key=key) if key else wording.QUOTED_ANSWER)
+        form = wording.PROMPT_FORMAT if self.mode == "prompt" else wording.CONSTRAINED_FORMAT
+        rules = wording.TOOL_LIST.format(tools=listed(tools), format=form)
+        if self.mode == "constrained":
+            key = self.answer_key
+            rules += wording.KEYED_ANSWER.format(key=key) if key else wording.QUOTED_ANSWER
+        elif self.has_examples:
+            rules += wording.IN_SHORT.format(tools="\n".join(map(signature, tools)))
+        return wording.EXAMPLES_FOLLOW + rules if self.has_examples else rules
 
     def is_heard(self, message: Message) -> bool:
         """Whether the message reaches the model in the user's voice."""
@@ -68,26 +75,29 @@ def with_output_schema(request: ChatRequest) -> ChatRequest:
     return replace(request, messages=system + history, output_schema=enforced)
 
 
-def with_tools_as_text(request: ChatRequest, mode: TextMode) -> ChatRequest:
+def with_tools_as_text(request: ChatRequest, mode: TextMode, teaching: Teaching) -> ChatRequest:
     """The request in a text mode. Only what is new in its history is rendered."""
     tools, output, choice = request.tools, request.output_schema, request.sampling.tool_choice
     forced: list[ToolSpec] = []
     if choice:
         request, tools = with_choice(request, None), () if choice == "none" else tools
         forced = [tool for tool in tools if choice != "auto" and choice in ("required", tool.name)]
-    style = _Style(mode if tools else "narrated", None if output is None else answer_key(tools))
+    written = "prompt" if teaching == "grammar" else mode
+    key = None if output is None else answer_key(tools)
+    style = _Style(written if tools else "narrated", key, teaching == "examples")
     prompt, history = _split(request.messages)
     if style not in request.memo:
         request.memo[style] = _Rendering(style)
     messages = request.memo[style].render(prompt, tools, output, history)
     if forced:
         messages = _demanding(messages, forced)
-    if forced and style.mode == "constrained":
-        output = envelope_schema(forced, None)
-    elif style.mode == "constrained":
-        answer = answer_schema(tools, output)
-        output = envelope_schema(() if _is_stuck(history) else tools, answer)
-    elif style.mode == "prompt":
+    if tools and mode == "constrained":
+        allowed = forced or (() if _is_stuck(history) else tools)
+        if teaching == "grammar":
+            output = tagged_grammar(allowed, output, forced=bool(forced))
+        else:
+            output = envelope_schema(allowed, None if forced else answer_schema(tools, output))
+    elif tools:
         output = None
     return replace(request, messages=messages, tools=(), output_schema=output)
 
@@ -133,7 +143,7 @@ def _preamble(
         return _system(prompt, typed)
     turns = [
         message
-        for asked, said in _examples(style, tools)
+        for asked, said in (_examples(style, tools) if style.has_examples else ())
         for message in (Message("user", asked), Message("assistant", said))
     ]
     return (*_system(prompt, style.rules(tools), typed), *turns)

@@ -128,6 +128,7 @@ class HttpProvider(Provider):
         sampling: Defaults for every agent that uses this provider.
         parsers: How calls written as text are found. `()` turns that off.
         tool_mode: How the model is given its tools.
+        tool_examples: Whether a text mode opens with made-up example turns.
         pricing: What its tokens cost, if not what the `prices` extra lists.
         limit: A `Rate` to keep, which other providers may share.
         retry: How failures are retried, or `False`.
@@ -142,6 +143,7 @@ class HttpProvider(Provider):
     sampling: Sampling | None = None
     parsers: Sequence[Parser] = DEFAULT_PARSERS
     tool_mode: ToolMode = "native"
+    tool_examples: bool = True
     pricing: Pricing | None = None
     limit: "Rate | None" = None
     retry: Retry | bool = DEFAULT_RETRY
