@@ -131,8 +131,14 @@ TOOL_ENTRY = "- {name}({parameters}): {description}"
 CONSTRAINED_FORMAT = ", all in one list:\n[{<function-name>: <args-json-object>}]"
 QUOTED_ANSWER = " Put any such words in double quotes."
 KEYED_ANSWER = ' Write an answer as {{"{key}": <answer>}}.'
-EXAMPLE_TRIVIA = ("What is the capital of Italy?", "Rome.")
-EXAMPLE_GREETING = ("Hi there!", "Hello! How can I help?")
+EXAMPLE_TRIVIA = (("What is the capital of Italy?", "Rome."), ("Who wrote Faust?", "Goethe."))
+EXAMPLE_QUESTION = "What is the {name}?"
+EXAMPLE_QUESTION_FOR = "What is the {name} for {values}?"
+EXAMPLE_GREETING = "Hi there!"
+EXAMPLE_GREETED = {
+    "prompt": "Hello! Which tool can I use for you?",
+    "constrained": "Hello! How can I help?",
+}
 EXAMPLE_RESULT = ("blue heron", "The result is blue heron.")
 EXAMPLE_VALUES = (("foo", 347), ("baz", 581), ("qux", 926))
 EXAMPLE_AND = " and "  # Between the arguments of a call.

@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -57,7 +57,9 @@ def test_building_one_loads_nothing_and_takes_a_path():
     assert Local(Path("no-such-folder")) == Local("no-such-folder")
 
 
-@pytest.mark.parametrize("settings", [{"model": ""}, {"tool_mode": "other"}, {"timeout": 0}])
+@pytest.mark.parametrize(
+    "settings", [{"model": ""}, {"tool_mode": "other"}, {"tool_examples": "no"}, {"timeout": 0}]
+)
 def test_a_wrong_setting_is_refused(settings):
     with pytest.raises(DefinitionError, match=next(iter(settings))):
         Local(**{"model": "any", **settings})
@@ -97,6 +99,19 @@ async def test_a_model_without_a_template_is_asked_as_in_the_constrained_mode(
         await run(Agent("keeper", model, prompt, tools=tools, output=output), "Hi!")
     by_default, by_choice = sent
     assert by_default == by_choice
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("mode", ["prompt", "constrained"])
+async def test_a_trained_model_makes_two_calls_in_a_text_mode_and_streams_its_answer(mode):
+    model = replace(WITH_TEMPLATE, tool_mode=mode, sampling=Sampling(max_tokens=96))
+    async with App(loop(Agent("keeper", model, tools=[locker_code]))) as app:
+        started = app.start("What are the codes of lockers 12 and 31?")
+        pieces = [piece async for piece in started.text()]
+        result = await started
+    calls = [(call.arguments["locker"], call.source) for call in result.history[1].tool_calls]
+    assert calls == [(12, "rescued"), (31, "rescued")]
+    assert result.status == "done" and "4817" in result.text and "".join(pieces) == result.text
 
 
 @pytest.mark.real

@@ -127,8 +127,25 @@ async def test_every_tool_has_an_example_turn_that_fits_its_schema():
     for example in shown:
         jsonschema.validate(example, request.output_schema)
     called = [[*map(min, example)] for example in shown if isinstance(example, list)]
-    assert called == [["add"], ["add", "add"], ["book"], ["resize"]]
+    each = [["add"], ["book"], ["resize"]]
+    assert called == [*each, ["add", "add"], *each]
     assert [message.content for message in result.history] == ["Go.", "Hi."]
+
+
+async def test_a_long_list_of_tools_has_one_example_for_most():
+    tools = [Tool(f"tool{n}", "Do it.", {"type": "object"}, lambda: "") for n in range(20)]
+    _, model = await turn("Hi.", tools=tools, tool_mode="prompt")
+    assert sum(said.content.startswith("<tool_call>") for said in model.requests[0].messages) == 23
+
+
+@text_modes
+async def test_without_examples_no_value_is_offered_and_none_is_suspect(mode):
+    call = json.dumps({"name": "order", "arguments": {"food": "foo", "extras": [], "count": 926}})
+    result, model = await turn(call, tools=[order], tool_mode=mode, tool_examples=False)
+    system, asked = model.requests[0].messages
+    assert asked == Message("user", "Go.") and '"name": "order"' in system.content
+    assert "example" not in system.content and "926" not in system.content
+    assert result.history[-1].content == "Ordered."
 
 
 @text_modes

@@ -6,15 +6,17 @@ blanks for values it writes the blanks, so the values are nonsense, and a call t
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import inf
-from typing import Any
+from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
 from thena import wording
 from thena.providers.base import ChatRequest
 from thena.values.messages import ToolCall, ToolSpec
+
+Asking: TypeAlias = Callable[[ToolSpec, str], str]
 
 # A schema with any other keyword says more than a signature can, and is shown as it is.
 _SIGNATURE_KEYWORDS = {
@@ -60,16 +62,26 @@ def _kind(schema: Any) -> str:
     return f"{kind} ({schema['description']})" if "description" in schema else f"{kind}"
 
 
-def example_of(tool: ToolSpec, *positions: int) -> tuple[str, list[dict[str, Any]]]:
-    """A request made of the tool's own description, and the arguments of a call for each position.
+def by_name(tool: ToolSpec, values: str) -> str:
+    """A question that is made of the tool's name."""
+    question = wording.EXAMPLE_QUESTION_FOR if values else wording.EXAMPLE_QUESTION
+    return question.format(name=tool.name.replace("_", " "), values=values)
+
+
+def by_description(tool: ToolSpec, values: str) -> str:
+    """A request that is made of the first sentence of the tool's description."""
+    summary = tool.description.strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+    return ": ".join(filter(None, (summary or tool.name.replace("_", " "), values))) + "?"
+
+
+def example_of(tool: ToolSpec, ask: Asking, *positions: int) -> tuple[str, list[dict[str, Any]]]:
+    """What a user asks, and the arguments of a call for each position.
 
     The values differ with the position, which teaches a model to take them from the request.
     """
     calls = [_example_fields(tool.schema, position) for position in positions]
-    summary = tool.description.strip().partition("\n")[0].partition(". ")[0].rstrip(".")
     values = (wording.EXAMPLE_AND.join(map(_as_words, call.values())) for call in calls)
-    parts = (summary or tool.name.replace("_", " "), wording.EXAMPLE_ALSO.join(values))
-    return ": ".join(filter(None, parts)) + "?", calls
+    return ask(tool, wording.EXAMPLE_ALSO.join(values)), calls
 
 
 def _as_words(value: object) -> str:

@@ -13,7 +13,15 @@ from thena.prefixes import shared_prefix
 from thena.providers.base import ChatRequest, Teaching
 from thena.providers.choice import with_choice
 from thena.providers.text_tools.constrained import answer_key, answer_schema, envelope_schema
-from thena.providers.text_tools.examples import as_json, example_of, listed, signature
+from thena.providers.text_tools.examples import (
+    Asking,
+    as_json,
+    by_description,
+    by_name,
+    example_of,
+    listed,
+    signature,
+)
 from thena.providers.text_tools.grammar import tagged_grammar
 from thena.schema.refs import Schema
 from thena.values.messages import Message, ToolSpec
@@ -23,6 +31,7 @@ TextMode: TypeAlias = Literal["prompt", "constrained"]
 _CALL = '{{"name": "{name}", "arguments": {arguments}}}'
 _TAGGED = f"<tool_call>\n{_CALL}\n</tool_call>"
 _TAGGED_EXAMPLE = f"<tool_call>{_CALL}</tool_call>"  # A tiny model copies one line better.
+_ASKED_TWICE = 3  # How many of the tools get a second example.
 
 
 class _Style(Struct, frozen=True):
@@ -151,27 +160,31 @@ def _preamble(
 
 def _examples(style: _Style, tools: Sequence[ToolSpec]) -> list[tuple[str, str]]:
     """What a user asks and the model says. A tiny model leans toward what it saw last, so the
-    calls stand between two requests that need none.
+    calls stand between requests that need none.
 
-    Under a schema, a model ends the list after one call unless it has seen a list of two, and
-    it seldom calls a lone tool unless a call is the last that it saw.
+    It misses fewer calls if it has seen tools asked for in two ways, and it ends a list after one
+    call unless it has seen a list of two.
     """
 
-    def calling(tool: ToolSpec, *positions: int) -> tuple[str, str]:
-        question, calls = example_of(tool, *positions)
+    def calling(tool: ToolSpec, ask: Asking, *positions: int) -> tuple[str, str]:
+        question, calls = example_of(tool, ask, *positions)
         return question, style.calls([(tool.name, call) for call in calls])
 
     def answering(question: str, answer: str) -> tuple[str, str]:
         return question, style.answer(answer)
 
-    result, answer = wording.EXAMPLE_RESULT
-    turns = [calling(tool, position) for position, tool in enumerate(tools)]
-    turns.insert(1, answering(_heard(style, [Message("tool", result)]).content, answer))
-    turns.append(answering(*wording.EXAMPLE_GREETING))
-    if style.mode == "constrained":
-        turns[2:2] = [calling(tool, 1, 2) for tool in tools if tool.schema.get("required")][:1]
-        turns += [calling(tools[0], 2)] if len(tools) == 1 else []
-    return [answering(*wording.EXAMPLE_TRIVIA), *turns]
+    result, told = wording.EXAMPLE_RESULT
+    first_trivia, second_trivia = wording.EXAMPLE_TRIVIA
+    with_parameters = [tool for tool in tools if tool.schema.get("required")]
+    return [
+        answering(*first_trivia),
+        *(calling(tool, by_name, n) for n, tool in enumerate(tools[:_ASKED_TWICE], 1)),
+        answering(_heard(style, [Message("tool", result)]).content, told),
+        *(calling(tool, by_description, 1, 2) for tool in with_parameters[:1]),
+        answering(*second_trivia),
+        *(calling(tool, by_description, n) for n, tool in enumerate(tools)),
+        answering(wording.EXAMPLE_GREETING, wording.EXAMPLE_GREETED[style.mode]),
+    ]
 
 
 class _Rendering:
