@@ -133,7 +133,7 @@ class _MessagesWire(Wire):
         if mentions(refusal, _THINKING_REFUSED) and _has_thinking(chat):
             return replace(chat, messages=tuple(replace(m, opaque=None) for m in chat.messages))
         if mentions(refusal, _TOOLS_MISSED) and any(m.tool_calls for m in chat.messages):
-            return with_tools_as_text(chat, "prompt")
+            return with_tools_as_text(chat, "prompt", "rules")
         return super().simpler(chat, refusal)
 
 
