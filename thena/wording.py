@@ -139,7 +139,8 @@ EXAMPLE_GREETED = {
     "prompt": "Hello! Which tool can I use for you?",
     "constrained": "Hello! How can I help?",
 }
-EXAMPLE_RESULT = ("blue heron", "The result is blue heron.")
+# It has two fields, or else a tiny model tells only the first field of each result.
+EXAMPLE_RESULT = ('{"colour":"blue","bird":"heron"}', "The result is colour blue, bird heron.")
 EXAMPLE_VALUES = (("foo", 347), ("baz", 581), ("qux", 926))
 EXAMPLE_AND = " and "  # Between the arguments of a call.
 EXAMPLE_ALSO = ", and also "  # Between two calls.
