@@ -131,7 +131,10 @@ TOOL_ENTRY = "- {name}({parameters}): {description}"
 CONSTRAINED_FORMAT = ", all in one list:\n[{<function-name>: <args-json-object>}]"
 QUOTED_ANSWER = " Put any such words in double quotes."
 KEYED_ANSWER = ' Write an answer as {{"{key}": <answer>}}.'
-EXAMPLE_TRIVIA = (("What is the capital of Italy?", "Rome."), ("Who wrote Faust?", "Goethe."))
+EXAMPLE_TRIVIA = (  # A tiny model that answers in one word gets more facts wrong.
+    ("What is the capital of Italy?", "The capital of Italy is Rome."),
+    ("Who wrote Faust?", "Faust was written by Goethe."),
+)
 EXAMPLE_QUESTION = "What is the {name}?"
 EXAMPLE_QUESTION_FOR = "What is the {name} for {values}?"
 EXAMPLE_GREETING = "Hi there!"
