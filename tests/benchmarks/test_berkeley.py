@@ -35,7 +35,7 @@ def test_a_reply_is_right_only_with_exactly_the_expected_calls(expected, made, i
 
 
 def test_no_question_that_was_tuned_on_is_held_out():
-    categories = [[case(question=str(n)) for n in range(size)] for size in (100, 150)]
+    categories = [[case(question=str(n)) for n in range(size)] for size in (150, 200)]
     tuning, held_out = berkeley.split(categories)
     assert len(tuning) == 2 * berkeley.TUNING_CASES and len(held_out) > 100
     assert {each.question for each in tuning}.isdisjoint(each.question for each in held_out)
