@@ -163,7 +163,8 @@ def _examples(style: _Style, tools: Sequence[ToolSpec]) -> list[tuple[str, str]]
     calls stand between requests that need none.
 
     It misses fewer calls if it has seen tools asked for in two ways, and it ends a list after one
-    call unless it has seen a list of two.
+    call unless it has seen a list of two. Under a schema, it seldom calls a lone tool unless a
+    call is the last that it saw.
     """
 
     def calling(tool: ToolSpec, ask: Asking, *positions: int) -> tuple[str, str]:
@@ -176,15 +177,17 @@ def _examples(style: _Style, tools: Sequence[ToolSpec]) -> list[tuple[str, str]]
     result, told = wording.EXAMPLE_RESULT
     first_trivia, second_trivia = wording.EXAMPLE_TRIVIA
     with_parameters = [tool for tool in tools if tool.schema.get("required")]
-    return [
+    turns = [
         answering(*first_trivia),
         *(calling(tool, by_name, n) for n, tool in enumerate(tools[:_ASKED_TWICE], 1)),
         answering(_heard(style, [Message("tool", result)]).content, told),
         *(calling(tool, by_description, 1, 2) for tool in with_parameters[:1]),
         answering(*second_trivia),
         *(calling(tool, by_description, n) for n, tool in enumerate(tools)),
-        answering(wording.EXAMPLE_GREETING, wording.EXAMPLE_GREETED[style.mode]),
     ]
+    greeting = answering(wording.EXAMPLE_GREETING, wording.EXAMPLE_GREETED[style.mode])
+    turns.insert(-1 if style.mode == "constrained" and len(tools) == 1 else len(turns), greeting)
+    return turns
 
 
 class _Rendering:
