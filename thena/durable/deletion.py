@@ -17,7 +17,7 @@ async def delete_thread(store: Checkpoints, thread: str) -> None:
     if not await (stored := Thread(store, thread)).read():
         return
     # A store deletes nothing that is locked. So an empty run, unlisted by its id, keeps others out.
-    guard = Lease(store, f"thena-thread-{token_hex(24)}")
+    guard = Lease(store, record_of(token_hex(24)))
     try:
         await stored.patiently(partial(_give_to, guard, store, stored))
         for run_id in reversed(stored.saved.starts):
