@@ -116,27 +116,35 @@ TOOL_LIST = (
     "no tool for the request, answer it yourself, or tell the user that you do not have the "
     "ability."
 )
-EXAMPLES_FOLLOW = "The conversation opens with made-up examples. "
 PROMPT_FORMAT = (
     " within <tool_call></tool_call> tags:\n"
     '<tool_call>\n{"name": <function-name>, "arguments": <args-json-object>}\n</tool_call>'
 )
-# A model with no tool training misses half of its calls if it has only the list in JSON.
-IN_SHORT = (
-    "\n\nIn short, you have these tools:\n{tools}\n\n"
-    'To use a tool, reply <tool_call>{{"name": NAME, "arguments": {{...}}}}</tool_call> and wait '
-    "for its result. If no tool fits, answer in words."
-)
-TOOL_ENTRY = "- {name}({parameters}): {description}"
 CONSTRAINED_FORMAT = ", all in one list:\n[{<function-name>: <args-json-object>}]"
 QUOTED_ANSWER = " Put any such words in double quotes."
 KEYED_ANSWER = ' Write an answer as {{"{key}": <answer>}}.'
-EXAMPLE_TRIVIA = (  # A tiny model that answers in one word gets more facts wrong.
-    ("What is the capital of Italy?", "The capital of Italy is Rome."),
-    ("Who wrote Faust?", "Faust was written by Goethe."),
+
+# A model with no tool training does best with these signatures alone, and misses calls if it has
+# the list in JSON too. One that was trained for tools may make no call without that list.
+YOU_HAVE = "You have these tools:"
+IN_SHORT = "In short, you have these tools:"
+SIGNATURES = '\n{tools}\n\n{use} The messages up to "Hi there!" are made-up examples.'
+TOOL_ENTRY = "- {name}({parameters}): {description}"
+PROMPT_USE = (
+    'To use a tool, reply <tool_call>{"name": NAME, "arguments": {...}}</tool_call> and wait '
+    "for its result. If no tool fits, answer in words."
 )
-EXAMPLE_QUESTION = "What is the {name}?"
-EXAMPLE_QUESTION_FOR = "What is the {name} for {values}?"
+CONSTRAINED_USE = "To use tools, reply [{{NAME: {{ARGUMENTS}}}}]. If no tool fits, reply {answer}."
+IN_QUOTES = '"TEXT"'  # The `answer`, or else that of typed output:
+UNDER_KEY = '{{"{key}": <answer>}}'
+_ITALY = ("What is the capital of Italy?", "The capital of Italy is Rome.")
+EXAMPLE_TRIVIA = {  # A tiny model that answers in one word gets more facts wrong.
+    "prompt": (_ITALY, ("Who wrote Faust?", "Faust was written by Goethe.")),
+    "constrained": (("Which bird hoots?", "The owl hoots."), _ITALY),
+}
+EXAMPLE_QUESTION = "What is the {subject}?"
+EXAMPLE_NEED = "I need the {subject}."
+EXAMPLE_SUBJECT = "{name} for {values}"
 EXAMPLE_GREETING = "Hi there!"
 EXAMPLE_GREETED = {
     "prompt": "Hello! Which tool can I use for you?",
@@ -144,7 +152,8 @@ EXAMPLE_GREETED = {
 }
 # It has two fields, or else a tiny model tells only the first field of each result.
 EXAMPLE_RESULT = ('{"colour":"blue","bird":"heron"}', "The result is colour blue, bird heron.")
-EXAMPLE_VALUES = (("foo", 347), ("baz", 581), ("qux", 926))
+# A word, a name and a code, since a tiny model looks for values like those that it was shown.
+EXAMPLE_VALUES = (("wug", 347), ("Zorb", 581), ("QX58", 926))
 EXAMPLE_AND = " and "  # Between the arguments of a call.
 EXAMPLE_ALSO = ", and also "  # Between two calls.
 COPIED_EXAMPLE = "Your call has a value from a made-up example. Use a real one, or ask the user."

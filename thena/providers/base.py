@@ -17,9 +17,10 @@ from thena.usage import Usage
 from thena.values.messages import Message, ToolCall, ToolSpec
 
 Finish: TypeAlias = Literal["stop", "length", "refusal"]
-# What teaches a model to call tools in a text mode: rules and examples, rules alone, or rules and
-# a grammar that takes the place of the constrained mode's schema.
-Teaching: TypeAlias = Literal["examples", "rules", "grammar"]
+# What teaches a model to call tools in a text mode. One that was trained for tools reads "rules",
+# perhaps with a "grammar" in place of the constrained mode's schema. One that was not learns from
+# "examples". Where that is unknown, it gets "both".
+Teaching: TypeAlias = Literal["rules", "grammar", "examples", "both"]
 
 NO_SAMPLING = Sampling()
 
@@ -126,7 +127,7 @@ class Provider(ABC):
         return self.pricing
 
     async def _teaching(self) -> Teaching:
-        return "examples" if self.tool_examples else "rules"
+        return "both" if self.tool_examples else "rules"
 
     @abstractmethod
     async def chat(self, request: ChatRequest) -> Reply:

@@ -77,12 +77,8 @@ async def test_a_missing_extra_is_named(monkeypatch):
         await run(Agent("greeter", Local("./any")), "Hi!")
 
 
-@pytest.mark.parametrize("prompt", ["", "Be brief."])
-@pytest.mark.parametrize("output", [None, Mood])
-@pytest.mark.parametrize("tools", [[], [locker_code]])
-async def test_a_model_without_a_template_is_asked_as_in_the_constrained_mode(
-    prompt, output, tools
-):
+def untemplated(**settings):
+    """A model with no tool template, and what it is sent."""
     sent = []
 
     class Untemplated(Local):
@@ -95,10 +91,31 @@ async def test_a_model_without_a_template_is_asked_as_in_the_constrained_mode(
             sent.append((request.messages, request.tools, request.output_schema))
             return Reply(finish="refusal")
 
-    for model in (Untemplated("any"), Untemplated("any", tool_mode="constrained")):
-        await run(Agent("keeper", model, prompt, tools=tools, output=output), "Hi!")
+    return Untemplated("any", **settings), sent
+
+
+@pytest.mark.parametrize("prompt", ["", "Be brief."])
+@pytest.mark.parametrize("output", [None, Mood])
+@pytest.mark.parametrize("tools", [[], [locker_code]])
+async def test_a_model_without_a_template_is_asked_as_in_the_constrained_mode(
+    prompt, output, tools
+):
+    model, sent = untemplated()
+    for each in (model, replace(model, tool_mode="constrained")):
+        await run(Agent("keeper", each, prompt, tools=tools, output=output), "Hi!")
     by_default, by_choice = sent
     assert by_default == by_choice
+
+
+@pytest.mark.parametrize("mode", ["native", "prompt", "constrained"])
+@pytest.mark.parametrize("examples", [True, False])
+async def test_a_model_without_a_template_gets_signatures_and_examples_or_else_json(mode, examples):
+    model, sent = untemplated(tool_mode=mode, tool_examples=examples)
+    await run(Agent("keeper", model, tools=[locker_code]), "Hi!")
+    [((system, *turns), _, _)] = sent
+    assert ("- locker_code(locker: integer)" in system.content) is examples
+    assert ('"name": "locker_code"' in system.content) is not examples
+    assert (len(turns) > 1) is examples
 
 
 @pytest.mark.real

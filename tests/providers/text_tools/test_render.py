@@ -70,8 +70,9 @@ async def test_tools_follow_the_users_prompt_in_the_system_message(mode):
     assert request.messages[-1] == Message("user", "Go.")
 
 
-async def test_the_prompt_mode_repeats_the_tools_as_signatures():
-    _, model = await turn("Hi.", tools=[add, book], tool_mode="prompt")
+@text_modes
+async def test_the_tools_are_repeated_as_signatures(mode):
+    _, model = await turn("Hi.", tools=[add, book], tool_mode=mode)
     short = model.requests[0].messages[0].content.partition("In short")[2]
     assert "- add(a: integer, b: integer): Add two numbers." in short
     for detail in ("city: string (Where to go.)", '"economy"', '"window"', "nights?: "):
@@ -106,15 +107,16 @@ async def failures(mode, prompt, **arguments):
 @text_modes
 async def test_no_value_that_is_copied_from_an_example_reaches_a_tool(mode):
     _, model = await turn("Hi.", tools=[order], tool_mode=mode)
-    assert '"food": "foo", "extras": ["baz"], "count": 926' in str(model.requests[0].messages)
-    assert await failures(mode, "Get food.", food="foo") == [True, True]
-    assert await failures(mode, "Get food.", extras=["salt", "baz"]) == [True, True]
+    assert '"food": "wug", "extras": ["Zorb"], "count": 926' in str(model.requests[0].messages)
+    assert await failures(mode, "Get food.", food="wug") == [True, True]
+    assert await failures(mode, "Get food.", food="qx58") == [True, True]
+    assert await failures(mode, "Get food.", extras=["salt", "Zorb"]) == [True, True]
     assert await failures(mode, "Get 900 and 26 more.", count=926) == [True, False]
 
 
-@pytest.mark.parametrize(("mode", "prompt"), [("prompt", "Get 926 Foo."), ("native", "Get food.")])
+@pytest.mark.parametrize(("mode", "prompt"), [("prompt", "Get 926 Wug."), ("native", "Get food.")])
 async def test_an_examples_value_that_is_no_copy_is_passed_on(mode, prompt):
-    assert await failures(mode, prompt, food="foo", count=926) == [False, False]
+    assert await failures(mode, prompt, food="wug", count=926) == [False, False]
 
 
 async def test_every_tool_has_an_example_turn_that_fits_its_schema():
@@ -128,19 +130,26 @@ async def test_every_tool_has_an_example_turn_that_fits_its_schema():
         jsonschema.validate(example, request.output_schema)
     called = [[*map(min, example)] for example in shown if isinstance(example, list)]
     each = [["add"], ["book"], ["resize"]]
-    assert called == [*each, ["add", "add"], *each]
+    assert called == [*each, ["add", "add"], *each, *each]
     assert [message.content for message in result.history] == ["Go.", "Hi."]
+
+
+@text_modes
+async def test_the_examples_show_more_than_one_of_a_parameters_choices(mode):
+    _, model = await turn("Hi.", tools=[book], tool_mode=mode)
+    shown = "".join(said.content for said in model.requests[0].messages[1:])
+    assert '"cabin": "first"' in shown and '"cabin": "economy"' in shown
 
 
 async def test_a_long_list_of_tools_has_one_example_for_most():
     tools = [Tool(f"tool{n}", "Do it.", {"type": "object"}, lambda: "") for n in range(20)]
     _, model = await turn("Hi.", tools=tools, tool_mode="prompt")
-    assert sum(said.content.startswith("<tool_call>") for said in model.requests[0].messages) == 23
+    assert sum(said.content.startswith("<tool_call>") for said in model.requests[0].messages) == 26
 
 
 @text_modes
 async def test_without_examples_no_value_is_offered_and_none_is_suspect(mode):
-    call = json.dumps({"name": "order", "arguments": {"food": "foo", "extras": [], "count": 926}})
+    call = json.dumps({"name": "order", "arguments": {"food": "wug", "extras": [], "count": 926}})
     result, model = await turn(call, tools=[order], tool_mode=mode, tool_examples=False)
     system, asked = model.requests[0].messages
     assert asked == Message("user", "Go.") and '"name": "order"' in system.content

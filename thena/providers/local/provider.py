@@ -98,11 +98,13 @@ class Local(Provider):
             reply.cancel()
 
     async def _teaching(self) -> Teaching:
-        """A model with a tool template was trained for tools, and examples only mislead it."""
+        """A tool template tells that the model was trained for tools."""
+        if not await self._has_tool_template():
+            return "examples" if self.tool_examples else "rules"
+        if self.tool_mode == "prompt":
+            return "rules"
         reads_tags = all(parser in self.parsers for parser in DEFAULT_PARSERS)
-        if (self.tool_mode == "prompt" or reads_tags) and await self._has_tool_template():
-            return "rules" if self.tool_mode == "prompt" else "grammar"
-        return await super()._teaching()
+        return "grammar" if reads_tags else await super()._teaching()
 
     def _as_text(self, message: Message) -> Message:
         message = with_documents_as_text(message) if message.files else message

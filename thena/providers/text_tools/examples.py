@@ -64,8 +64,17 @@ def _kind(schema: Any) -> str:
 
 def by_name(tool: ToolSpec, values: str) -> str:
     """A question that is made of the tool's name."""
-    question = wording.EXAMPLE_QUESTION_FOR if values else wording.EXAMPLE_QUESTION
-    return question.format(name=tool.name.replace("_", " "), values=values)
+    return wording.EXAMPLE_QUESTION.format(subject=_subject(tool, values))
+
+
+def by_need(tool: ToolSpec, values: str) -> str:
+    """A statement that is made of the tool's name."""
+    return wording.EXAMPLE_NEED.format(subject=_subject(tool, values))
+
+
+def _subject(tool: ToolSpec, values: str) -> str:
+    name = tool.name.replace("_", " ")
+    return wording.EXAMPLE_SUBJECT.format(name=name, values=values) if values else name
 
 
 def by_description(tool: ToolSpec, values: str) -> str:
@@ -98,7 +107,9 @@ def _example_value(schema: Any, position: int) -> Any:
     """A placeholder of the right kind. It may break a finer rule, such as a pattern."""
     word, number = wording.EXAMPLE_VALUES[position % len(wording.EXAMPLE_VALUES)]
     match schema:
-        case {"const": value} | {"enum": [value, *_]} | {"examples": [value, *_]}:
+        case {"enum": [_, *_] as choices}:
+            return choices[position % len(choices)]
+        case {"const": value} | {"examples": [value, *_]}:
             return value
         case {"anyOf": [first, *_]} | {"oneOf": [first, *_]}:
             return _example_value(first, position)
@@ -138,6 +149,8 @@ def _placeholders_in(arguments: dict[str, Any]) -> set[str | int]:
         value = left.pop()
         if isinstance(value, dict | list):
             left += value.values() if isinstance(value, dict) else value
+        elif isinstance(value, str):
+            found.update(one for one, _ in wording.EXAMPLE_VALUES if one.lower() == value.lower())
         else:
-            found.update(one for pair in wording.EXAMPLE_VALUES for one in pair if one == value)
+            found.update(one for _, one in wording.EXAMPLE_VALUES if one == value)
     return found

@@ -68,7 +68,7 @@ class Exchange:
             sent = with_tools_as_text(sent, mode, teaching)
             if request.tools and not self._is_barred:
                 self._enveloped = mode == "constrained" and teaching != "grammar"
-                self._saw_examples = teaching == "examples"
+                self._saw_examples = teaching in ("examples", "both")
         elif sent.output_schema is not None:
             from thena.providers.text_tools.render import with_output_schema
 

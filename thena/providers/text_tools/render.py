@@ -18,6 +18,7 @@ from thena.providers.text_tools.examples import (
     as_json,
     by_description,
     by_name,
+    by_need,
     example_of,
     listed,
     signature,
@@ -31,7 +32,7 @@ TextMode: TypeAlias = Literal["prompt", "constrained"]
 _CALL = '{{"name": "{name}", "arguments": {arguments}}}'
 _TAGGED = f"<tool_call>\n{_CALL}\n</tool_call>"
 _TAGGED_EXAMPLE = f"<tool_call>{_CALL}</tool_call>"  # A tiny model copies one line better.
-_ASKED_TWICE = 3  # How many of the tools get a second example.
+_ASKED_THRICE = 3  # How many of the tools get three examples. The others get one.
 
 
 class _Style(Struct, frozen=True):
@@ -42,7 +43,11 @@ class _Style(Struct, frozen=True):
 
     mode: TextMode | Literal["narrated"]
     answer_key: str | None  # Only typed output has one.
-    has_examples: bool
+    teaching: Teaching
+
+    @property
+    def has_examples(self) -> bool:
+        return self.teaching in ("examples", "both")
 
     def calls(self, calls: Sequence[tuple[str, dict[str, Any]]]) -> str:
         if self.mode == "constrained":
@@ -57,14 +62,23 @@ class _Style(Struct, frozen=True):
         return as_json({self.answer_key: text} if self.answer_key else text)
 
     def rules(self, tools: Sequence[ToolSpec]) -> str:
+        if self.teaching == "examples":
+            return wording.YOU_HAVE + self._in_short(tools)
         form = wording.PROMPT_FORMAT if self.mode == "prompt" else wording.CONSTRAINED_FORMAT
         rules = wording.TOOL_LIST.format(tools=listed(tools), format=form)
+        if self.teaching == "both":
+            return f"{rules}\n\n{wording.IN_SHORT}{self._in_short(tools)}"
+        if self.mode == "prompt":
+            return rules
+        key = self.answer_key
+        return rules + (wording.KEYED_ANSWER.format(key=key) if key else wording.QUOTED_ANSWER)
+
+    def _in_short(self, tools: Sequence[ToolSpec]) -> str:
+        key, use = self.answer_key, wording.PROMPT_USE
         if self.mode == "constrained":
-            key = self.answer_key
-            rules += wording.KEYED_ANSWER.format(key=key) if key else wording.QUOTED_ANSWER
-        elif self.has_examples:
-            rules += wording.IN_SHORT.format(tools="\n".join(map(signature, tools)))
-        return wording.EXAMPLES_FOLLOW + rules if self.has_examples else rules
+            answer = wording.UNDER_KEY.format(key=key) if key else wording.IN_QUOTES
+            use = wording.CONSTRAINED_USE.format(answer=answer)
+        return wording.SIGNATURES.format(tools="\n".join(map(signature, tools)), use=use)
 
     def is_heard(self, message: Message) -> bool:
         """Whether the message reaches the model in the user's voice."""
@@ -93,7 +107,7 @@ def with_tools_as_text(request: ChatRequest, mode: TextMode, teaching: Teaching)
         forced = [tool for tool in tools if choice != "auto" and choice in ("required", tool.name)]
     written = "prompt" if teaching == "grammar" else mode
     key = None if output is None else answer_key(tools)
-    style = _Style(written if tools else "narrated", key, teaching == "examples")
+    style = _Style(written if tools else "narrated", key, teaching)
     prompt, history = _split(request.messages)
     if style not in request.memo:
         request.memo[style] = _Rendering(style)
@@ -159,12 +173,12 @@ def _preamble(
 
 
 def _examples(style: _Style, tools: Sequence[ToolSpec]) -> list[tuple[str, str]]:
-    """What a user asks and the model says. A tiny model leans toward what it saw last, so the
-    calls stand between requests that need none.
+    """What a user asks and the model says.
 
-    It misses fewer calls if it has seen tools asked for in two ways, and it ends a list after one
-    call unless it has seen a list of two. Under a schema, it seldom calls a lone tool unless a
-    call is the last that it saw.
+    A tiny model misses fewer calls if it has seen tools asked for in three ways, and it ends a list
+    after one call unless it has seen a list of two. The order is measured for each mode. Under a
+    schema, it tells questions apart best if trivia come just before calls that are asked alike,
+    and it misses calls of a lone tool unless a call is the last that it saw.
     """
 
     def calling(tool: ToolSpec, ask: Asking, *positions: int) -> tuple[str, str]:
@@ -174,20 +188,21 @@ def _examples(style: _Style, tools: Sequence[ToolSpec]) -> list[tuple[str, str]]
     def answering(question: str, answer: str) -> tuple[str, str]:
         return question, style.answer(answer)
 
-    result, told = wording.EXAMPLE_RESULT
-    first_trivia, second_trivia = wording.EXAMPLE_TRIVIA
+    def each(some: Sequence[ToolSpec], ask: Asking, first: int) -> list[tuple[str, str]]:
+        return [calling(tool, ask, position) for position, tool in enumerate(some, first)]
+
+    few, (returned, told) = tools[:_ASKED_THRICE], wording.EXAMPLE_RESULT
+    named, needed = each(few, by_name, 1), each(few, by_need, 2)
+    described = each(tools, by_description, 0)
     with_parameters = [tool for tool in tools if tool.schema.get("required")]
-    turns = [
-        answering(*first_trivia),
-        *(calling(tool, by_name, n) for n, tool in enumerate(tools[:_ASKED_TWICE], 1)),
-        answering(_heard(style, [Message("tool", result)]).content, told),
-        *(calling(tool, by_description, 1, 2) for tool in with_parameters[:1]),
-        answering(*second_trivia),
-        *(calling(tool, by_description, n) for n, tool in enumerate(tools)),
-    ]
+    pair = [calling(tool, by_description, 1, 2) for tool in with_parameters[:1]]
+    result = answering(_heard(style, [Message("tool", returned)]).content, told)
+    trivia = [answering(*fact) for fact in wording.EXAMPLE_TRIVIA[style.mode]]
     greeting = answering(wording.EXAMPLE_GREETING, wording.EXAMPLE_GREETED[style.mode])
-    turns.insert(-1 if style.mode == "constrained" and len(tools) == 1 else len(turns), greeting)
-    return turns
+    if style.mode == "prompt":
+        return [trivia[0], *named, result, *pair, *needed, trivia[1], *described, greeting]
+    last = [*named, greeting] if len(tools) > 1 else [greeting, *named]
+    return [described[0], result, *described[1:], *pair, *trivia, *needed, *last]
 
 
 class _Rendering:
