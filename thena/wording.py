@@ -107,7 +107,8 @@ REJECTED = "That answer was rejected: {problem}\nReply with only the corrected a
 INVALID_OUTPUT = "That answer is invalid: {problem}. Reply with only the corrected JSON."
 
 # Tools as text. These are tuned on tiny models, for which each word counts. Try a change with
-# `make bench-tools ARGS=--tuning`, and then run cookbook/compare_tool_modes.py.
+# `make bench-tools ARGS=--tuning`, and then run cookbook/compare_tool_modes.py. Tune on no task of
+# tests/benchmarks/held_out_tasks.json.
 
 TOOL_LIST = (
     "You have access to the following tools, and may call one or more of them to help the user. "

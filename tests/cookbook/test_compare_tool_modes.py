@@ -11,6 +11,7 @@ from thena import Provider, ProviderError, Reply
 from thena.testing import call
 
 TASK_SETS = json.loads(Path(compare_tool_modes.__file__).with_suffix(".json").read_text())
+HELD_OUT = Path(__file__).parents[1] / "benchmarks" / "held_out_tasks.json"
 LOOK_UP = {"tool": "flight_status", "arguments": {"flight": "BA249"}, "result": "35 late"}
 WRITTEN = '<tool_call>{"name": "flight_status", "arguments": {"flight": "ba249"}}</tool_call>'
 RIGHT = call("flight_status", flight="BA249")
@@ -92,8 +93,15 @@ def test_the_shipped_tasks_are_read(capsys):
     assert f"solved the most: {greetings} of 60." in capsys.readouterr().out
 
 
-def test_every_shipped_task_expects_a_valid_call():
-    for task_set in TASK_SETS:
+def test_the_held_out_tasks_are_read_and_share_no_question_with_the_shipped_ones(capsys):
+    run_script(compare_tool_modes, NeverCalls(), "--tool-mode", "native", "--tasks", str(HELD_OUT))
+    assert "solved the most: 15 of 180." in capsys.readouterr().out
+    sets = TASK_SETS + json.loads(HELD_OUT.read_bytes())
+    assert len({task["question"] for each in sets for task in each["tasks"]}) == 240
+
+
+def test_every_task_expects_a_valid_call():
+    for task_set in TASK_SETS + json.loads(HELD_OUT.read_bytes()):
         schemas = {tool["name"]: tool["schema"] for tool in task_set["tools"]}
         for task in filter(lambda task: "tool" in task, task_set["tasks"]):
             jsonschema.Draft202012Validator(schemas[task["tool"]]).validate(task["arguments"])
