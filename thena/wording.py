@@ -123,7 +123,8 @@ PROMPT_FORMAT = (
 )
 CONSTRAINED_FORMAT = ", all in one list:\n[{<function-name>: <args-json-object>}]"
 QUOTED_ANSWER = " Put any such words in double quotes."
-KEYED_ANSWER = ' Write an answer as {{"{key}": <answer>}}.'
+UNDER_KEY = '{{"{key}": <answer>}}'
+KEYED_ANSWER = f" Write an answer as {UNDER_KEY}."
 
 # A model with no tool training does best with these signatures alone, and misses calls if it has
 # the list in JSON too. One that was trained for tools may make no call without that list.
@@ -136,8 +137,7 @@ PROMPT_USE = (
     "for its result. If no tool fits, answer in words."
 )
 CONSTRAINED_USE = "To use tools, reply [{{NAME: {{ARGUMENTS}}}}]. If no tool fits, reply {answer}."
-IN_QUOTES = '"TEXT"'  # The `answer`, or else that of typed output:
-UNDER_KEY = '{{"{key}": <answer>}}'
+IN_QUOTES = '"TEXT"'  # The `answer`, unless typed output puts it UNDER_KEY.
 _ITALY = ("What is the capital of Italy?", "The capital of Italy is Rome.")
 EXAMPLE_TRIVIA = {  # A tiny model that answers in one word gets more facts wrong.
     "prompt": (_ITALY, ("Who wrote Faust?", "Faust was written by Goethe.")),

@@ -21,6 +21,7 @@ Finish: TypeAlias = Literal["stop", "length", "refusal"]
 # perhaps with a "grammar" in place of the constrained mode's schema. One that was not learns from
 # "examples". Where that is unknown, it gets "both".
 Teaching: TypeAlias = Literal["rules", "grammar", "examples", "both"]
+WITH_EXAMPLES: tuple[Teaching, ...] = ("examples", "both")
 
 NO_SAMPLING = Sampling()
 

@@ -150,7 +150,8 @@ def _placeholders_in(arguments: dict[str, Any]) -> set[str | int]:
         if isinstance(value, dict | list):
             left += value.values() if isinstance(value, dict) else value
         elif isinstance(value, str):
-            found.update(one for one, _ in wording.EXAMPLE_VALUES if one.lower() == value.lower())
+            lowered = value.lower()
+            found.update(one for one, _ in wording.EXAMPLE_VALUES if one.lower() == lowered)
         else:
             found.update(one for _, one in wording.EXAMPLE_VALUES if one == value)
     return found

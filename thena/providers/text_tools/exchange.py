@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from thena import wording
 from thena.parsing.scanner import is_plain
-from thena.providers.base import ChatRequest, Provider, Reply, Teaching
+from thena.providers.base import WITH_EXAMPLES, ChatRequest, Provider, Reply, Teaching
 from thena.providers.choice import settled
 from thena.providers.settings import overlay
 from thena.providers.text_tools.names import names_in
@@ -68,7 +68,7 @@ class Exchange:
             sent = with_tools_as_text(sent, mode, teaching)
             if request.tools and not self._is_barred:
                 self._enveloped = mode == "constrained" and teaching != "grammar"
-                self._saw_examples = teaching in ("examples", "both")
+                self._saw_examples = teaching in WITH_EXAMPLES
         elif sent.output_schema is not None:
             from thena.providers.text_tools.render import with_output_schema
 

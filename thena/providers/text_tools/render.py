@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from thena import wording
 from thena.prefixes import shared_prefix
-from thena.providers.base import ChatRequest, Teaching
+from thena.providers.base import WITH_EXAMPLES, ChatRequest, Teaching
 from thena.providers.choice import with_choice
 from thena.providers.text_tools.constrained import answer_key, answer_schema, envelope_schema
 from thena.providers.text_tools.examples import (
@@ -47,7 +47,7 @@ class _Style(Struct, frozen=True):
 
     @property
     def has_examples(self) -> bool:
-        return self.teaching in ("examples", "both")
+        return self.teaching in WITH_EXAMPLES
 
     def calls(self, calls: Sequence[tuple[str, dict[str, Any]]]) -> str:
         if self.mode == "constrained":
